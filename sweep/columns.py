@@ -1,0 +1,33 @@
+"""The names of the result columns."""
+
+from collections.abc import Sequence
+
+from sweep.settings.registry import CLASSIFICATION
+
+SPLITS = ("train", "val", "test")
+MAX_CLASS_COLUMNS = 32
+CELL_COLUMNS = ("problem", "width", "n_params", "cell_id")
+RUN_COLUMNS = ("seed", "fold", "run_id", "status", "diverged_epoch", "epoch")
+
+
+def is_metric(column: str) -> bool:
+    return column.startswith(tuple(f"{split}_" for split in SPLITS)) and column != "test_noise"
+
+
+def score_of(problem: str) -> str:
+    """The measure that ranks cells."""
+    return "accuracy" if problem == CLASSIFICATION else "rmse"
+
+
+def curve_measures(problem: str) -> list[str]:
+    return ["loss", score_of(problem)]
+
+
+def class_measures(classes: Sequence[object]) -> list[str]:
+    return [f"accuracy_{name}" for name in classes] if len(classes) <= MAX_CLASS_COLUMNS else []
+
+
+def run_measures(problem: str, classes: Sequence[object]) -> list[str]:
+    """Each of these gives a column `<split>_<measure>` for every split that has rows."""
+    others = ["balanced_accuracy", *class_measures(classes)] if problem == CLASSIFICATION else ["mae", "r2"]
+    return [*curve_measures(problem), *others]

@@ -1,0 +1,6 @@
+"""From a TOML file or a dict, and overrides, to checked cells."""
+
+from sweep.grid.cells import Cell, Grid
+from sweep.grid.source import GridSource, read_grid
+
+__all__ = ["Cell", "Grid", "GridSource", "read_grid"]

@@ -1,0 +1,69 @@
+"""Finding and reading a grid."""
+
+import contextlib
+import os
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from sweep.errors import InputError
+from sweep.grid.cells import Grid, expand
+from sweep.grid.overrides import apply_overrides
+from sweep.grid.tree import parse_block
+
+GridSource = str | os.PathLike[str] | Mapping[str, Any]
+
+SHIPPED = ("hara", "pomerat")
+_PACKAGE = Path(__file__).parent.parent
+
+
+def read_grid(source: GridSource, overrides: Mapping[str, Any] | None = None) -> Grid:
+    """A checked grid from a file, the name of a shipped grid, or a dict."""
+    if isinstance(source, Mapping):
+        name, table, origin = "grid", source, "grid"
+    else:
+        path = _locate(source)
+        name, table, origin = path.stem, _read_toml(path), os.fspath(source)
+    try:
+        return _check(name, table, overrides or {})
+    except InputError as error:
+        raise InputError(f"{origin}: {error}") from None
+
+
+def _check(name: str, table: Mapping[str, Any], overrides: Mapping[str, Any]) -> Grid:
+    written = parse_block(table)
+    grid, complaints = expand(name, apply_overrides(written, overrides) if overrides else written)
+    if complaints and overrides:
+        # `optimizer=adam` may leave the file's `momentum` with no cell. That is no fault of the file.
+        with contextlib.suppress(InputError):
+            at_fault = expand(name, written)[1].keys() | overrides.keys()
+            complaints = {key: text for key, text in complaints.items() if key in at_fault}
+    if complaints:
+        raise InputError(next(iter(complaints.values())))
+    return grid
+
+
+def _locate(source: str | os.PathLike[str]) -> Path:
+    path = Path(source).expanduser()
+    if path.is_file():
+        return path
+    if os.fspath(source) in SHIPPED:
+        # A wheel has grids/ inside the package, and a checkout beside it.
+        return (_PACKAGE if (_PACKAGE / "grids").is_dir() else _PACKAGE.parent) / "grids" / f"{path}.toml"
+    raise InputError(
+        f"{source}: no such grid file. The shipped grids are {' and '.join(SHIPPED)}; "
+        "`sweep init NAME` starts a new one."
+    )
+
+
+def _read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except UnicodeDecodeError:
+        raise InputError(f"{path}: the file is not UTF-8. Save it as UTF-8 text.") from None
+    except tomllib.TOMLDecodeError as error:
+        hint = 'Text needs straight quotes, as in activation = "relu", and numbers look like 0.5.'
+        raise InputError(f"{path}: not valid TOML: {error}. {hint}") from None
+    except RecursionError:
+        raise InputError(f"{path}: its brackets are nested too deeply.") from None

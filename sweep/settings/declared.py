@@ -1,0 +1,227 @@
+"""Every setting: its type, range, default, help text and where it applies.
+
+Validation, ids, the Parquet schema, `sweep settings` and the reference page all read this table.
+"""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from sweep.settings import architecture, values
+from sweep.settings.registry import (
+    ACTIVATIONS,
+    CLASSIFICATION,
+    INITS,
+    LOSSES,
+    OPTIMIZERS,
+    SCALES,
+    SCHEDULES,
+    TASKS,
+)
+from sweep.settings.values import Parser, Settings, Value, boolean, choice, integer, real
+
+MAX_ROWS = 100_000_000
+MAX_EPOCHS = 100_000_000
+
+
+@dataclass(frozen=True)
+class Setting:
+    """`default` and `fit` see the settings declared before this one, already resolved."""
+
+    kind: type
+    parse: Parser
+    default: Value | Callable[[Settings], Value | None]  # None where the setting does not apply
+    help: str
+    applies: str = ""  # in words, if not to every cell
+    fit: Callable[[Any, Settings], Value] = lambda value, _: value  # checks a value against the others
+    off: Value | None = None  # does nothing and stays out of ids; a new setting needs one, or ids change
+
+
+def _names(names: Iterable[str]) -> str:
+    return ", ".join(f"`{name}`" for name in names)
+
+
+def _of_task(name: str, kind: type, parse: Parser, help: str) -> dict[str, Setting]:
+    def default(cell: Settings) -> Value | None:
+        fallback = TASKS[cell["task"]].defaults.get(name)
+        return cell["noise"] if name == "test_noise" and fallback is not None else fallback
+
+    owners = _names(task for task, entry in TASKS.items() if name in entry.defaults)
+    return {name: Setting(kind, parse, default, help, applies=owners)}
+
+
+def _of_optimizer(name: str, kind: type, parse: Parser, help: str) -> dict[str, Setting]:
+    def default(cell: Settings) -> Value | None:
+        has_no_effect = name == "nesterov" and cell.get("momentum") == 0
+        return None if has_no_effect else OPTIMIZERS[cell["optimizer"]].defaults.get(name)
+
+    owners = [optimizer for optimizer, entry in OPTIMIZERS.items() if name in entry.defaults]
+    applies = "" if len(owners) == len(OPTIMIZERS) else _names(owners)
+    if name == "nesterov":
+        applies += ", unless `momentum` is 0"
+    return {name: Setting(kind, parse, default, help, applies=applies)}
+
+
+def _with_hidden(default: Value) -> Callable[[Settings], Value | None]:
+    return lambda cell: None if cell["hidden"] == "0" else default
+
+
+def _has_classes(cell: Settings) -> bool:
+    return TASKS[cell["task"]].problem == CLASSIFICATION
+
+
+def _fit_loss(loss: str, cell: Settings) -> str:
+    if loss == "cross_entropy" and not _has_classes(cell):
+        raise ValueError(f"cross_entropy needs classes, which {cell['task']} lacks. Use mse, mae or huber.")
+    return loss
+
+
+def _fit_keep(keep: str, cell: Settings) -> str:
+    if keep == "best":
+        raise ValueError(f'"best" needs validation rows, and the {cell["task"]} task has none. Use "last".')
+    return keep
+
+
+_HIDDEN = "networks with hidden layers"
+_FRACTION = real(0, below=1)
+_DECAY = real(0, below=0.9999999)  # anything closer to 1 is 1 in float32
+
+SETTINGS: dict[str, Setting] = {
+    "task": Setting(str, choice(TASKS), "", f"The data: {_names(TASKS)}. Required."),
+    **_of_task(
+        "frequencies",
+        str,
+        values.frequency_lists,
+        "A list of frequencies per class, in Hz. Default `[[1, 2, 3], [1.5, 2.5, 3.5]]`.",
+    ),
+    **_of_task("samples", int, integer(1, 100_000), "Samples per signal: the inputs. Default 10."),
+    **_of_task("sample_period", float, real(1e-30), "Seconds between samples. Default 0.1."),
+    **_of_task("degree", int, integer(0, 32), "Degree of the polynomial. Default 3."),
+    **_of_task("x_std", float, real(1e-6, below=1000), "Deviation of x. Default 1."),
+    **_of_task("n_train", int, integer(1, MAX_ROWS), "Training rows. Default 400 signals or 8,000 points."),
+    **_of_task("n_test", int, integer(0, MAX_ROWS), "Test rows. Default 3,600 signals or 2,000 points."),
+    **_of_task(
+        "noise",
+        float,
+        real(0),
+        "Bound of the uniform noise on signals, or deviation of the normal noise on y. Default 0.",
+    ),
+    **_of_task("test_noise", float, real(0), "The noise on test signals. Default: as `noise`."),
+    "scale": Setting(
+        str,
+        choice(SCALES),
+        lambda cell: TASKS[cell["task"]].defaults["scale"],
+        "Scaling of inputs and numeric targets, fitted on training rows: `standard` (default), `minmax`, "
+        "`none` (default for `multifrequency`).",
+    ),
+    "hidden": Setting(
+        str,
+        architecture.hidden_layout,
+        "32",
+        'Hidden layers: `32` (default), `"8x8"` or `[8, 8]` for two, `0` for a linear model.',
+    ),
+    "depth": Setting(
+        int,
+        integer(0, architecture.MAX_DEPTH),
+        lambda cell: len(architecture.hidden_widths(cell["hidden"])),
+        "Repeats the width this many times.",
+        applies="a `hidden` of one width",
+    ),
+    "activation": Setting(
+        str,
+        architecture.activation_mix,
+        _with_hidden("relu"),
+        f'{_names(ACTIVATIONS)}. Default `relu`. `"2*sigmoid+sinpi"` mixes units within a layer, '
+        '`"relu/tanh"` gives one per layer.',
+        applies=_HIDDEN,
+        fit=lambda activation, cell: architecture.fit_activation(activation, cell["hidden"]),
+    ),
+    "output_activation": Setting(str, choice(ACTIVATIONS), "identity", "Any activation. Default `identity`."),
+    "loss": Setting(
+        str,
+        choice(LOSSES),
+        lambda cell: "cross_entropy" if _has_classes(cell) else "mse",
+        "`cross_entropy` (default for classes), `mse` (default for numbers), `mae`, `huber`.",
+        fit=_fit_loss,
+    ),
+    "init": Setting(str, choice(INITS), "glorot", f"Initial weights: {_names(INITS)}. Default `glorot`."),
+    "init_scale": Setting(float, real(0), 1.0, "Multiplies the initial weights. Default 1."),
+    "bias_scale": Setting(
+        float,
+        real(0),
+        _with_hidden(0.0),
+        "If not 0 (default), hidden biases start uniform within this bound.",
+        applies=_HIDDEN,
+        off=0.0,
+    ),
+    "optimizer": Setting(str, choice(OPTIMIZERS), "adam", f"{_names(OPTIMIZERS)}. Default `adam`."),
+    **_of_optimizer(
+        "learning_rate", float, real(0), "Default 0.001; 0.01 for `sgd` and `adagrad`; 1 for `adadelta`."
+    ),
+    **_of_optimizer("momentum", float, _FRACTION, "Default 0: none."),
+    **_of_optimizer("nesterov", bool, boolean, "Nesterov momentum. Default false."),
+    **_of_optimizer("b1", float, _DECAY, "Decay of the mean gradient. Default 0.9."),
+    **_of_optimizer("b2", float, _DECAY, "Decay of the second average. Default 0.999; 0.99 for `lion`."),
+    **_of_optimizer(
+        "eps", float, real(1e-30), "Guards a division. Default 1e-8; 1e-7 for `adagrad`; 1e-6 for `adadelta`."
+    ),
+    **_of_optimizer("decay", float, _DECAY, "Decay of the mean squared gradient. Default 0.9."),
+    **_of_optimizer("rho", float, _DECAY, "Decay of both averages. Default 0.9."),
+    "weight_decay": Setting(
+        float,
+        real(0),
+        lambda cell: OPTIMIZERS[cell["optimizer"]].defaults.get("weight_decay", 0.0),
+        "An L2 term on weights, not biases. Default 0. "
+        "Decoupled for `adamw` (default 1e-4) and `lion` (default 1e-3).",
+        off=0.0,
+    ),
+    "schedule": Setting(
+        str, choice(SCHEDULES), "constant", "`constant` (default); `cosine` or `linear`, down to 0."
+    ),
+    "warmup": Setting(
+        float,
+        _FRACTION,
+        lambda cell: None if cell["schedule"] == "constant" else 0.0,
+        "The fraction of training over which the rate rises from 0. Default 0.",
+        applies="`cosine` and `linear` schedules",
+        off=0.0,
+    ),
+    "dropout": Setting(
+        float,
+        _FRACTION,
+        _with_hidden(0.0),
+        "The chance that a hidden unit is dropped. Default 0.",
+        applies=_HIDDEN,
+        off=0.0,
+    ),
+    "clip_norm": Setting(
+        float, real(0), 0.0, "The largest norm of a run's gradient. Default 0: off.", off=0.0
+    ),
+    "batch_size": Setting(
+        int,
+        integer(1, MAX_ROWS, or_word="full"),
+        32,
+        'Rows per step. Default 32. `"full"` is stored as the number of training rows.',
+        fit=lambda size, cell: cell["n_train"] if size == "full" else size,
+    ),
+    "epochs": Setting(int, integer(0, MAX_EPOCHS), 100, "Default 100. 0 gives the initial network."),
+    "record": Setting(
+        int,
+        integer(1, MAX_EPOCHS, or_word="all"),
+        50,
+        'How many epochs go into the curves. Default 50. `"all"` is stored as the number of epochs.',
+        fit=lambda count, cell: cell["epochs"] if count == "all" else count,
+    ),
+    "keep": Setting(
+        str,
+        choice(("last", "best")),
+        "last",
+        "Which weights are kept: `last` (default). `best` needs validation rows, which neither task has.",
+        fit=_fit_keep,
+        off="last",
+    ),
+    "save_weights": Setting(bool, boolean, True, "Store the weights, for `sweep.model`. Default true."),
+}
+
+SEEDS = Setting(tuple, values.seed_list, 1, 'Runs per cell: a count (default 1), a list or `"range(a, b)"`.')
+GRID_KEYS = {**SETTINGS, "seeds": SEEDS}

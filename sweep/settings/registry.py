@@ -1,0 +1,78 @@
+"""The activations, optimizers, losses and tasks by name, with what must be known of them without JAX."""
+
+from typing import NamedTuple
+
+from sweep.settings.values import Settings
+
+CLASSIFICATION, REGRESSION = "classification", "regression"
+
+
+class ActivationEntry(NamedTuple):
+    cost: float  # CPU nanoseconds per unit and row, forward and backward
+    midpoint: float = 0.0  # the middle of its range, or 0 where that is unbounded
+
+
+class OptimizerEntry(NamedTuple):
+    cost: float  # CPU nanoseconds per parameter and step
+    defaults: Settings
+
+
+class TaskEntry(NamedTuple):
+    problem: str
+    defaults: Settings
+
+
+ACTIVATIONS = {
+    "relu": ActivationEntry(0.02),
+    "sigmoid": ActivationEntry(0.25, midpoint=0.5),
+    "tanh": ActivationEntry(0.1),
+    "sinpi": ActivationEntry(0.2),
+    "gaussian": ActivationEntry(0.2, midpoint=0.5),
+    "sin": ActivationEntry(0.2),
+    "identity": ActivationEntry(0.0),
+    "leaky_relu": ActivationEntry(0.05),
+    "elu": ActivationEntry(0.55),
+    "selu": ActivationEntry(0.55),
+    "gelu": ActivationEntry(0.6),
+    "silu": ActivationEntry(0.2),
+    "softplus": ActivationEntry(0.6),
+    "mish": ActivationEntry(0.8),
+}
+
+_ADAM = {"learning_rate": 0.001, "b1": 0.9, "b2": 0.999, "eps": 1e-8}
+_MOMENTUM = {"momentum": 0.0, "nesterov": False}
+OPTIMIZERS = {
+    "adam": OptimizerEntry(0.25, {**_ADAM, "nesterov": False}),
+    "sgd": OptimizerEntry(0.04, {"learning_rate": 0.01, **_MOMENTUM}),
+    "rmsprop": OptimizerEntry(0.15, {"learning_rate": 0.001, "decay": 0.9, "eps": 1e-8, **_MOMENTUM}),
+    "adamw": OptimizerEntry(0.25, {**_ADAM, "nesterov": False, "weight_decay": 1e-4}),
+    "adagrad": OptimizerEntry(0.15, {"learning_rate": 0.01, "eps": 1e-7}),
+    "adadelta": OptimizerEntry(0.3, {"learning_rate": 1.0, "rho": 0.9, "eps": 1e-6}),
+    "nadam": OptimizerEntry(0.3, _ADAM),
+    "lion": OptimizerEntry(0.1, {"learning_rate": 0.001, "b1": 0.9, "b2": 0.99, "weight_decay": 1e-3}),
+}
+
+TASKS = {
+    "multifrequency": TaskEntry(
+        CLASSIFICATION,
+        {
+            "frequencies": "[[1.0, 2.0, 3.0], [1.5, 2.5, 3.5]]",
+            "samples": 10,
+            "sample_period": 0.1,
+            "n_train": 400,
+            "n_test": 3600,
+            "noise": 0.0,
+            "test_noise": 0.0,
+            "scale": "none",
+        },
+    ),
+    "polynomial": TaskEntry(
+        REGRESSION,
+        {"degree": 3, "x_std": 1.0, "n_train": 8000, "n_test": 2000, "noise": 0.0, "scale": "standard"},
+    ),
+}
+
+LOSSES = ("cross_entropy", "mse", "mae", "huber")
+INITS = ("glorot", "he", "lecun", "uniform", "midpoint")
+SCHEDULES = ("constant", "cosine", "linear")
+SCALES = ("standard", "minmax", "none")
