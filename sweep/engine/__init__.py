@@ -1,0 +1,1 @@
+"""Training one tile. Only workers import this package."""

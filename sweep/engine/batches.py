@@ -1,0 +1,49 @@
+"""The order in which training rows are read. It depends only on the epoch and the row count."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import cachetools
+import jax
+import numpy as np
+
+from sweep.randomness import bit_stream
+
+if TYPE_CHECKING:
+    from jaxtyping import UInt32
+
+_ROWS_PER_STREAM = 1 << 14  # part of every run's result: short epochs share a random stream
+_ROWS_PER_BLOCK = 1 << 16
+
+
+def epoch_order(n_rows: int, epoch: int) -> UInt32[np.ndarray, "row"]:
+    """The permutation of epoch `epoch`, counted from 0."""
+    stream, offset = divmod(epoch, _epochs_per_stream(n_rows))
+    return _stream_orders(n_rows, stream)[offset]
+
+
+def block_steps(batch_size: int) -> int:
+    return max(1, _ROWS_PER_BLOCK // batch_size)
+
+
+@cachetools.cached(cachetools.LRUCache(64 << 20, getsizeof=lambda block: block.nbytes))
+def batch_block(n_rows: int, batch_size: int, block: int) -> UInt32[jax.Array, "step batch"]:
+    """The rows of `block_steps` consecutive steps. A short batch is filled up with its own last row."""
+    per_epoch, steps = -(-n_rows // batch_size), block_steps(batch_size)
+    first_epoch, skipped = divmod(block * steps, per_epoch)
+    epochs = range(first_epoch, first_epoch + -(-(skipped + steps) // per_epoch))
+    orders = np.stack([epoch_order(n_rows, epoch) for epoch in epochs])
+    epoch, step = np.divmod(np.arange(skipped, skipped + steps)[:, None], per_epoch)
+    return jax.device_put(orders[epoch, np.minimum(step * batch_size + np.arange(batch_size), n_rows - 1)])
+
+
+def _epochs_per_stream(n_rows: int) -> int:
+    return max(1, _ROWS_PER_STREAM // n_rows)
+
+
+@cachetools.cached(cachetools.LRUCache(2))
+def _stream_orders(n_rows: int, stream: int) -> UInt32[np.ndarray, "epoch row"]:
+    """Sorts random keys whose low half is the row, so that no tie is left to the sorting algorithm."""
+    bits = bit_stream("epochs", n_rows, stream).random_raw((_epochs_per_stream(n_rows), n_rows))
+    return np.sort(bits << np.uint64(32) | np.arange(n_rows, dtype=np.uint64)).astype(np.uint32)

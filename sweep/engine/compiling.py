@@ -1,0 +1,71 @@
+"""A program's jitted functions, each with the compiler options that suit it."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+
+from sweep.engine.evaluation import Evaluator, evaluate
+from sweep.engine.step import advance, run_axis, start
+from sweep.planning.program import Program
+
+_WIDE_VECTORS = ("xla_cpu_prefer_vector_width", 512)
+# Library fusion speeds up batched matrix products, but makes lanes and evaluation up to ten times slower.
+_NO_LIBRARY_FUSION = ("xla_cpu_experimental_ynn_fusion_type", "")
+# The whole loop as one CUDA graph, so that the host is not asked after every step whether to go on.
+_LOOP_ON_GPU = ("xla_gpu_enable_command_buffer", "FUSION,CUBLAS,CUBLASLT,CUSTOM_CALL,WHILE,CONDITIONAL")
+_SHORT_GRAPHS = ("xla_gpu_graph_min_graph_size", 1)
+_OPTIONS: dict[tuple[str, str], list[tuple[str, Any]]] = {
+    ("cpu", "lanes"): [_WIDE_VECTORS, _NO_LIBRARY_FUSION],
+    ("cpu", "matrix"): [_WIDE_VECTORS],
+    ("cpu", "evaluation"): [_WIDE_VECTORS, _NO_LIBRARY_FUSION],
+    ("gpu", "lanes"): [_LOOP_ON_GPU, _SHORT_GRAPHS],
+    ("gpu", "matrix"): [_LOOP_ON_GPU, _SHORT_GRAPHS],
+}
+_PROGRAMS_KEPT = 32
+
+
+class Compiled(NamedTuple):
+    start: Callable[..., Any]
+    advance: Callable[..., Any]
+    evaluate: Callable[..., Any]
+
+
+@functools.lru_cache(_PROGRAMS_KEPT)
+def compiled(program: Program) -> Compiled:
+    recipe = program.recipe
+    evaluator = Evaluator(
+        recipe.family.data, recipe.activations, recipe.family.loss, run_axis(program), program.eval_runs
+    )
+    return Compiled(
+        _jit(start, program),
+        _jit(advance, program, donate_argnums=0, compiler_options=_options(program.layout)),
+        _compiled_evaluation(evaluator),
+    )
+
+
+@functools.lru_cache(_PROGRAMS_KEPT)
+def _compiled_evaluation(evaluator: Evaluator) -> Callable[..., Any]:
+    return _jit(evaluate, evaluator, compiler_options=_options("evaluation"))
+
+
+def _jit(function: Callable[..., Any], static: Any, **options: Any) -> Callable[..., Any]:
+    """Its code is freed with it, and it keeps the function's name in profiles and in the compile cache."""
+    bound: Any = functools.partial(function, static)
+    bound.__name__ = function.__name__
+    return jax.jit(bound, **options)
+
+
+def _options(use: str) -> dict[str, Any]:
+    return dict(option for option in _OPTIONS.get((jax.default_backend(), use), []) if is_known(*option))
+
+
+@functools.cache
+def is_known(name: str, value: Any) -> bool:
+    """XLA's options are no stable interface: one that has gone must cost speed, not the sweep."""
+    try:
+        jax.jit(lambda: None, compiler_options={name: value}).lower().compile()
+    except jax.errors.JaxRuntimeError:
+        return False
+    return True

@@ -1,0 +1,83 @@
+"""Initial weights and activation choices, made on the host: a jitted initialiser compiles for each shape."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
+
+import cachetools
+import numpy as np
+
+from sweep.planning.tile import Blueprint
+from sweep.randomness import stream
+from sweep.settings.architecture import count_params, unit_activations
+from sweep.settings.registry import ACTIVATIONS
+
+if TYPE_CHECKING:
+    from jaxtyping import Float, Int
+
+# Weights are uniform within ± this bound, so one set of draws serves every initialiser.
+_BOUNDS: dict[str, Callable[[int, int], float]] = {
+    "glorot": lambda fan_in, fan_out: math.sqrt(6 / (fan_in + fan_out)),
+    "he": lambda fan_in, _: math.sqrt(6 / fan_in),
+    "lecun": lambda fan_in, _: math.sqrt(3 / fan_in),
+    "uniform": lambda *_: 1.0,
+}
+
+HostParams = list[dict[str, np.ndarray]]
+
+
+def unflatten(flat: Float[np.ndarray, "*run param"], widths: Sequence[int]) -> HostParams:
+    """Layers from a vector that holds each layer's weights, row by row, and then its biases."""
+    layers, start = [], 0
+    for fan_in, fan_out in itertools.pairwise(widths):
+        end = start + (fan_in + 1) * fan_out
+        block = flat[..., start:end].reshape(*flat.shape[:-1], fan_in + 1, fan_out)
+        layers.append({"w": block[..., :-1, :], "b": block[..., -1, :]})
+        start = end
+    return layers
+
+
+def layer_units(blueprint: Blueprint) -> list[tuple[str, ...]]:
+    """The name of every unit's activation, output units included."""
+    hidden = unit_activations(blueprint.activation, blueprint.widths[1:-1])
+    return [*hidden, (blueprint.output_activation,) * blueprint.widths[-1]]
+
+
+def initial_params(
+    blueprint: Blueprint,
+    seeds: Int[np.ndarray, "run"],
+    init_scale: Float[np.ndarray, "run"],
+    bias_scale: Float[np.ndarray, "run"],
+) -> HostParams:
+    """Unpadded weights, runs first."""
+    draws = unflatten(np.stack([_draws(seed, blueprint.widths) for seed in seeds.tolist()]), blueprint.widths)
+    params = []
+    for index, drawn in enumerate(draws):
+        if blueprint.init == "midpoint":
+            weights, biases = _midpoints(blueprint, index)
+        else:
+            weights, biases = drawn["w"] * _BOUNDS[blueprint.init](*drawn["w"].shape[1:]), np.zeros(1)
+        spread = bias_scale[:, None] * (index < len(draws) - 1)
+        params.append(
+            {
+                "w": np.broadcast_to(weights * init_scale[:, None, None], drawn["w"].shape),
+                "b": np.where(spread > 0, spread * drawn["b"], biases),
+            }
+        )
+    return params
+
+
+def _midpoints(blueprint: Blueprint, index: int) -> tuple[np.ndarray, np.ndarray]:
+    """A hidden unit starts at its own midpoint; the output layer takes those of the last hidden one."""
+    middles = [np.array([ACTIVATIONS[name].midpoint for name in units]) for units in layer_units(blueprint)]
+    if 0 < index == len(middles) - 1:
+        return middles[-2][:, None], middles[-2].mean(keepdims=True)
+    return middles[index], middles[index]
+
+
+@cachetools.cached(cachetools.LRUCache(32 << 20, getsizeof=lambda draws: draws.nbytes + 400))
+def _draws(seed: int, widths: tuple[int, ...]) -> Float[np.ndarray, "param"]:
+    return stream("weights", seed).uniform(-1, 1, count_params(widths)).astype(np.float32)

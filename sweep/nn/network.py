@@ -1,0 +1,42 @@
+"""The forward pass, for training, evaluation and prediction alike.
+
+Activations always have their units on axis 1, and only `dense` looks at the other axes:
+
+| Use                    | x                | w              |
+|------------------------|------------------|----------------|
+| one network ("matrix") | batch unit       | in out         |
+| many ("lanes")         | batch unit run   | in out run     |
+| evaluation             | 1 unit row       | in out         |
+"""
+
+from collections.abc import Callable, Sequence
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from sweep.nn.activations import activate
+
+Layer = dict[str, Array]  # "w" and "b"
+Params = list[Layer]
+
+
+def dense(layer: Layer, x: Array) -> Array:
+    if layer["w"].ndim == 3:  # every vector lane holds another network
+        return (x[:, :, None] * layer["w"]).sum(1) + layer["b"]
+    return jnp.einsum("bi...,io->bo...", x, layer["w"], precision=jax.lax.Precision.HIGHEST) + layer["b"]
+
+
+def forward(
+    activations: Sequence[tuple[str, ...]],
+    params: Params,
+    choices: Sequence[Array],
+    x: Array,
+    dropout: Callable[[int, Array], Array] | None = None,
+) -> Array:
+    """`choices` gives each unit's index into its layer's `activations`, and is shaped like the biases."""
+    for index, (names, layer, choice) in enumerate(zip(activations, params, choices, strict=True)):
+        if dropout and index:
+            x = dropout(index, x)
+        x = activate(names, choice, dense(layer, x))
+    return x

@@ -1,0 +1,93 @@
+"""Which cells share a program, and how it is laid out: whatever is estimated to finish first."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from sweep.grid import Cell
+from sweep.planning.costs import Arrangement, CostModel, source_bytes, tile_memory, tile_seconds, work_of
+from sweep.planning.groups import timeline_of
+from sweep.planning.program import Family, Program, Recipe
+from sweep.planning.tile import DataKey, Timeline
+from sweep.tasks import data_settings
+
+_NEIGHBOURS = 8  # groups that a recipe may join; the latest ones are the nearest in size
+_MAX_EVAL_ROWS = 4096
+
+
+@dataclass
+class Demand:
+    """The runs that one program would serve."""
+
+    recipe: Recipe
+    cells: list[int] = field(default_factory=list)
+    runs: Counter[Timeline] = field(default_factory=Counter)
+    seeds: Counter[DataKey] = field(default_factory=Counter)  # the most that any cell has on this data
+
+    def __add__(self, other: Demand) -> Demand:
+        recipe = self.recipe.union(other.recipe)
+        return Demand(recipe, self.cells + other.cells, self.runs + other.runs, self.seeds | other.seeds)
+
+
+def choose_programs(cells: Sequence[Cell], model: CostModel, workers: int) -> list[tuple[Program, list[int]]]:
+    """Programs, each with the indexes of its cells."""
+    families: defaultdict[Family, dict[Recipe, Demand]] = defaultdict(dict)
+    for index, cell in enumerate(cells):
+        recipe = Recipe.of(cell.settings)
+        demand = families[recipe.family].setdefault(recipe, Demand(recipe))
+        demand.cells.append(index)
+        demand.runs[timeline_of(cell.settings)] += len(cell.seeds)
+        data = tuple(data_settings(cell.settings).items())
+        demand.seeds[data] = max(demand.seeds[data], len(cell.seeds))
+    groups = [group for demands in families.values() for group in _merge(list(demands.values()), model)]
+    total = sum(seconds for seconds, _ in groups)
+    return [
+        (_fastest(demand, model, max(1, round(workers * seconds / total)))[1], sorted(demand.cells))
+        for seconds, demand in groups
+    ]
+
+
+def _merge(demands: list[Demand], model: CostModel) -> list[tuple[float, Demand]]:
+    """Largest first, each recipe joins the group where padding it costs least, or else gets a compile."""
+    groups: list[tuple[float, Demand]] = []
+    for demand in sorted(demands, key=lambda each: (-work_of(each.recipe).params, each.recipe.activations)):
+        extra, place, best = (alone := _fastest(demand, model, 1)[0]), len(groups), (alone, demand)
+        for index in range(max(0, len(groups) - _NEIGHBOURS), len(groups)):
+            before, joined = groups[index][0], groups[index][1] + demand
+            if (after := _fastest(joined, model, 1)[0]) - before < extra:
+                extra, place, best = after - before, index, (after, joined)
+        groups[place : place + 1] = [best]
+    return groups
+
+
+def _fastest(demand: Demand, model: CostModel, workers: int) -> tuple[float, Program]:
+    """The program that these workers would finish first, and in how many seconds."""
+    programs = [_program(demand, model, each) for each in model.arrangements(demand.runs.values())]
+    records = max(timeline.n_recorded for timeline in demand.runs)
+    sizes = [tile_memory(program, records) - source_bytes(demand.recipe) for program in programs]
+    allowed = max(model.tile_bytes, min(sizes))
+    fitting = (program for program, size in zip(programs, sizes, strict=True) if size <= allowed)
+    return min((_seconds(demand, model, program, workers), program) for program in fitting)
+
+
+def _program(demand: Demand, model: CostModel, arrangement: Arrangement) -> Program:
+    recipe, runs, n_sources = demand.recipe, arrangement.runs, demand.seeds.total()
+    sources = min(runs, n_sources, 1 + math.ceil(runs * n_sources / max(demand.runs.values())))
+    n_rows, row_bytes = recipe.family.data.n_rows, 4 * (recipe.widths[0] + work_of(recipe).units)
+    chunks = -(-n_rows // max(256, min(_MAX_EVAL_ROWS, model.eval_bytes // row_bytes)))
+    eval_rows = -(-n_rows // (16 * chunks)) * 16
+    eval_runs = model.eval_runs(runs, eval_rows * row_bytes)
+    return Program(recipe, sources=sources, eval_runs=eval_runs, eval_rows=eval_rows, **arrangement._asdict())
+
+
+def _seconds(demand: Demand, model: CostModel, program: Program, workers: int) -> float:
+    tiles = {timeline: -(-runs // program.runs) for timeline, runs in demand.runs.items()}
+    each = {
+        line: tile_seconds(model, program, line, demand.runs[line] / count) for line, count in tiles.items()
+    }
+    count, total = sum(tiles.values()), sum(tiles[line] * each[line] for line in tiles)
+    rounds = -(-count // workers)
+    return model.compile_seconds(program) + max(rounds * total / count, *each.values())

@@ -1,0 +1,193 @@
+"""Estimated time and memory of a program. They choose layouts, tile sizes and padding; never results.
+
+The CPU constants are least-squares fits to step times of random networks on a Zen 5 core, and the
+accelerator's to the benchmark workloads on an H100.
+"""
+
+import functools
+import itertools
+import math
+from collections.abc import Collection, Iterator
+from typing import NamedTuple, Protocol
+
+from sweep.planning.hardware import Hardware
+from sweep.planning.program import PADDING, Layout, Program, Recipe
+from sweep.planning.tile import Timeline
+from sweep.settings.architecture import count_params
+from sweep.settings.registry import ACTIVATIONS, OPTIMIZERS
+
+_NANOSECOND = 1e-9
+
+
+class Work(NamedTuple):
+    """The sizes that one run's costs depend on."""
+
+    params: int
+    products: int  # multiplications per row
+    wide_products: int  # of those, in layers too wide for the compiler to unroll
+    matrices: int  # layers that are true matrix products
+    units: int
+    columns: int  # inputs and outputs
+    classes: int
+    activation: float  # CPU nanoseconds per row
+    update: float  # CPU nanoseconds per step
+    step_bytes: int  # what a step touches
+
+
+@functools.lru_cache(4096)
+def work_of(recipe: Recipe) -> Work:
+    family, widths = recipe.family, recipe.widths
+    layers, params, units = list(itertools.pairwise(widths)), count_params(widths), sum(widths[1:])
+    per_unit = [
+        sum(ACTIVATIONS[name].cost for name in names if name != PADDING)
+        + 0.06 * (len(names) - 1)
+        + 0.3 * ("dropout" in recipe.features)
+        for names in recipe.activations
+    ]
+    extras = 0.02 * (len({"momentum", "weight_decay"} & {*recipe.features}) + 3 * family.clipped)
+    return Work(
+        params=params,
+        products=sum(map(math.prod, layers)),
+        wide_products=sum(math.prod(layer) for layer in layers if max(layer) > 28),
+        matrices=sum(min(*layer, family.batch_size) > 1 for layer in layers),
+        units=units,
+        columns=widths[0] + widths[-1],
+        classes=len(family.data.classes),
+        activation=sum(cost * width for cost, width in zip(per_unit, widths[1:], strict=True)),
+        update=(OPTIMIZERS[family.optimizer].cost + extras) * params,
+        step_bytes=4 * (4 * params + family.batch_size * (widths[0] + 2 * units)),
+    )
+
+
+class Arrangement(NamedTuple):
+    layout: Layout
+    runs: int
+    rows_per_run: bool = False
+    unroll: int = 1
+
+
+class CostModel(Protocol):
+    tile_bytes: int  # the memory that a tile should stay within
+    eval_bytes: int  # and one piece of an evaluation
+
+    def arrangements(self, counts: Collection[int]) -> Iterator[Arrangement]:
+        """Those worth trying for batches of so many runs."""
+
+    def eval_runs(self, runs: int, bytes_per_run: int) -> int: ...
+
+    def compile_seconds(self, program: Program) -> float: ...
+
+    def step_seconds(self, program: Program) -> float:
+        """Of the whole tile."""
+
+    def row_seconds(self, recipe: Recipe) -> float:
+        """To evaluate one run on one row."""
+
+
+class Cpu:
+    tile_bytes = 192 << 20
+    eval_bytes = 2 << 20
+
+    def arrangements(self, counts: Collection[int]) -> Iterator[Arrangement]:
+        # Between 4 and 48 lanes LLVM unrolls the loop over runs, and then often fails to vectorise it.
+        for runs, rows_per_run in itertools.product((1, 4, 48, 64, 96, 128), (False, True)):
+            yield Arrangement("lanes", runs, rows_per_run)
+        for runs in (1, 2, 4, 8, 16, 32):
+            yield Arrangement("matrix", runs)
+
+    def eval_runs(self, runs: int, bytes_per_run: int) -> int:
+        return 1
+
+    def compile_seconds(self, program: Program) -> float:
+        return 0.7 + 0.1 * program.recipe.family.depth
+
+    def step_seconds(self, program: Program) -> float:
+        work, batch, runs = work_of(program.recipe), program.recipe.family.batch_size, program.runs
+        spill = math.log2(1 + runs * work.step_bytes / 2**20)  # past a core's cache
+        if program.layout == "matrix":
+            row = 0.016 * work.products + 1.8 * work.units + 4.2 * work.classes + 0.5 * work.columns
+            run = (
+                batch * (row + work.activation) + 3.3 * work.update + 0.11 * work.params + 320 * work.matrices
+            )
+            return _NANOSECOND * (runs * run * (1 + 0.02 * spill) + 1060 * work.matrices + 60)
+        if runs < 48:
+            row = 0.31 * work.products + 0.2 * work.units + 4.5 * work.classes + 3 * work.activation
+            run = batch * row + 5.2 * work.update
+        else:
+            row = 0.065 * work.products + 0.06 * work.wide_products + 0.3 * work.classes + work.activation
+            run = (batch * (row + 0.03 * work.units) + 0.66 * work.update) * (1 + 0.55 * spill)
+        gather = 0 if program.rows_per_run else 0.3 * batch * (work.columns - 2)
+        return _NANOSECOND * (runs * (run + gather) + 60)
+
+    def row_seconds(self, recipe: Recipe) -> float:
+        work = work_of(recipe)
+        return _NANOSECOND * (
+            0.012 * work.products + 0.2 * work.units + work.classes + work.activation / 2 + 1
+        )
+
+
+class Accelerator:
+    """A step costs some kernel launches whatever the tile's size, so tiles are as large as they can be."""
+
+    eval_bytes = 256 << 20
+    _MAX_RUNS = 1 << 17
+
+    def __init__(self, memory: int) -> None:
+        self.tile_bytes = min(memory // 4, 8 << 30)
+
+    def arrangements(self, counts: Collection[int]) -> Iterator[Arrangement]:
+        most = max(counts)
+        sizes = {-(-count // 32) * 32 for count in (min(counts), *(-(-most // 2**k) for k in range(24)))}
+        for runs in sorted(size for size in sizes | {1, 4} if size <= self._MAX_RUNS):
+            yield from (Arrangement("lanes", runs), Arrangement("lanes", runs, unroll=8))
+            yield Arrangement("matrix", runs)
+
+    def eval_runs(self, runs: int, bytes_per_run: int) -> int:
+        pieces = -(-runs * bytes_per_run // self.eval_bytes)
+        return -(-runs // pieces)
+
+    def compile_seconds(self, program: Program) -> float:
+        step = 0.3 + 0.3 * program.recipe.family.depth + min(10, work_of(program.recipe).products / 250)
+        return 2.5 + step * program.unroll
+
+    def step_seconds(self, program: Program) -> float:
+        work, family = work_of(program.recipe), program.recipe.family
+        if program.layout == "matrix":
+            run = 0.016 * work.params + 0.02 * family.batch_size * work.units + 2 * work.matrices
+        else:
+            run = 0.007 * work.params + 0.005 * family.batch_size * work.products
+        launches = (7500 if program.unroll == 1 else 1000) + 6500 * max(1, family.depth)
+        return _NANOSECOND * math.hypot(launches, program.runs * run)
+
+    def row_seconds(self, recipe: Recipe) -> float:
+        return _NANOSECOND * (0.09 + 1.2e-4 * work_of(recipe).products)
+
+
+def cost_model(hardware: Hardware) -> CostModel:
+    return Cpu() if hardware.platform == "cpu" else Accelerator(hardware.memory)
+
+
+def tile_seconds(model: CostModel, program: Program, timeline: Timeline, live: float) -> float:
+    """A tile with `live` runs in it. The others cost as much to train, but are not evaluated."""
+    work, family = work_of(program.recipe), program.recipe.family
+    training = timeline.epochs * family.steps_per_epoch * model.step_seconds(program)
+    evaluation = timeline.n_recorded * (1e-4 + live * family.data.n_rows * model.row_seconds(program.recipe))
+    values = program.sources * family.data.n_rows + program.rows_per_run * program.runs * family.data.n_train
+    staging = 2e-3 + live * 5e-6 + _NANOSECOND * (3 * values * work.columns + 20 * live * work.params)
+    return training + evaluation + staging
+
+
+def source_bytes(recipe: Recipe) -> int:
+    """One data set, in the copies that staging makes of it."""
+    return 16 * recipe.family.data.n_rows * work_of(recipe).columns
+
+
+def tile_memory(program: Program, n_recorded: int) -> int:
+    work, family = work_of(program.recipe), program.recipe.family
+    run = 2 * work.step_bytes + n_recorded * 64 * (2 + program.recipe.widths[-1])
+    if program.layout == "lanes":
+        run += (
+            4 * family.batch_size * work.products
+            + 8 * program.rows_per_run * family.data.n_train * work.columns
+        )
+    return program.runs * run + program.sources * source_bytes(program.recipe)

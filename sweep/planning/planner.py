@@ -1,0 +1,134 @@
+"""A grid's missing runs as tiles."""
+
+from __future__ import annotations
+
+import functools
+import statistics
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from sweep.errors import InputError
+from sweep.grid import Grid
+from sweep.planning.choice import choose_programs
+from sweep.planning.costs import CostModel, cost_model, source_bytes, tile_memory, tile_seconds
+from sweep.planning.groups import Group
+from sweep.planning.hardware import Hardware
+from sweep.planning.program import Program
+from sweep.planning.tile import Tile
+
+if TYPE_CHECKING:
+    from jaxtyping import Bool, Int
+
+_SPAN_SECONDS = 0.5
+_START_SECONDS = 1.5  # for a worker to import JAX
+_PROCESS_BYTES = 400 << 20  # a worker's libraries and compiled programs
+
+
+class Job(NamedTuple):
+    program: Program
+    seconds: float  # estimated
+    tile: Callable[[], Tile]  # made only when it is sent
+
+
+@dataclass(frozen=True, repr=False)
+class Plan:
+    """What running a grid would take. Times and sizes are estimates."""
+
+    grid: Grid
+    hardware: Hardware
+    n_missing: int
+    jobs: list[Job]
+    compiles: dict[Program, float]  # seconds
+    tile_bytes: int  # of the largest
+
+    @property
+    def n_cells(self) -> int:
+        return len(self.grid.cells)
+
+    @property
+    def n_runs(self) -> int:
+        return self.grid.n_runs
+
+    @property
+    def n_done(self) -> int:
+        return self.n_runs - self.n_missing
+
+    @property
+    def n_compiles(self) -> int:
+        return len(self.compiles)
+
+    @property
+    def compile_seconds(self) -> float:
+        return statistics.median(self.compiles.values())
+
+    @property
+    def workers(self) -> int:
+        """As many as there are tiles for, and memory."""
+        affordable = max(1, self.hardware.memory // (_PROCESS_BYTES + self.tile_bytes))
+        return min(self.hardware.workers, len(self.jobs), affordable)
+
+    @property
+    def memory(self) -> int:
+        """Bytes, for the workers and the parent."""
+        return _PROCESS_BYTES // 2 + self.workers * (_PROCESS_BYTES + self.tile_bytes)
+
+    @property
+    def seconds(self) -> float:
+        if not self.jobs:
+            return 0.0
+        shared = (sum(job.seconds for job in self.jobs) + sum(self.compiles.values())) / self.workers
+        return _START_SECONDS + max(shared, self.compile_seconds + max(job.seconds for job in self.jobs))
+
+    def __repr__(self) -> str:
+        names = ("n_cells", "n_runs", "n_done", "n_compiles", "memory", "seconds")
+        return f"Plan({', '.join(f'{name}={getattr(self, name):.0f}' for name in names)})"
+
+
+def make_plan(grid: Grid, missing: Bool[np.ndarray, "run"], hardware: Hardware) -> Plan:
+    """Programs are chosen for the whole grid, so a resumed sweep rounds exactly as an unbroken one."""
+    model, counts = cost_model(hardware), np.array([len(cell.seeds) for cell in grid.cells])
+    first_runs, jobs, tile_bytes = counts.cumsum() - counts, [], 0
+    for program, indexes in choose_programs(grid.cells, model, hardware.workers) if missing.any() else []:
+        group = Group(program.recipe, [grid.cells[index] for index in indexes], first_runs[indexes])
+        if its_jobs := _jobs(group, program, missing[group.position], model):
+            jobs += its_jobs
+            records = max(timeline.n_recorded for timeline in group.runs)
+            # Generating a data set, in float64, takes twice what holding it does.
+            needed = tile_memory(its_jobs[0].program, records) + 2 * source_bytes(program.recipe)
+            _check_memory(program, needed, hardware)
+            tile_bytes = max(tile_bytes, needed)
+    compiles = {program: model.compile_seconds(program) for program in {job.program for job in jobs}}
+    return Plan(grid, hardware, int(missing.sum()), jobs, compiles, tile_bytes)
+
+
+def _jobs(group: Group, program: Program, missing: Bool[np.ndarray, "run"], model: CostModel) -> list[Job]:
+    def cut(runs: Int[np.ndarray, "run"]) -> list[Int[np.ndarray, "run"]]:
+        return [runs[start : start + program.runs] for start in range(0, len(runs), program.runs)]
+
+    tiles = [(timeline, tile) for timeline, runs in group.runs.items() for tile in cut(runs[missing[runs]])]
+    every = [*(tile for _, tile in tiles), *(tile for runs in group.runs.values() for tile in cut(runs))]
+    program = program._replace(
+        sources=1 + max(int(np.count_nonzero(np.diff(group.source[tile]))) for tile in every)
+    )
+    span = max(1, int(_SPAN_SECONDS / model.step_seconds(program)))
+    return [
+        Job(
+            program,
+            tile_seconds(model, program, timeline, len(runs)),
+            functools.partial(group.tile, program, timeline, runs, span),
+        )
+        for timeline, runs in tiles
+    ]
+
+
+def _check_memory(program: Program, needed: int, hardware: Hardware) -> None:
+    if needed > hardware.memory:
+        widths, family = "-".join(map(str, program.recipe.widths)), program.recipe.family
+        raise InputError(
+            f"A network of widths {widths} on {family.data.n_rows:,} rows, in "
+            f"batches of {family.batch_size:,}, needs about {needed / 1e9:,.0f} GB, and there are "
+            f"{hardware.memory / 1e9:,.0f}. Lower hidden, n_train, batch_size or record."
+        )

@@ -1,0 +1,65 @@
+"""What passes between the parent and a worker: a tile of runs out, their results back."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from sweep.planning.program import Program
+
+if TYPE_CHECKING:
+    import numpy as np
+    from jaxtyping import Float, Int
+
+DataKey = tuple[tuple[str, Any], ...]  # the items of a cell's data settings
+
+
+class Timeline(NamedTuple):
+    """What the runs of a tile share although no program depends on it."""
+
+    epochs: int
+    record: int
+    save_weights: bool
+
+    @property
+    def n_recorded(self) -> int:
+        return max(1, min(self.record, self.epochs))
+
+    def recorded_epochs(self) -> list[int]:
+        """Consecutive at first, then further apart, up to about three times the mean gap."""
+        count = self.n_recorded
+        return [k + (self.epochs - count) * k**3 // count**3 for k in range(1, count + 1)]
+
+
+class Blueprint(NamedTuple):
+    """A network as its cell describes it, unpadded."""
+
+    widths: tuple[int, ...]
+    activation: str
+    output_activation: str
+    init: str
+
+
+@dataclass(frozen=True)
+class Tile:
+    """Runs that train in lockstep."""
+
+    program: Program
+    timeline: Timeline
+    cell_ids: list[str]
+    seeds: Int[np.ndarray, "run"]
+    numbers: dict[str, Float[np.ndarray, "*run"]]  # hyperparameters; a scalar holds for every run
+    blueprints: list[Blueprint]
+    blueprint_of_run: Int[np.ndarray, "run"]
+    sources: list[tuple[DataKey, int]]  # data settings and seed
+    source_of_run: Int[np.ndarray, "run"]
+    span: int  # the most steps to take between two looks at the clock
+
+
+class Paused(NamedTuple):
+    """A long tile hands back its state now and then. Sent out again, it goes on as if never paused."""
+
+    step: int
+    progress: float  # 0 to 1
+    state: Any  # weights and optimizer state, as NumPy arrays
+    records: list[Any]
