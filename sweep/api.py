@@ -1,0 +1,71 @@
+"""Running and loading sweeps from Python."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, Literal
+
+import pandas as pd
+
+from sweep.errors import InputError
+from sweep.launch import Launch
+from sweep.store import Folder, curves_table, runs_table
+
+if TYPE_CHECKING:
+    from sweep.grid import GridSource
+    from sweep.planning.planner import Plan
+
+
+def run(
+    grid: GridSource,
+    overrides: Mapping[str, Any] | None = None,
+    *,
+    out: str | os.PathLike[str] | None = None,
+    device: str | None = None,
+    workers: int | None = None,
+    progress: bool = True,
+) -> pd.DataFrame:
+    """Trains the runs of a grid that its output folder lacks, and returns them all, as in runs.parquet.
+
+    Args:
+        grid: A TOML file, the name of a shipped grid ("hara", "pomerat"), or a dict shaped like the file.
+        overrides: As on the command line: a value replaces a setting or an axis, a list makes an axis,
+            and names pick among named cases.
+        out: The output folder. By default `outputs/<grid name>`, and `outputs/grid` for a dict.
+        device: "cpu", "gpu" or "tpu". By default, the one that JAX would choose.
+        workers: How many CPU cores to use. By default, all.
+        progress: Whether to show progress on standard error.
+    """
+    return Launch(grid, overrides, out, device, workers).run(progress).to_pandas()
+
+
+def plan(
+    grid: GridSource,
+    overrides: Mapping[str, Any] | None = None,
+    *,
+    out: str | os.PathLike[str] | None = None,
+    device: str | None = None,
+    workers: int | None = None,
+) -> Plan:
+    """Checks a grid and estimates what `run` would take with the same arguments. It writes nothing."""
+    return Launch(grid, overrides, out, device, workers).plan
+
+
+def load(
+    out: str | os.PathLike[str], table: Literal["runs", "curves"] = "runs", *, all: bool = False
+) -> pd.DataFrame:
+    """The finished runs of the grid that ran last in a folder, also mid-sweep or after a kill.
+
+    Args:
+        out: The output folder.
+        table: "runs" for a row per run, or "curves" for a row per run and epoch, with the run's settings.
+        all: Whether to add the runs of earlier grids in this folder.
+    """
+    if table not in ("runs", "curves"):
+        raise InputError(f'table: expected "runs" or "curves", got "{table}".')
+    folder = Folder(out)
+    grids = [folder.current_grid()]
+    if all:
+        grids = list(folder.grids())
+    return (runs_table if table == "runs" else curves_table)(folder, grids).to_pandas()

@@ -1,0 +1,163 @@
+"""The `sweep` command. Each command imports what it needs, so that `--help` starts at once."""
+
+import contextlib
+import importlib.metadata
+import shlex
+import signal
+import sys
+import time
+from collections.abc import Iterator
+from typing import Annotated
+
+import typer
+
+from sweep.errors import InputError, SweepError
+
+app = typer.Typer(
+    no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False
+)
+
+Grid = Annotated[str, typer.Argument(metavar="GRID", help="A TOML file, or a shipped grid: hara, pomerat.")]
+Overrides = Annotated[
+    list[str] | None,
+    typer.Argument(
+        metavar="[KEY=VALUE]...",
+        help="epochs=20 replaces a setting or an axis, activation=relu,tanh makes an axis, "
+        "and condition=clean picks among named cases.",
+    ),
+]
+Out = Annotated[
+    str | None, typer.Option(metavar="DIR", help="The output folder. Default: outputs/<grid name>.")
+]
+Device = Annotated[
+    str | None, typer.Option(metavar="cpu|gpu|tpu", help="Default: the one that JAX would choose.")
+]
+Workers = Annotated[int | None, typer.Option(metavar="N", help="CPU cores to use. Default: all.")]
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"sweep {importlib.metadata.version('jaxsweep')}")
+        raise typer.Exit
+
+
+@app.callback()
+def main(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version and exit."),
+    ] = False,
+) -> None:
+    """Train thousands of small neural networks at once from one grid file.
+
+    Start with: sweep run hara
+    """
+
+
+@app.command()
+def run(
+    grid: Grid, overrides: Overrides = None, out: Out = None, device: Device = None, workers: Workers = None
+) -> None:
+    """Train a grid's missing runs and summarise them all.
+
+    Example: sweep run hara condition=clean seeds=8
+    """
+    began = time.monotonic()
+    from sweep import display
+    from sweep.grid.overrides import split_arguments
+    from sweep.launch import Launch
+    from sweep.progress import counted, duration
+    from sweep.workers import stop_workers
+
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    with _messages():
+        try:
+            launch = Launch(grid, split_arguments(overrides or []), out, device, workers)
+            runs = launch.run(progress=True).to_pandas()
+        except KeyboardInterrupt:
+            print("Stopped. Finished runs are stored; run the same command again to go on.", file=sys.stderr)
+            raise typer.Exit(130) from None
+        finally:
+            stop_workers()
+        display.print_summary(runs, launch.grid.axes, by=None, metric=None, top=None)
+        print(display.describe_folder(launch.folder, launch.grid, runs))
+        trained = counted(launch.plan.n_missing, "run")
+        print(
+            f"Trained {trained} in {duration(time.monotonic() - began)}. Results are in {launch.folder.path}"
+        )
+
+
+@app.command()
+def plan(
+    grid: Grid, overrides: Overrides = None, out: Out = None, device: Device = None, workers: Workers = None
+) -> None:
+    """Check a grid and estimate its time and memory.
+
+    Example: sweep plan pomerat seeds=64
+    """
+    from sweep import display
+    from sweep.grid.overrides import split_arguments
+    from sweep.launch import Launch
+
+    with _messages():
+        launch = Launch(grid, split_arguments(overrides or []), out, device, workers)
+        display.print_plan(launch.plan, launch.folder)
+
+
+@app.command()
+def show(
+    out: Annotated[str, typer.Argument(metavar="DIR", help="An output folder.")],
+    by: Annotated[
+        str | None, typer.Option(metavar="A,B", help="Group by these columns, not by cell.")
+    ] = None,
+    metric: Annotated[
+        str | None, typer.Option(metavar="M", help="Default: test_accuracy or test_rmse.")
+    ] = None,
+    where: Annotated[
+        str | None, typer.Option(metavar="CONDITION", help="Keep the runs that meet it.")
+    ] = None,
+    top: Annotated[int | None, typer.Option(metavar="N", min=1, help="Rows to show in each table.")] = None,
+) -> None:
+    """Summarise an output folder, also mid-sweep.
+
+    Example: sweep show outputs/pomerat --by reading,activation --where 'n_params < 100'
+    """
+    from sweep import display
+    from sweep.store import Folder, runs_table
+
+    with _messages():
+        folder = Folder(out)
+        grid = folder.current_grid()
+        runs = runs_table(folder, [grid]).to_pandas()
+        if len(runs):
+            columns = [*dict.fromkeys(name.strip() for name in by.split(","))] if by else None
+            display.print_summary(
+                display.select(runs, where) if where else runs, grid.axes, columns, metric, top
+            )
+        print(display.describe_folder(folder, grid, runs))
+
+
+@app.command()
+def init(
+    name: Annotated[str, typer.Argument(metavar="NAME", help="The grid is written to NAME.toml.")],
+) -> None:
+    """Write a commented grid to start from.
+
+    Example: sweep init mine
+    """
+    from sweep.starter import write_starter
+
+    with _messages():
+        path = write_starter(name)
+    print(f"Wrote {path}. Edit it, then: sweep run {shlex.quote(str(path))}")
+
+
+@contextlib.contextmanager
+def _messages() -> Iterator[None]:
+    try:
+        yield
+    except BrokenPipeError:
+        raise  # Typer ends quietly, as `sweep show | head` expects
+    except (SweepError, OSError) as error:
+        print(f"Error: {error}", file=sys.stderr)
+        raise typer.Exit(2 if isinstance(error, InputError) else 1) from None

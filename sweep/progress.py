@@ -1,0 +1,64 @@
+"""Progress on standard error: a bar on a terminal, plain lines elsewhere."""
+
+import contextlib
+import sys
+import time
+from collections.abc import Callable, Iterator
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn
+
+from sweep.planning.planner import Plan
+
+_FIRST_GAP, _LONGEST_GAP = 5.0, 60.0  # seconds between plain lines
+
+
+def duration(seconds: float) -> str:
+    if seconds < 100:
+        return f"{seconds:.0f} s" if seconds >= 9.95 else f"{seconds:.1f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 6000 else f"{seconds / 3600:,.1f} h"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def seconds_left(estimate: float, elapsed: float, share_done: float) -> float:
+    """The plan's estimate at first, giving way to the measured pace as work gets done."""
+    prior = min(0.1, 2 / estimate)  # the estimate weighs as much as this share of the work
+    return (1 - share_done) * (elapsed + prior * estimate) / (share_done + prior)
+
+
+@contextlib.contextmanager
+def reporter(plan: Plan) -> Iterator[Callable[[int, float], None]]:
+    """Gives a function of the runs finished and the share of the work done."""
+    began, estimate, console = time.monotonic(), plan.seconds, Console(stderr=True)
+    stored = f", {plan.n_done:,} of them stored already" if plan.n_done else ""
+    print(
+        f"{plan.grid.name}: {counted(plan.n_runs, 'run')} in {counted(plan.n_cells, 'cell')}{stored}. "
+        f"Training on {plan.hardware._replace(workers=plan.workers)}, about {duration(estimate)}.",
+        file=sys.stderr,
+        flush=True,
+    )
+
+    def status(finished: int, share: float) -> str:
+        elapsed = time.monotonic() - began
+        left = duration(seconds_left(estimate, elapsed, share))
+        return f"{share:4.0%}  {finished:,}/{plan.n_missing:,} runs  {duration(elapsed)} elapsed, ETA {left}"
+
+    if console.is_terminal or console.is_jupyter:
+        with Progress(BarColumn(), TextColumn("{task.description}"), console=console, transient=True) as bar:
+            task = bar.add_task(status(0, 0), total=1)
+            yield lambda finished, share: bar.update(
+                task, completed=share, description=status(finished, share)
+            )
+        return
+    due = _FIRST_GAP
+
+    def print_line(finished: int, share: float) -> None:
+        nonlocal due
+        if (elapsed := time.monotonic() - began) >= due:
+            due = elapsed + min(max(_FIRST_GAP, elapsed / 4), _LONGEST_GAP)
+            print(status(finished, share), file=sys.stderr, flush=True)
+
+    yield print_line

@@ -1,0 +1,132 @@
+"""The runs and curves tables, built from the parts."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from sweep.store.folder import CURVES, RUNS, Folder
+from sweep.store.schema import CURVE, MODEL, RUN_FIELDS, StoredGrid, concat
+
+_CURVE_ROWS_PER_GROUP = 1 << 20
+# Integer and boolean columns that can hold a null get pandas' nullable types, in every folder alike.
+_NEVER_NULL = {
+    "seed",
+    "epoch",
+    "n_params",
+    "width",
+    "depth",
+    "batch_size",
+    "epochs",
+    "record",
+    "save_weights",
+}
+_NULLABLE_DTYPES = {pa.int64(): "Int64", pa.bool_(): "boolean"}
+
+
+def stored_ids(folder: Folder, *, verified: bool = False) -> pa.ChunkedArray:
+    """`verified` also reads the results and curves, so that a run whose part is damaged does not count."""
+    parts = folder.run_parts(lambda name: verified and not name.startswith(MODEL))
+    return pa.chunked_array([chunk for _, part in parts for chunk in part["run_id"].chunks], pa.string())
+
+
+def runs_table(folder: Folder, grids: list[StoredGrid]) -> pa.Table:
+    """The finished runs of these grids, in order. A run in several takes its labels from the first."""
+    metrics = dict.fromkeys((name for grid in grids for name in grid.metrics), pa.float64())
+    stored = _read_parts(folder, dict(zip(RUN_FIELDS.names, RUN_FIELDS.types, strict=True)) | metrics)
+    cells, runs = _finished(grids, stored)
+    columns = {name: cells[name] for name in cells.column_names if name != "n_params"}
+    columns |= {name: runs[name] for name in RUN_FIELDS.names} | {"n_params": cells["n_params"]}
+    return _for_pandas(pa.table(columns | {name: runs[name] for name in metrics}))
+
+
+def curves_table(folder: Folder, grids: list[StoredGrid]) -> pa.Table:
+    """A row per run and recorded epoch, with the run's labels and settings."""
+    cells, runs = _finished(grids, _read_curves(folder, grids, "seed", "fold", "cell_id", "status"))
+    for name in cells.column_names[::-1]:
+        runs = runs.add_column(0, name, cells[name])
+    return _for_pandas(_row_per_epoch(runs))
+
+
+def rebuild(folder: Folder, grid: StoredGrid) -> pa.Table:
+    """Writes runs.parquet and curves.parquet, and returns the former."""
+    runs = runs_table(folder, [grid])
+    with folder.replacing(RUNS) as file:
+        pq.write_table(runs, file)
+    groups = _curve_groups(_read_curves(folder, [grid]), runs["run_id"])
+    first = next(groups)
+    with (
+        folder.replacing(CURVES) as file,
+        pq.ParquetWriter(file, first.schema, use_dictionary=["run_id", "epoch"]) as writer,
+    ):
+        writer.write_table(first)
+        for group in groups:
+            writer.write_table(group)
+    return runs
+
+
+def _read_parts(folder: Folder, types: dict[str, pa.DataType]) -> pa.Table:
+    """`run_id` and these columns, which are there and of these types even if no part has them."""
+    empty = pa.schema({"run_id": pa.string(), **types}).empty_table()
+    return concat([empty, *(table for _, table in folder.run_parts(types.__contains__))]).combine_chunks()
+
+
+def _read_curves(folder: Folder, grids: list[StoredGrid], *also: str) -> pa.Table:
+    types = {name: RUN_FIELDS.field(name).type for name in also} | {
+        CURVE + "epoch": pa.large_list(pa.int64())
+    }
+    return _read_parts(
+        folder, types | {CURVE + name: pa.large_list(pa.float64()) for grid in grids for name in grid.curves}
+    )
+
+
+def _finished(grids: list[StoredGrid], stored: pa.Table) -> tuple[pa.Table, pa.Table]:
+    """Each finished run's cell and stored row. Of a run that was stored twice, the older row counts."""
+    cells, rows, is_unseen = [], [], np.ones(len(stored), bool)
+    for grid in grids:
+        cell_rows, ids = grid.runs()
+        found = pc.index_in(ids, stored["run_id"]).fill_null(-1).to_numpy()
+        wanted = np.flatnonzero(found >= 0)
+        wanted = wanted[is_unseen[found[wanted]]]
+        is_unseen[found[wanted]] = False
+        cells.append(grid.cells.drop_columns(["cell_id", "seeds"]).take(cell_rows.take(wanted)))
+        rows.append(found[wanted])
+    return concat(cells), stored.take(np.concatenate(rows))
+
+
+def _curve_groups(stored: pa.Table, ids: pa.ChunkedArray) -> Iterator[pa.Table]:
+    """curves.parquet in pieces of bounded size; at least one, for its schema."""
+    rows = pc.index_in(ids, stored["run_id"]).drop_null()
+    longest = pc.max(pc.list_value_length(stored[CURVE + "epoch"])).as_py() or 1
+    size = max(1, _CURVE_ROWS_PER_GROUP // longest)
+    for start in range(0, max(len(rows), 1), size):
+        yield _row_per_epoch(stored.take(rows[start : start + size]))
+
+
+def _row_per_epoch(runs: pa.Table) -> pa.Table:
+    run_of_row = pc.list_parent_indices(runs[CURVE + "epoch"].combine_chunks())
+    columns = {}
+    for name in runs.column_names:
+        column = runs[name].combine_chunks()
+        if not name.startswith(CURVE):
+            columns[name] = column.take(run_of_row)
+        elif column.null_count:  # a measure of the other kind of problem
+            has_values = column.is_valid().take(run_of_row)
+            values = pa.nulls(len(run_of_row), column.type.value_type)
+            columns[name.removeprefix(CURVE)] = pc.replace_with_mask(values, has_values, column.flatten())
+        else:
+            columns[name.removeprefix(CURVE)] = column.flatten()
+    return pa.table(columns)
+
+
+def _for_pandas(table: pa.Table) -> pa.Table:
+    """Records each column's pandas type, which would otherwise depend on whether it holds a null."""
+    example = table.schema.empty_table().to_pandas()
+    for field in table.schema:
+        if field.type in _NULLABLE_DTYPES and field.name not in _NEVER_NULL:
+            example[field.name] = pd.array([], _NULLABLE_DTYPES[field.type])
+    described = pa.Table.from_pandas(example, table.schema.remove_metadata(), preserve_index=False)
+    return table.replace_schema_metadata(described.schema.metadata)
