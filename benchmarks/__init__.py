@@ -1,0 +1,1 @@
+"""Benchmarks: `python -m benchmarks`. docs/speed.md has the method and the figures."""
