@@ -13,6 +13,7 @@ import os
 import signal
 import threading
 import time
+import warnings
 from concurrent.futures import Executor
 from typing import TYPE_CHECKING, Any
 
@@ -163,6 +164,8 @@ def _start(parent: int) -> None:
     import sweep.engine.loop  # noqa: F401
 
     jax.config.update("jax_cpu_enable_async_dispatch", False)
+    # A cache that is read-only, full or damaged costs a compile, and needs no attention.
+    warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache")
     gc.freeze()  # collections need not walk through JAX's modules again and again
 
 

@@ -51,8 +51,21 @@ def softplus(x: Array) -> Array:
 softplus.defjvps(lambda tangent, _, x: tangent * jax.nn.sigmoid(x))
 
 
+def _mish_and_slope(x: Array) -> tuple[Array, Array]:
+    """x tanh(softplus(x)) is x n / (n + 2) for n = eˣ (eˣ + 2). From 20 on it is x in float32."""
+    capped = jnp.minimum(x, 20)
+    e = jnp.exp(capped)
+    n = e * (e + 2)
+    inverse = 1 / (n + 2)
+    return x * (n * inverse), inverse * (n + 4 * e * (e + 1) * inverse * capped)
+
+
+@jax.custom_jvp
 def mish(x: Array) -> Array:
-    return x * jnp.tanh(softplus(x))
+    return _mish_and_slope(x)[0]
+
+
+mish.defjvps(lambda tangent, _, x: tangent * _mish_and_slope(x)[1])
 
 
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {

@@ -35,8 +35,8 @@ ACTIVATIONS = {
     "selu": ActivationEntry(0.55),
     "gelu": ActivationEntry(0.6),
     "silu": ActivationEntry(0.2),
-    "softplus": ActivationEntry(0.6),
-    "mish": ActivationEntry(0.8),
+    "softplus": ActivationEntry(0.4),
+    "mish": ActivationEntry(0.35),
 }
 
 _ADAM = {"learning_rate": 0.001, "b1": 0.9, "b2": 0.999, "eps": 1e-8}
