@@ -1,0 +1,57 @@
+import os
+import subprocess
+import sys
+
+import hypothesis
+import pytest
+
+from sweep.planning import choice, costs
+
+hypothesis.settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, max_examples=60
+)
+hypothesis.settings.load_profile("seeded")
+
+# `sweep.model` starts JAX in this process, which must leave room on a GPU for the workers.
+os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
+
+
+@pytest.fixture(scope="session", autouse=True)
+def own_compile_cache(tmp_path_factory):
+    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
+
+
+@pytest.fixture
+def force_plan(monkeypatch):
+    """Overrules the cost model: one arrangement, and either everything padded into one program or nothing."""
+
+    def force(layout, runs=4, *, merged=False, **options):
+        for model in (costs.Cpu, costs.Accelerator):
+            monkeypatch.setattr(
+                model, "arrangements", lambda *_: [costs.Arrangement(layout, runs, **options)]
+            )
+            monkeypatch.setattr(model, "compile_seconds", lambda *_: 1e6 if merged else 1e-3)
+        monkeypatch.setattr(choice, "_NEIGHBOURS", 8 if merged else 0)
+
+    return force
+
+
+@pytest.fixture
+def command(tmp_path):
+    """Runs `sweep` in its own process, in `tmp_path`."""
+
+    def run(*arguments, status=0, **environment):
+        done = subprocess.run(
+            [sys.executable, "-m", "sweep", *map(str, arguments)],
+            cwd=tmp_path,
+            env=os.environ | environment,
+            capture_output=True,
+            text=True,
+            encoding="utf-8",
+            timeout=600,
+        )
+        assert done.returncode == status, done.stderr
+        assert "Traceback" not in done.stderr
+        return done
+
+    return run

@@ -1,0 +1,150 @@
+"""One network trained by a plain NumPy loop in float64, with explicit gradients and none of sweep's code."""
+
+import zlib
+
+import numpy as np
+from scipy.special import expit, log_softmax, ndtr, softmax
+
+SELU_ALPHA, SELU_SCALE = 1.6732632423543772, 1.0507009873554805
+
+
+def softplus(z):
+    return np.logaddexp(0, z)
+
+
+def elu(z, alpha):
+    return np.where(z > 0, z, alpha * np.expm1(np.minimum(z, 0)))
+
+
+def elu_slope(z, alpha):
+    return np.where(z > 0, 1, alpha * np.exp(np.minimum(z, 0)))
+
+
+# name: (value, slope)
+ACTIVATIONS = {
+    "relu": (lambda z: np.maximum(z, 0), lambda z: 1.0 * (z > 0)),
+    "sigmoid": (expit, lambda z: expit(z) * expit(-z)),
+    "tanh": (np.tanh, lambda z: 1 - np.tanh(z) ** 2),
+    "sinpi": (lambda z: np.sin(np.pi * z), lambda z: np.pi * np.cos(np.pi * z)),
+    "gaussian": (lambda z: np.exp(-(z**2)), lambda z: -2 * z * np.exp(-(z**2))),
+    "sin": (np.sin, np.cos),
+    "identity": (lambda z: z, np.ones_like),
+    "leaky_relu": (lambda z: np.where(z >= 0, z, 0.01 * z), lambda z: np.where(z >= 0, 1, 0.01)),
+    "elu": (lambda z: elu(z, 1), lambda z: elu_slope(z, 1)),
+    "selu": (lambda z: SELU_SCALE * elu(z, SELU_ALPHA), lambda z: SELU_SCALE * elu_slope(z, SELU_ALPHA)),
+    "gelu": (lambda z: z * ndtr(z), lambda z: ndtr(z) + z * np.exp(-(z**2) / 2) / np.sqrt(2 * np.pi)),
+    "silu": (lambda z: z * expit(z), lambda z: expit(z) * (1 + z * expit(-z))),
+    "softplus": (softplus, expit),
+    "mish": (
+        lambda z: z * np.tanh(softplus(z)),
+        lambda z: np.tanh(softplus(z)) + z * expit(z) * (1 - np.tanh(softplus(z)) ** 2),
+    ),
+}
+
+
+def loss_and_slope(name, outputs, targets):
+    if name == "cross_entropy":
+        rows = len(outputs)
+        return -(targets * log_softmax(outputs, 1)).sum() / rows, (softmax(outputs, 1) - targets) / rows
+    error = outputs - targets
+    value, slope = {
+        "mse": (error**2, 2 * error),
+        "mae": (abs(error), np.sign(error)),
+        "huber": (np.where(abs(error) <= 1, error**2 / 2, abs(error) - 0.5), np.clip(error, -1, 1)),
+    }[name]
+    return value.mean(), slope / error.size
+
+
+def row_order(n_rows, epoch):
+    """As docs/architecture.md defines it."""
+    stream, offset = divmod(epoch, max(1, 16384 // n_rows))
+    words = np.random.PCG64([zlib.crc32(b"epochs"), n_rows, stream]).random_raw((offset + 1) * n_rows)
+    return np.argsort(words[-n_rows:] % 2**32, kind="stable")
+
+
+def scaled_rows(model):
+    """Inputs and targets of the training and the test rows, as the network sees them."""
+    splits = [model.rows("train"), model.rows("test")]
+    inputs, targets = [x for x, _ in splits], [y[:, None] for _, y in splits]
+
+    def scale(both):
+        fitted = both[0]
+        center, spread = {
+            "none": (0, 1),
+            "standard": (fitted.mean(0), fitted.std(0)),
+            "minmax": (fitted.min(0), fitted.max(0) - fitted.min(0)),
+        }[model.settings["scale"]]
+        return [(each - center) / spread for each in both]
+
+    if model.settings["task"] == "multifrequency":
+        return zip(scale(inputs), [1.0 * (y == np.unique(targets[0])) for y in targets], strict=True)
+    return zip(scale(inputs), scale(targets), strict=True)
+
+
+class Network:
+    def __init__(self, settings, params):
+        self.settings = settings
+        self.arrays = [np.array(layer[part], np.float64) for layer in params for part in "wb"]
+        layers = settings.get("activation", "identity").split("/")
+        self.units = []
+        for index, layer in enumerate(params[:-1]):
+            terms = [term.rpartition("*") for term in layers[index % len(layers)].split("+")]
+            pattern = [name for count, _, name in terms for _ in range(int(count or 1))]
+            self.units.append([pattern[unit % len(pattern)] for unit in range(len(layer["b"]))])
+        self.units.append([settings["output_activation"]] * len(params[-1]["b"]))
+
+    def forward(self, x):
+        values, slopes = [x], []
+        for w, b, units in zip(self.arrays[::2], self.arrays[1::2], self.units, strict=True):
+            z = values[-1] @ w + b
+            values.append(np.stack([ACTIVATIONS[name][0](z[:, j]) for j, name in enumerate(units)], 1))
+            slopes.append(np.stack([ACTIVATIONS[name][1](z[:, j]) for j, name in enumerate(units)], 1))
+        return values, slopes
+
+    def loss(self, x, y):
+        return loss_and_slope(self.settings["loss"], self.forward(x)[0][-1], y)[0]
+
+    def gradients(self, x, y):
+        values, slopes = self.forward(x)
+        upstream, gradients = loss_and_slope(self.settings["loss"], values[-1], y)[1], []
+        for layer in reversed(range(len(slopes))):
+            delta = upstream * slopes[layer]
+            gradients = [values[layer].T @ delta, delta.sum(0), *gradients]
+            upstream = delta @ self.arrays[2 * layer].T
+        return gradients
+
+    def train(self, x, y, update):
+        size, step = self.settings["batch_size"], 0
+        for epoch in range(self.settings["epochs"]):
+            order = row_order(len(x), epoch)
+            for start in range(0, len(x), size):
+                rows, step = order[start : start + size], step + 1
+                self.arrays = update(self.arrays, self.gradients(x[rows], y[rows]), step)
+
+
+def plain_update(settings):
+    """SGD, RMSprop or Adam, after clipping and an L2 term."""
+    first, second, rate = {}, {}, settings["learning_rate"]
+
+    def change(index, g, step):
+        m, v = first.get(index, 0), second.get(index, 0)
+        if settings["optimizer"] == "adam":
+            b1, b2 = settings["b1"], settings["b2"]
+            first[index], second[index] = m, v = b1 * m + (1 - b1) * g, b2 * v + (1 - b2) * g**2
+            return m / (1 - b1**step) / (np.sqrt(v / (1 - b2**step)) + settings["eps"])
+        if settings["optimizer"] == "rmsprop":
+            second[index] = v = settings["decay"] * v + (1 - settings["decay"]) * g**2
+            g = g / np.sqrt(v + settings["eps"])
+        first[index] = m = settings["momentum"] * m + g
+        return g + settings["momentum"] * m if settings.get("nesterov") else m
+
+    def update(arrays, gradients, step):
+        norm = np.sqrt(sum((g**2).sum() for g in gradients))
+        shrink = min(1, settings["clip_norm"] / norm) if settings["clip_norm"] else 1
+        return [
+            array
+            - rate * change(index, shrink * g + settings["weight_decay"] * (array.ndim == 2) * array, step)
+            for index, (array, g) in enumerate(zip(arrays, gradients, strict=True))
+        ]
+
+    return update

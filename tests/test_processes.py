@@ -1,0 +1,133 @@
+"""Real processes: kills, signals, and what sweep leaves of its caller."""
+
+import contextlib
+import os
+import signal
+import subprocess
+import sys
+import time
+
+import numpy as np
+import pandas as pd
+import psutil
+import pyarrow.parquet as pq
+import pytest
+
+import sweep
+
+# Each number of epochs needs its own tiles, so there are several on any hardware.
+GRID = """
+task = "multifrequency"
+hidden = 3
+activation = "sigmoid+sinpi+gaussian"
+batch_size = 1
+dropout = 0.1
+seeds = 96
+[axes]
+epochs = "range(1500, 1512)"
+"""
+OPTIONS = ["--device", "cpu", "--workers", "2"]
+posix_only = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
+
+
+def until(condition):
+    deadline = time.monotonic() + 300
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+def has_ended(process):
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return process.status() == psutil.STATUS_ZOMBIE
+    return True
+
+
+@pytest.fixture
+def midway(tmp_path):
+    """A sweep that has stored some of its runs, and the processes that it started."""
+    (tmp_path / "grid.toml").write_text(GRID)
+    arguments = [sys.executable, "-m", "sweep", "run", "grid.toml", "--out", "out", *OPTIONS]
+    with subprocess.Popen(arguments, cwd=tmp_path, stderr=subprocess.PIPE, text=True) as process:
+        until(lambda: process.poll() is not None or any(tmp_path.glob("out/parts/runs-*")))
+        children = psutil.Process(process.pid).children(recursive=True)
+        yield process, children
+        process.kill()
+    until(lambda: all(map(has_ended, children)))
+
+
+def test_a_killed_sweep_resumes_to_the_same_result(midway, command, tmp_path):
+    process, children = midway
+    process.kill()
+    until(lambda: all(map(has_ended, children)))
+    out, whole = tmp_path / "out", tmp_path / "whole"
+    before = {part: part.read_bytes() for part in out.glob("parts/*.parquet")}
+    kept = len(sweep.load(out))
+    assert 0 < kept < 1152
+    assert f"{kept:,} of 1,152 runs finished" in command("show", out).stdout
+
+    assert f"Trained {1152 - kept:,} runs" in command("run", "grid.toml", "--out", out, *OPTIONS).stdout
+    command("run", "grid.toml", "--out", whole, *OPTIONS)
+    for name in ("runs.parquet", "curves.parquet"):
+        pd.testing.assert_frame_equal(
+            pd.read_parquet(out / name), pd.read_parquet(whole / name), check_exact=True
+        )
+    last = sweep.load(out)["run_id"].iloc[-1]
+    np.testing.assert_equal(sweep.model(out, last).params, sweep.model(whole, last).params)
+    assert sum(pq.read_metadata(part).num_rows for part in out.glob("parts/runs-*")) == 1152
+    assert all(part.read_bytes() == content for part, content in before.items())
+
+
+@posix_only
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_stopped_sweep_leaves_its_tables_up_to_date(number, midway, tmp_path):
+    process, _ = midway
+    process.send_signal(number)
+    errors = process.communicate(timeout=60)[1]
+    assert process.returncode == 130 and "run the same command again" in errors and "Traceback" not in errors
+    assert 0 < len(pd.read_parquet(tmp_path / "out/runs.parquet")) == len(sweep.load(tmp_path / "out")) < 1152
+
+
+def test_a_killed_worker_gives_a_message(midway, tmp_path):
+    process, children = midway
+    max(children, key=lambda child: child.memory_info().rss).kill()
+    errors = process.communicate(timeout=60)[1]
+    assert process.returncode == 1 and "A worker died" in errors and "Traceback" not in errors
+    assert len(pd.read_parquet(tmp_path / "out/runs.parquet")) > 0
+
+
+SCRIPT = """
+import os, sys
+import sweep
+
+before = dict(os.environ)
+runs = sweep.run({"task": "polynomial", "n_train": 20, "epochs": 2, "optimizer": "sgd", "batch_size": 2,
+                  "axes": {"learning_rate": [0.01, 1e20]}}, progress=False)
+sweep.summarize(sweep.load("outputs/grid"))
+assert "jax" not in sys.modules and before == dict(os.environ)
+print(runs["test_loss"][0], runs["status"][1])
+"""
+
+
+def test_a_script_needs_no_guard_and_its_jax_settings_change_nothing(tmp_path):
+    printed = []
+    odd = {"JAX_ENABLE_X64": "1", "JAX_DEBUG_NANS": "1", "JAX_NUMPY_RANK_PROMOTION": "raise"}
+    # The second also has a compile cache that cannot be made.
+    for name, settings in {"plain": {}, "odd": odd | {"XDG_CACHE_HOME": str(tmp_path / "script.py")}}.items():
+        (tmp_path / name).mkdir()
+        (tmp_path / "script.py").write_text(SCRIPT)
+        done = subprocess.run(
+            [sys.executable, "../script.py"],
+            cwd=tmp_path / name,
+            env=os.environ | settings,
+            capture_output=True,
+            text=True,
+        )
+        assert done.returncode == 0 and "Warning" not in done.stderr, done.stderr
+        printed.append(done.stdout.split())
+    assert printed[0] == printed[1] and printed[0][1] == "diverged"
+
+
+def test_help_imports_nothing_heavy():
+    check = "import sys, sweep.cli; assert not {'jax', 'pandas', 'numpy'} & set(sys.modules)"
+    subprocess.run([sys.executable, "-c", check], check=True)
