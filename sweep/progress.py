@@ -11,6 +11,7 @@ from rich.progress import BarColumn, Progress, TextColumn
 from sweep.planning.planner import Plan
 
 _FIRST_GAP, _LONGEST_GAP = 5.0, 60.0  # seconds between plain lines
+_PRIOR_SECONDS = 2.0  # the plan's pace weighs as much as this long a measurement
 
 
 def duration(seconds: float) -> str:
@@ -23,16 +24,26 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def seconds_left(estimate: float, elapsed: float, share_done: float) -> float:
-    """The plan's estimate at first, giving way to the measured pace as work gets done."""
-    prior = min(0.1, 2 / estimate)  # the estimate weighs as much as this share of the work
-    return (1 - share_done) * (elapsed + prior * estimate) / (share_done + prior)
+class Forecast:
+    """The time left: the plan's estimate, corrected by the pace so far."""
+
+    def __init__(self, seconds: float, startup: float) -> None:
+        self._planned, self._startup = seconds, startup
+        self._total, self._share = seconds, 0.0
+
+    def seconds_left(self, elapsed: float, share: float) -> float:
+        if share > self._share:  # between reports, nothing is known of the tiles in training
+            expected = self._startup + share * (self._planned - self._startup)
+            pace = (elapsed + _PRIOR_SECONDS) / (expected + _PRIOR_SECONDS)
+            self._total, self._share = elapsed + pace * (self._planned - expected), share
+        return max(self._total - elapsed, (1 - share) * elapsed / 4)
 
 
 @contextlib.contextmanager
 def reporter(plan: Plan) -> Iterator[Callable[[int, float], None]]:
     """Gives a function of the runs finished and the share of the work done."""
     began, estimate, console = time.monotonic(), plan.seconds, Console(stderr=True)
+    forecast = Forecast(estimate, plan.startup_seconds)
     stored = f", {plan.n_done:,} of them stored already" if plan.n_done else ""
     print(
         f"{plan.grid.name}: {counted(plan.n_runs, 'run')} in {counted(plan.n_cells, 'cell')}{stored}. "
@@ -43,7 +54,7 @@ def reporter(plan: Plan) -> Iterator[Callable[[int, float], None]]:
 
     def status(finished: int, share: float) -> str:
         elapsed = time.monotonic() - began
-        left = duration(seconds_left(estimate, elapsed, share))
+        left = duration(forecast.seconds_left(elapsed, share))
         return f"{share:4.0%}  {finished:,}/{plan.n_missing:,} runs  {duration(elapsed)} elapsed, ETA {left}"
 
     if console.is_terminal or console.is_jupyter:

@@ -11,7 +11,7 @@ from sweep.planning.hardware import Hardware
 from sweep.planning.planner import make_plan
 from sweep.planning.program import Recipe
 from sweep.planning.tile import Timeline
-from sweep.progress import seconds_left
+from sweep.progress import Forecast
 from sweep.schedule import Backlog
 
 CPU, GPU = Hardware("cpu", "cpu", 2, 16 << 30), Hardware("gpu", "a GPU", 1, 16 << 30)
@@ -133,5 +133,7 @@ def test_recorded_epochs_are_dense_early():
 
 
 def test_eta_moves_from_the_estimate_to_the_measured_pace():
-    assert seconds_left(100, elapsed=0, share_done=0) == pytest.approx(100)
-    assert seconds_left(100, elapsed=200, share_done=0.5) == pytest.approx(200, rel=0.05)
+    forecast = Forecast(100, startup=2)
+    assert [forecast.seconds_left(elapsed, share=0) for elapsed in (0, 10)] == [100, 90]
+    assert forecast.seconds_left(200, share=0.5) == pytest.approx(200, rel=0.1)
+    assert forecast.seconds_left(1000, share=0.5) > 0

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
     Record = tuple[Float[np.ndarray, "run split sum"], Bool[np.ndarray, "run"]]  # sums, and who is finite
 
-_SETUP_SECONDS = 0.05  # a tile that takes longer than this to resume pauses that much less often
+_SETUP_SECONDS = 0.1  # a tile that takes longer than this to resume pauses that much less often
 
 
 def train(tile: Tile, paused: Paused | None = None, seconds: float = math.inf) -> Results | Paused:

@@ -147,8 +147,8 @@ class Accelerator:
         return -(-runs // pieces)
 
     def compile_seconds(self, program: Program) -> float:
-        step = 0.3 + 0.3 * program.recipe.family.depth + min(10, work_of(program.recipe).products / 250)
-        return 2.5 + step * program.unroll
+        step = 0.15 + 0.2 * program.recipe.family.depth + min(10, work_of(program.recipe).products / 250)
+        return 1.2 + step * program.unroll
 
     def step_seconds(self, program: Program) -> float:
         work, family = work_of(program.recipe), program.recipe.family
@@ -175,6 +175,11 @@ def tile_seconds(model: CostModel, program: Program, timeline: Timeline, live: f
     values = program.sources * family.data.n_rows + program.rows_per_run * program.runs * family.data.n_train
     staging = 2e-3 + live * 5e-6 + _NANOSECOND * (3 * values * work.columns + 20 * live * work.params)
     return training + evaluation + staging
+
+
+def source_seconds(recipe: Recipe) -> float:
+    """To generate one data set."""
+    return 2e-4 + 20 * _NANOSECOND * recipe.family.data.n_rows * work_of(recipe).columns
 
 
 def source_bytes(recipe: Recipe) -> int:

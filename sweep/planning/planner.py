@@ -13,7 +13,14 @@ import numpy as np
 from sweep.errors import InputError
 from sweep.grid import Grid
 from sweep.planning.choice import choose_programs
-from sweep.planning.costs import CostModel, cost_model, source_bytes, tile_memory, tile_seconds
+from sweep.planning.costs import (
+    CostModel,
+    cost_model,
+    source_bytes,
+    source_seconds,
+    tile_memory,
+    tile_seconds,
+)
 from sweep.planning.groups import Group
 from sweep.planning.hardware import Hardware
 from sweep.planning.program import Program
@@ -65,6 +72,11 @@ class Plan:
         return statistics.median(self.compiles.values())
 
     @property
+    def startup_seconds(self) -> float:
+        """Until the first step."""
+        return _START_SECONDS + self.compile_seconds
+
+    @property
     def workers(self) -> int:
         """As many as there are tiles for, and memory."""
         affordable = max(1, self.hardware.memory // (_PROCESS_BYTES + self.tile_bytes))
@@ -80,7 +92,7 @@ class Plan:
         if not self.jobs:
             return 0.0
         shared = (sum(job.seconds for job in self.jobs) + sum(self.compiles.values())) / self.workers
-        return _START_SECONDS + max(shared, self.compile_seconds + max(job.seconds for job in self.jobs))
+        return max(_START_SECONDS + shared, self.startup_seconds + max(job.seconds for job in self.jobs))
 
     def __repr__(self) -> str:
         names = ("n_cells", "n_runs", "n_done", "n_compiles", "memory", "seconds")
@@ -114,10 +126,11 @@ def _jobs(group: Group, program: Program, missing: Bool[np.ndarray, "run"], mode
         sources=1 + max(int(np.count_nonzero(np.diff(group.source[tile]))) for tile in every)
     )
     span = max(1, int(_SPAN_SECONDS / model.step_seconds(program)))
+    generating = source_seconds(program.recipe) * len(np.unique(group.source)) / len(group.source)  # per run
     return [
         Job(
             program,
-            tile_seconds(model, program, timeline, len(runs)),
+            tile_seconds(model, program, timeline, len(runs)) + generating * len(runs),
             functools.partial(group.tile, program, timeline, runs, span),
         )
         for timeline, runs in tiles
