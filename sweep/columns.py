@@ -8,6 +8,7 @@ SPLITS = ("train", "val", "test")
 MAX_CLASS_COLUMNS = 32
 CELL_COLUMNS = ("problem", "width", "n_params", "cell_id")
 RUN_COLUMNS = ("seed", "fold", "run_id", "status", "diverged_epoch", "epoch")
+STATISTICS = ("n", "n_diverged", "mean", "std", "median", "iqm", "ci_low", "ci_high")
 
 
 def is_metric(column: str) -> bool:

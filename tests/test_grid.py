@@ -3,6 +3,7 @@ import itertools
 import re
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -79,6 +80,8 @@ def test_a_case_may_have_its_own_seeds():
         ("dropout", "range(0.1, 0.4, 0.1)", [0.1, 0.2, 0.3]),
         ("weight_decay", [0, "geomspace(0.01, 1, 3)", 1], [0, 0.01, 0.1, 1]),
         ("epochs", "geomspace(1, 10, 6)", [1, 2, 3, 4, 6, 10]),
+        ("noise", "range(0.3, -0.05, -0.1)", [0.3, 0.2, 0.1, 0]),
+        ("activation", pd.Series(["sin", "elu"], index=[5, 6]), ["sin", "elu"]),
         ("epochs", "range(3)", [0, 1, 2]),
         ("epochs", range(9, 0, -4), [9, 5, 1]),
         ("hidden", "geomspace(2, 16, 4)", ["2", "4", "8", "16"]),
@@ -159,6 +162,10 @@ def test_files_as_editors_save_them(tmp_path):
         ({"axes": {"optimizer": {"adam": {}, "Adam": {}}}}, "another case is also"),
         ({"axes": {"optimizer": {"adam": {"optimizer": "sgd"}}}}, "already gives optimizer"),
         ({"axes": {"status": {"a": {}}}}, "Rename the axis"),
+        ({"axes": {"mean": {"a": {}}}}, "Rename the axis"),
+        ({"axes": {"optimiser": {"adam": {}, "sgd": {"learning_rate": 1}}}}, 'Did you mean "optimizer"?'),
+        ({"axes": {"Act": {"relu": {}, "tanh": {"init": "he"}}}}, 'Did you mean "activation"?'),
+        ({"hidden": "4x4", "axes": {"depth": [1, 2, 3]}}, "depth: it applies to no cell"),
         ({"axes": {"size": {"a": 8}}}, "a named case is a table"),
         ({"axes": {"noise": "geomspace(0, 1, 3)"}}, "cannot be 0"),
         ({"axes": {"epochs": "range(1e12)"}}, "at most 1,000,000 values"),
@@ -197,6 +204,39 @@ def test_overrides():
         assert read_grid(TASK, {"seeds": written}).cells[0].seeds == seeds
 
 
+def test_overrides_take_arrays():
+    assert column(NESTED, "size", size=np.array(["deep"]), degree=pd.array([4], "Int64")) == ["deep"] * 3
+
+
+def cases(**models):
+    return {**TASK, "axes": {"model": models}}
+
+
+def test_an_override_reaches_every_cell_or_is_refused():
+    tuned = {"hidden": 16, "axes": {"optimizer": {"sgd": {"learning_rate": 0.1}, "adam": {}}}}
+    listed = cases(base={"axes": {"optimizer": ["adam", "lion"]}}, tuned=tuned)
+    assert column(listed, "learning_rate", optimizer="sgd") == [0.01, 0.1]
+    shared = {**cases(base={}, tuned=tuned), "optimizer": "lion"}
+    assert column(shared, "learning_rate", optimizer="sgd,adam") == [0.01, 0.1, 0.001, 0.001]
+    assert column(cases(base={}, tuned=tuned), "optimizer", model="tuned", optimizer="sgd") == ["sgd"]
+    for grid, overrides, message in [
+        (cases(base={}, tuned=tuned), {"optimizer": "sgd"}, "an axis of some cases only"),
+        (cases(base={"optimizer": "lion"}, tuned=tuned), {"optimizer": "sgd"}, "set optimizer"),
+        (
+            cases(a={"axes": {"hidden": [4]}}, b={"axes": {"hidden": [8]}}),
+            {"hidden": 2},
+            "say the same thing",
+        ),
+        (
+            cases(a={"axes": {"v": {"x": {}}}}, b={"axes": {"v": {"y": {"epochs": 1}}}}),
+            {"model": "b", "v": "x"},
+            "no cell",
+        ),
+    ]:
+        with pytest.raises(InputError, match=message):
+            read_grid(grid, overrides)
+
+
 def test_an_override_may_leave_a_setting_of_the_file_unused():
     assert column({**TASK, "optimizer": "sgd", "momentum": 0.9}, "momentum", optimizer="adam") == [None]
 
@@ -210,6 +250,8 @@ def test_an_override_may_leave_a_setting_of_the_file_unused():
         (["optimizer=adam", "momentum=0.5"], "applies to no cell"),
         (["epochs"], "Write key=value"),
         (["epochs=1", "epochs=2"], "write epochs=1,2"),
+        (["epochs=1,000"], "a comma separates values"),
+        (["noise=0,01"], "a comma separates values"),
         (["noise=[1,"], "cannot read"),
     ],
 )

@@ -2,7 +2,7 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -42,24 +42,31 @@ class Grid:
         return sum(len(cell.seeds) for cell in self.cells)
 
 
-def expand(name: str, root: Block) -> tuple[Grid, dict[str, str]]:
+def expand(name: str, root: Block, overridden: Collection[str] = ()) -> tuple[Grid, dict[str, str]]:
     """The grid, and a complaint for each key that changes nothing in it."""
     if (count := root.count()) > MAX_CELLS:
         raise InputError(f"axes: they make {count:,} cells, and the limit is {MAX_CELLS:,}. Split the grid.")
+    if count == 0:
+        raise InputError("axes: the overrides leave no cell. Pick cases that occur together.")
     cells: dict[str, Cell] = {}
     ids_by_case: defaultdict[tuple[Axis, Any], set[str]] = defaultdict(set)
-    applied, ignored, n_runs = set[str](), set[str](), 0
+    uses: set[tuple[str, bool]] = set()
+    n_runs = 0
     for given, picks in _combinations(root):
         seeds = given.pop("seeds", (0,))
         if (n_runs := n_runs + len(seeds)) > MAX_RUNS:
             raise InputError(f"seeds: the grid has more than {MAX_RUNS:,} runs, the limit. Split it.")
         try:
-            settings, unused = resolve(given)
+            settings, applied = resolve(given)
+            for key in overridden:
+                if key in settings and key not in given:
+                    raise ValueError(
+                        f"override {key}: it is an axis of some cases only. Pick those, or edit the grid."
+                    )
         except ValueError as error:
             cell_name = ", ".join(f"{axis.name}={case}" for axis, case in picks)
             raise InputError(f"{error} (In the cell {cell_name}.)" if picks else str(error)) from None
-        applied |= given.keys() - unused
-        ignored |= unused
+        uses.update(applied.items())
         labels = {axis.name: case for axis, case in picks if axis.is_label}
         cell = Cell(cell_id(settings), settings, labels, seeds)
         if (same := cells.setdefault(cell.id, cell)) is not cell:
@@ -70,9 +77,10 @@ def expand(name: str, root: Block) -> tuple[Grid, dict[str, str]]:
                 ids_by_case[axis, case].add(cell.id)
     complaints = {
         key: f"{key}: it applies to no cell, only to {SETTINGS[key].applies.replace('`', '')}. Remove it."
-        for key in sorted(ignored - applied)
+        for key, _ in sorted(uses)
+        if (key, True) not in uses
     }
-    axes = list(dict.fromkeys(axis for block in root.walk() for axis in block.axes))
+    axes = list(dict.fromkeys(axis.name for axis in root.all_axes()))
     return Grid(name, axes, list(cells.values())), complaints | _twin_cases(ids_by_case)
 
 

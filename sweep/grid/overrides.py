@@ -2,11 +2,13 @@
 
 import copy
 import json
+import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 from sweep.errors import InputError, suggest
-from sweep.grid.tree import Axis, Block, parse_value, require_setting, value_axis
+from sweep.grid.tree import Block, parse_value, require_setting, value_axis
+from sweep.settings.declared import GRID_KEYS
 from sweep.settings.values import is_list, shown
 
 
@@ -25,58 +27,58 @@ def split_arguments(arguments: Iterable[str]) -> dict[str, str]:
 
 def apply_overrides(written: Block, overrides: Mapping[str, Any]) -> Block:
     root = copy.deepcopy(written)
-    with_cases = [axis for block in root.walk() for axis in block.axes.values() if axis.named]
-    names = tuple(axis.name for axis in with_cases)
+    names = tuple(axis.name for axis in root.all_axes() if axis.named)
     # Cases are picked first: one that is left out no longer stands in the way of an override.
-    for key in sorted(overrides, key=lambda key: key not in names):
-        path = f"override {key}"
-        if key in names:
-            _pick_cases([axis for axis in with_cases if axis.name == key], overrides[key], path)
+    for key in sorted(overrides, key=lambda key: (key not in names, key in GRID_KEYS)):
+        path, value = f"override {key}", overrides[key]
+        if key in names and key not in GRID_KEYS:
+            _pick_labels(root, written, key, value, path)
         else:
             require_setting(key, path, others=names)
-            _replace(root, key, overrides[key], path)
+            _replace(root, key, value, path)
     return root
 
 
-def _pick_cases(axes: list[Axis], value: Any, path: str) -> None:
-    """`axes` share one name: the same axis may be nested in several cases."""
-    key, known = axes[0].name, [name for axis in axes for name in axis.cases]
-    if axes[0].is_label:
-        names = [value] if value in known else _split_commas(value) if isinstance(value, str) else value
-        picked = {str(name): Block() for name in (names if is_list(names) else [names])}
-        for name in picked or [""]:
-            if name not in known:
-                raise InputError(f"{path}: no case is named {shown(name)}. {suggest(name, known)}")
-    else:
-        picked = value_axis(key, _alternatives(key, value, path), path).cases
-    for axis in axes:
-        kept = {name: case for name, case in axis.cases.items() if name in picked}
-        axis.cases = kept if axis.is_label else kept | {n: c for n, c in picked.items() if n not in kept}
+def _pick_labels(root: Block, written: Block, key: str, value: Any, path: str) -> None:
+    """The same axis may be nested in several cases."""
+    known = [name for axis in written.all_axes() if axis.name == key for name in axis.cases]
+    if isinstance(value, str) and value not in known:
+        value = _split_commas(value)
+    picked = [str(name) for name in (value if is_list(value) else [value])]
+    for name in picked or [""]:
+        if name not in known:
+            raise InputError(f"{path}: no case is named {shown(name)}. {suggest(name, known)}")
+    for axis in list(root.all_axes()):
+        if axis.name == key:
+            axis.cases = {name: case for name, case in axis.cases.items() if name in picked}
 
 
 def _replace(root: Block, key: str, value: Any, path: str) -> None:
-    for block in root.walk():
-        for axis in block.axes.values():
-            if axis.named and any(key in case.settings for case in axis.cases.values()):
-                raise InputError(
-                    f'{path}: the cases of "{axis.name}" set {key}. Change it in the grid, or pick among '
-                    f"them with {axis.name}=..."
-                )
-    for block in root.walk():
-        if block is not root:
-            block.axes.pop(key, None)
+    """Replaces the setting wherever it stands. Where named cases give its values, it picks among them."""
+    for axis in root.all_axes():
+        if axis.name != key and any(key in case.settings for case in axis.cases.values()):
+            raise InputError(f'{path}: the cases of "{axis.name}" set {key}. Change it in the grid file.')
     values = _alternatives(key, value, path)
     if key == "seeds":
         root.settings[key] = parse_value(key, values if len(values) != 1 else values[0], path)
-    elif len((axis := value_axis(key, values, path)).cases) > 1 or key in root.axes:
-        root.axes[key] = axis
+        return
+    new, axes = value_axis(key, values, path), [axis for axis in root.all_axes() if axis.name == key]
+    for axis in axes:
+        kept = {name: case for name, case in axis.cases.items() if axis.named and name in new.cases}
+        axis.cases = kept | {name: case for name, case in new.cases.items() if name not in kept}
+    if key in root.axes or (axes and key not in root.settings):
+        return
+    if len(new.cases) > 1:
+        root.axes = {key: new} | root.axes if axes else root.axes | {key: new}  # a later axis wins
     else:
-        [root.settings[key]] = axis.cases
+        [root.settings[key]] = new.cases
 
 
 def _alternatives(key: str, value: Any, path: str) -> Any:
     """The values that an override lists; a list that is itself the value comes back as the only one."""
     if isinstance(value, str):
+        if re.search(r"\d,0\d", value):
+            raise InputError(f"{path}: a comma separates values. Write numbers as 1000 or 0.01, not {value}.")
         try:
             return [json.loads(part) if part.startswith("[") else part for part in _split_commas(value)]
         except json.JSONDecodeError:
@@ -85,9 +87,10 @@ def _alternatives(key: str, value: Any, path: str) -> Any:
             ) from None
     if not is_list(value) or key == "seeds":
         return [value]
-    if key == "frequencies" and len(value) and is_list(value[0]) and not any(map(is_list, value[0])):
+    first: Any = next(iter(value), None)
+    if key == "frequencies" and is_list(first) and not any(map(is_list, first)):
         return [value]
-    if key == "hidden" and len(value) > 1 and len(set(map(str, value))) == 1:
+    if key == "hidden" and len(value) > 1 and all(str(width) == str(first) for width in value):
         raise InputError(f'{path}: a list here gives alternatives. For layers, write text such as "8x8".')
     return value
 

@@ -24,7 +24,7 @@ def read_grid(source: GridSource, overrides: Mapping[str, Any] | None = None) ->
         name, table, origin = "grid", source, "grid"
     else:
         path = _locate(source)
-        name, table, origin = path.stem, _read_toml(path), os.fspath(source)
+        name, table, origin = path.stem, _read_toml(path), str(path)
     try:
         return _check(name, table, overrides or {})
     except InputError as error:
@@ -33,11 +33,12 @@ def read_grid(source: GridSource, overrides: Mapping[str, Any] | None = None) ->
 
 def _check(name: str, table: Mapping[str, Any], overrides: Mapping[str, Any]) -> Grid:
     written = parse_block(table)
-    grid, complaints = expand(name, apply_overrides(written, overrides) if overrides else written)
+    grid, complaints = expand(name, apply_overrides(written, overrides) if overrides else written, overrides)
     if complaints and overrides:
         # `optimizer=adam` may leave the file's `momentum` with no cell. That is no fault of the file.
         with contextlib.suppress(InputError):
-            at_fault = expand(name, written)[1].keys() | overrides.keys()
+            changed = {axis.name for axis in written.all_axes() if axis.columns() & overrides.keys()}
+            at_fault = expand(name, written)[1].keys() | overrides.keys() | changed
             complaints = {key: text for key, text in complaints.items() if key in at_fault}
     if complaints:
         raise InputError(next(iter(complaints.values())))

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
+import difflib
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from sweep.columns import CELL_COLUMNS, RUN_COLUMNS, is_metric
+from sweep.columns import CELL_COLUMNS, RUN_COLUMNS, STATISTICS, is_metric
 from sweep.errors import InputError, suggest
 from sweep.settings.declared import GRID_KEYS
 from sweep.settings.values import MAX_RANGE, expand_range, is_list, is_range, shown
@@ -30,6 +32,9 @@ class Block:
             if axis.named:
                 for case in axis.cases.values():
                     yield from case.walk()
+
+    def all_axes(self) -> Iterator[Axis]:
+        return (axis for block in self.walk() for axis in block.axes.values())
 
     def count(self) -> int:
         """Combinations, before equal cells are merged."""
@@ -100,7 +105,7 @@ def value_axis(key: str, values: Any, path: str) -> Axis:
         raise InputError(f"{path}: seeds repeat every cell and are no axis. Move seeds to the top level.")
     whole = GRID_KEYS[key].kind is int or key == "hidden"
     parsed: list[Any] = []
-    for item in values[: MAX_RANGE + 1] if is_list(values) else [values]:
+    for item in values if is_list(values) else [values]:
         try:
             items = expand_range(item, whole=whole) if is_range(item) else [item]
         except ValueError as error:
@@ -133,8 +138,29 @@ def _parse_axis(key: Any, content: Any, path: str, nesting: int) -> Axis:
             case.settings[key] = value
         if axis.cases.setdefault(value, case) is not case:
             raise InputError(f"{where}: another case is also {shown(value)}. Remove one of them.")
+    if axis.is_label and (meant := _setting_meant(axis)):
+        raise InputError(
+            f'{path}: this only labels its cases, and would not set {meant}. Did you mean "{meant}"? '
+            "If not, rename the axis."
+        )
     return axis
 
 
+def _setting_meant(axis: Axis) -> str | None:
+    """The setting that a label resembles, if its cases are named after values of it but do not set it."""
+    label = axis.name.lower()
+    alike = difflib.get_close_matches(_OTHER_NAMES.get(label, label), GRID_KEYS)
+    for name in alike + [name for name in GRID_KEYS if len(label) > 2 and name.startswith(label)]:
+        with contextlib.suppress(ValueError):
+            for case in axis.cases:
+                GRID_KEYS[name].parse(case)
+            return None if name in axis.columns() else name
+    return None
+
+
 def _is_reserved(label: Any) -> bool:
-    return not (isinstance(label, str) and label) or label in CELL_COLUMNS + RUN_COLUMNS or is_metric(label)
+    return (
+        not (isinstance(label, str) and label)
+        or label in CELL_COLUMNS + RUN_COLUMNS + STATISTICS
+        or is_metric(label)
+    )

@@ -1,6 +1,6 @@
 """Every setting: its type, range, default, help text and where it applies.
 
-Validation, ids, the Parquet schema, `sweep settings` and the reference page all read this table.
+Validation, ids, the Parquet schema, `sweep init` and the reference page all read this table.
 """
 
 from collections.abc import Callable, Iterable

@@ -9,17 +9,19 @@ from sweep.settings.registry import TASKS
 from sweep.settings.values import Settings
 
 
-def resolve(given: Settings) -> tuple[dict[str, Any], set[str]]:
-    """Every setting that applies, with defaults filled in, and the names of the given ones that do not."""
+def resolve(given: Settings) -> tuple[dict[str, Any], dict[str, bool]]:
+    """Every setting that applies, with defaults filled in, and whether each given one applied."""
     if "task" not in given:
         raise ValueError(f"task: it is missing. {suggest('', TASKS)}")
-    given, ignored = dict(given), set()
+    given, applied = dict(given), dict.fromkeys(given, True)
     if "depth" in given:
         depth, widths = given.pop("depth"), hidden_widths(given.get("hidden", SETTINGS["hidden"].default))
         if len(widths) == 1:
             given["hidden"] = SETTINGS["hidden"].parse(widths * depth)
-        elif len(widths) != depth:
-            ignored.add("depth")
+        elif len(widths) == depth:
+            del applied["depth"]  # it only says what `hidden` does
+        else:
+            applied["depth"] = False
     cell: dict[str, Any] = {}
     for name, setting in SETTINGS.items():
         default = setting.default(cell) if callable(setting.default) else setting.default
@@ -29,5 +31,5 @@ def resolve(given: Settings) -> tuple[dict[str, Any], set[str]]:
             except ValueError as error:
                 raise ValueError(f"{name}: {error}") from None
         elif name in given:
-            ignored.add(name)
-    return cell, ignored
+            applied[name] = False
+    return cell, applied

@@ -4,6 +4,7 @@ import json
 import math
 import re
 from collections.abc import Callable, Collection, Mapping
+from decimal import Decimal
 from numbers import Real
 from typing import Any
 
@@ -27,7 +28,8 @@ def shown(value: Any) -> str:
 
 
 def is_list(value: Any) -> bool:
-    return isinstance(value, list | tuple | range) or (isinstance(value, np.ndarray) and value.ndim > 0)
+    """Arrays count too: NumPy's, pandas' or JAX's."""
+    return isinstance(value, list | tuple | range) or getattr(value, "ndim", 0) > 0
 
 
 def is_range(value: Any) -> bool:
@@ -117,7 +119,8 @@ def _arange(arguments: list[float]) -> list[float]:
     count = max((stop - start) / step, 0)
     if count > MAX_RANGE:
         raise ValueError(f"a range may have at most {MAX_RANGE:,} values.")
-    return [start + step * index for index in range(math.ceil(number(count)))]
+    first, gap = Decimal(str(start)), Decimal(str(step))  # in binary, 0.3 - 3 * 0.1 is not 0
+    return [float(first + gap * index) for index in range(math.ceil(number(count)))]
 
 
 def seed_list(value: Any) -> tuple[int, ...]:
