@@ -21,15 +21,14 @@ def summarize(
     The seed is the unit of replication: the mean and its 95% t interval are over each seed's own mean.
     The default metric is the accuracy or RMSE on validation rows, or else on test rows.
     """
-    _require_columns(runs, ["cell_id", "seed", "status", "problem"], "runs")
+    require_columns(runs, ["cell_id", "seed", "status", "problem"], "runs")
+    by = by if by is None else [by] if isinstance(by, str) else [*dict.fromkeys(by)]
     if "epoch" in runs and "epoch" not in (by or ()) and runs["epoch"].nunique() > 1:
         raise InputError('by: these are curves. Add "epoch" to it, or pick one epoch first.')
     metric = metric or default_metric(runs)
     runs = scored_by(runs, metric)
-    keys = (
-        [*_varying(runs), "cell_id"] if by is None else [by] if isinstance(by, str) else [*dict.fromkeys(by)]
-    )
-    _require_columns(runs, keys, "by")
+    keys = [*_varying(runs), "cell_id"] if by is None else by
+    require_columns(runs, keys, "by")
     group = (
         runs.groupby(keys, dropna=False, sort=False).ngroup().to_numpy() if keys else np.zeros(len(runs), int)
     )
@@ -106,7 +105,7 @@ def _varying(runs: pd.DataFrame) -> list[str]:
     return [name for name in described if cells[name].nunique(dropna=False) > 1]
 
 
-def _require_columns(runs: pd.DataFrame, names: Sequence[str], what: str) -> None:
+def require_columns(runs: pd.DataFrame, names: Sequence[str], what: str) -> None:
     for name in names:
         if name not in runs:
             raise InputError(f'{what}: there is no column "{name}". {suggest(name, runs.columns)}')

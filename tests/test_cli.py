@@ -47,9 +47,7 @@ def test_init_plan_run_show(command, tmp_path):
     assert re.findall(r"^(\w+) +16 +0 +([\d.]+)", shown.stdout, re.M) == [
         (k, f"{v:#.4g}") for k, v in means.items()
     ]
-    assert (
-        "also keeps 72 runs of earlier grids" in command("run", "mine.toml", "epochs=1", "size=small").stdout
-    )
+    assert "also keeps 72 runs of other grids" in command("run", "mine.toml", "epochs=1", "size=small").stdout
 
 
 def test_show_ranks_each_data_set_and_keeps_text_as_text(command, tmp_path):
@@ -69,11 +67,25 @@ def test_show_ranks_each_data_set_and_keeps_text_as_text(command, tmp_path):
         assert message in command("show", "outputs/g", *options, status=2).stderr
 
 
+def test_show_says_when_rows_cannot_be_compared(command, tmp_path):
+    (tmp_path / "g.toml").write_text(
+        'task = "polynomial"\nepochs = 0\n[axes]\nn_test = [0, 9]\nscale = ["minmax", "standard"]\n'
+        "[axes.size]\nfew = { hidden = 1, seeds = 2 }\nmany = { hidden = 2, seeds = 3 }\n"
+    )
+    shown = command("run", "g.toml").stdout
+    assert re.findall(r"^\w+_rmse", shown, re.M) == ["train_rmse", "test_rmse"]
+    assert "do not all have the same seeds" in shown
+    for metric, is_comparable in [("test_rmse", True), ("test_loss", False)]:
+        shown = command("show", "outputs/g", "--by", "scale", "--metric", metric).stdout
+        assert ("not a ranking" not in shown) == is_comparable and "same seeds" not in shown
+    assert "also keeps 20 runs" in command("plan", "g.toml", "epochs=1").stdout
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
         (["run", "harra"], "The shipped grids are hara and pomerat"),
-        (["run", "hara", "epoch=1"], 'hara: override epoch: unknown setting. Did you mean "epochs"?'),
+        (["run", "hara", "epoch=1"], 'hara.toml: override epoch: unknown setting. Did you mean "epochs"?'),
         (["run", "hara", "--device", "abacus"], "Choose from: cpu, gpu, tpu"),
         (["run", "hara", "--workers", "0"], "workers: expected a whole number"),
         (["show", "."], "holds no sweep"),

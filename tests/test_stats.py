@@ -89,6 +89,13 @@ def test_classification_and_regression_do_not_mix():
         sweep.summarize(runs)
 
 
+def test_curves_are_not_pooled_over_epochs():
+    curves = frame({"a": [0.5, 0.7]}, epoch=[1, 2], epochs=2)
+    assert sweep.summarize(curves, by=pd.Index(["epoch"]))["mean"].tolist() == [0.7, 0.5]
+    with pytest.raises(sweep.InputError, match="these are curves"):
+        sweep.summarize(curves, by="epochs")
+
+
 def test_no_runs_give_no_rows():
     assert sweep.summarize(frame({"a": [0.5]}).iloc[:0], by="name").empty
 
