@@ -47,18 +47,22 @@ class Launch:
 
     def run(self, progress: bool) -> pa.Table:
         """Trains what is missing, and returns the content of runs.parquet."""
-        is_new = self.folder.add_grid(self.grid)
-        self._write_manifest()
         if self.plan.jobs:
-            if is_new:  # a kill must not leave the tables of another grid in place
-                rebuild(self.folder, self.grid)
+            if next(self.folder.grids(), None) != self.grid:
+                self._publish()  # so that a kill does not leave the tables of another grid in place
             try:
                 self._train(progress)
             except BaseException:
                 self._pool.stop()
                 with contextlib.suppress(SweepError):  # the first fault is the one to report
-                    rebuild(self.folder, self.grid)
+                    self._publish()
                 raise
+        return self._publish()
+
+    def _publish(self) -> pa.Table:
+        """Makes this the folder's grid, even if another command has run there meanwhile."""
+        self.folder.add_grid(self.grid)
+        self._write_manifest()
         return rebuild(self.folder, self.grid)
 
     def _train(self, progress: bool) -> None:

@@ -76,7 +76,9 @@ def model(out: str | os.PathLike[str], run_id: str) -> Model:
     folder.current_grid()
     stored = folder.stored_run(str(run_id))
     if stored is None:
-        raise InputError(f'{out} has no run "{run_id}". Take one from the run_id column of its runs.')
+        raise InputError(
+            f'{out} has no readable run "{run_id}". Take one from the run_id column of its runs.'
+        )
     if stored["status"] != "ok":
         raise InputError(f"Run {run_id} diverged at epoch {stored['diverged_epoch']}, so it has no network.")
     if stored.get(MODEL + "weights") is None:

@@ -14,7 +14,7 @@ import signal
 import threading
 import time
 import warnings
-from concurrent.futures import Executor
+from concurrent.futures import BrokenExecutor, Executor
 from typing import TYPE_CHECKING, Any
 
 import loky
@@ -62,6 +62,11 @@ class Pool:
         self._device: Hardware | None = None
 
     def executors(self, count: int) -> list[Executor]:
+        try:
+            for reply in [executor.submit(int) for executor in self._executors[:count]]:
+                reply.result()
+        except BrokenExecutor:  # a worker died while idle
+            self.stop()
         while len(self._executors) < count:
             self._executors.append(
                 loky.ProcessPoolExecutor(

@@ -14,6 +14,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import sweep
+from sweep.workers import warm_pool
 
 # Each number of epochs needs its own tiles, so there are several on any hardware.
 GRID = """
@@ -94,6 +95,26 @@ def test_a_killed_worker_gives_a_message(midway, tmp_path):
     errors = process.communicate(timeout=60)[1]
     assert process.returncode == 1 and "A worker died" in errors and "Traceback" not in errors
     assert len(pd.read_parquet(tmp_path / "out/runs.parquet")) > 0
+
+
+def test_the_command_that_ends_last_has_the_folder(midway, command, tmp_path):
+    process, _ = midway
+    psutil.Process(process.pid).suspend()
+    command("run", "grid.toml", "epochs=0", "--out", "out", *OPTIONS)
+    psutil.Process(process.pid).resume()
+    process.communicate(timeout=300)
+    runs = pd.read_parquet(tmp_path / "out/runs.parquet")
+    pd.testing.assert_frame_equal(runs, sweep.load(tmp_path / "out"))
+    assert (len(runs), len(sweep.load(tmp_path / "out", all=True))) == (1152, 1152 + 96)
+
+
+def test_a_worker_that_died_while_idle_is_replaced(tmp_path):
+    grid, options = {"task": "polynomial", "epochs": 0}, {"out": tmp_path, "progress": False}
+    sweep.run(grid, **options)
+    worker = psutil.Process(warm_pool(None).executors(1)[0].submit(os.getpid).result())
+    worker.kill()
+    until(lambda: not worker.is_running())
+    assert len(sweep.run({**grid, "seeds": 2}, **options)) == 2
 
 
 SCRIPT = """

@@ -137,7 +137,7 @@ def test_model_messages(tmp_path):
     assert model.predict([0.5, 1]).tolist() == model.predict(pd.DataFrame({"x": [0.5, 1]})).tolist()
     for action, message in [
         (lambda: sweep.model(tmp_path, without), "save_weights"),
-        (lambda: sweep.model(tmp_path, "nothing"), "has no run"),
+        (lambda: sweep.model(tmp_path, "nothing"), "has no readable run"),
         (lambda: sweep.model(tmp_path / "nowhere", with_weights), "holds no sweep"),
         (lambda: model.predict([[1, 2]]), r"shape \(rows, 1\)"),
         (lambda: model.predict([1, None]), "Row 1"),

@@ -54,14 +54,13 @@ class Folder:
             raise InputError(f"{self.path} holds no sweep. Give the output folder that `sweep run` printed.")
         return grid
 
-    def add_grid(self, grid: StoredGrid) -> bool:
-        """Makes `grid` the current one. False if it already was."""
+    def add_grid(self, grid: StoredGrid) -> None:
+        """Makes `grid` the current one."""
         if next(self.grids(), None) == grid:
-            return False
+            return
         # A name must sort last even if the clock has gone back.
         after = [int(path.name.split("-")[1]) + 1 for path in self._names("grid")]
         self._add("grid", max([time.time_ns(), *after]), grid.to_table())
-        return True
 
     def add_runs(self, table: pa.Table) -> None:
         self._add("runs", time.time_ns(), table)
