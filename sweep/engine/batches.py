@@ -23,19 +23,23 @@ def epoch_order(n_rows: int, epoch: int) -> UInt32[np.ndarray, "row"]:
     return _stream_orders(n_rows, stream)[offset]
 
 
-def block_steps(batch_size: int) -> int:
-    return max(1, _ROWS_PER_BLOCK // batch_size)
-
-
 @cachetools.cached(cachetools.LRUCache(64 << 20, getsizeof=lambda block: block.nbytes))
 def batch_block(n_rows: int, batch_size: int, block: int) -> UInt32[jax.Array, "step batch"]:
-    """The rows of `block_steps` consecutive steps. A short batch is filled up with its own last row."""
-    per_epoch, steps = -(-n_rows // batch_size), block_steps(batch_size)
-    first_epoch, skipped = divmod(block * steps, per_epoch)
-    epochs = range(first_epoch, first_epoch + -(-(skipped + steps) // per_epoch))
-    orders = np.stack([epoch_order(n_rows, epoch) for epoch in epochs])
-    epoch, step = np.divmod(np.arange(skipped, skipped + steps)[:, None], per_epoch)
-    return jax.device_put(orders[epoch, np.minimum(step * batch_size + np.arange(batch_size), n_rows - 1)])
+    """The rows of consecutive steps; as many in every block. A short batch repeats its last row."""
+    if batch_size == n_rows:  # a full batch is read as it lies
+        return jax.device_put(np.zeros((_ROWS_PER_BLOCK, 1), np.uint32))
+    steps = max(1, _ROWS_PER_BLOCK // batch_size)
+    epoch, step = np.divmod(np.arange(block * steps, (block + 1) * steps), -(-n_rows // batch_size))
+    stream, offset = np.divmod(epoch, _epochs_per_stream(n_rows))
+    rows = np.minimum(step[:, None] * batch_size + np.arange(batch_size), n_rows - 1)
+    for index in range(stream[0], stream[-1] + 1):
+        own = stream == index
+        rows[own] = _stream_orders(n_rows, index)[offset[own, None], rows[own]]
+    return jax.device_put(rows.astype(np.uint32))
+
+
+def block_steps(n_rows: int, batch_size: int) -> int:
+    return len(batch_block(n_rows, batch_size, 0))
 
 
 def _epochs_per_stream(n_rows: int) -> int:

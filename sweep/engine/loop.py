@@ -35,11 +35,8 @@ def train(tile: Tile, paused: Paused | None = None, seconds: float = math.inf) -
         step, state, records = 0, functions.start(starting_params(tile), staged.runs.numbers), []
     setup = time.perf_counter() - began if paused else 0
     deadline = began + seconds * max(1, setup / _SETUP_SECONDS)
-    epochs, per_block, n_runs = (
-        tile.timeline.recorded_epochs(),
-        block_steps(family.batch_size),
-        len(tile.seeds),
-    )
+    epochs, n_runs = tile.timeline.recorded_epochs(), len(tile.seeds)
+    per_block = block_steps(family.data.n_train, family.batch_size)
     while len(records) < len(epochs):
         target = epochs[len(records)] * family.steps_per_epoch
         if step < target:
