@@ -22,7 +22,7 @@ class Problem(NamedTuple):
     inputs: np.ndarray
     targets: np.ndarray
     rates: np.ndarray
-    first_order: np.ndarray
+    batches: np.ndarray  # of the first epoch
 
 
 class Timing(NamedTuple):
@@ -53,7 +53,7 @@ def _optimizer(settings: dict[str, Any], rate: jax.Array) -> optax.GradientTrans
 def _time(problem: Problem, seeds: int, nested: bool, barrier: Barrier) -> Timing:
     """`nested` maps over rates within seeds, which share their data; otherwise one map has every run."""
     settings, rates = problem.settings, np.tile(problem.rates.astype(np.float32), (seeds, 1))
-    batches = jnp.asarray(problem.first_order.reshape(-1, settings["batch_size"]))
+    batches = jnp.asarray(problem.batches)
 
     def per_run(values: np.ndarray) -> jax.Array:
         repeated = jnp.repeat(values[:seeds], len(problem.rates), axis=0)

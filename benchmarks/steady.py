@@ -12,7 +12,7 @@ import numpy as np
 import sweep
 from benchmarks.plain_jax import Problem, time_batches
 from benchmarks.workloads import WORKLOADS, Size, Workload, learning_rates
-from sweep.engine.batches import epoch_order
+from sweep.engine.batches import batch_rows
 from sweep.planning.hardware import Hardware
 from sweep.tasks import generate
 from sweep.workers import stop_workers
@@ -80,7 +80,9 @@ def _problem(workload: Workload, size: Size, hardware: Hardware) -> tuple[Proble
         np.stack([data.input_scaler.apply(data.inputs) for data in datasets]),
         np.stack([data.target_scaler.apply(data.targets) for data in datasets]),
         learning_rates(size.rates),
-        epoch_order(workload.settings["n_train"], 0),
+        batch_rows(
+            workload.settings["n_train"], workload.settings["batch_size"], 0, workload.steps_per_epoch
+        ),
     )
     return problem, trained.pivot(index="seed", columns="learning_rate", values="train_loss").to_numpy()
 

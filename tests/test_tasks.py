@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from sweep.engine.batches import batch_block, epoch_order
+from sweep.engine.batches import batch_block, batch_rows
 from sweep.grid import read_grid
 from sweep.nn.initial import _draws
 from sweep.tasks import generate
@@ -89,7 +89,7 @@ def test_random_draws_are_pinned():
     assert [*found, *_draws(0, (1, 1))] == pytest.approx(
         [0.536573, -0.093033, 1.446242, -6.17139, 0.170614, -0.322532], abs=1e-6
     )
-    assert epoch_order(8, 5000).tolist() == [5, 3, 2, 4, 6, 0, 1, 7]
+    assert batch_rows(8, 4, 2 * 5000, 2).ravel().tolist() == [5, 3, 2, 4, 6, 0, 1, 7]
 
 
 @given(st.integers(2, 300), st.integers(1, 300))

@@ -17,25 +17,24 @@ _ROWS_PER_STREAM = 1 << 14  # part of every run's result: short epochs share a r
 _ROWS_PER_BLOCK = 1 << 16
 
 
-def epoch_order(n_rows: int, epoch: int) -> UInt32[np.ndarray, "row"]:
-    """The permutation of epoch `epoch`, counted from 0."""
-    stream, offset = divmod(epoch, _epochs_per_stream(n_rows))
-    return _stream_orders(n_rows, stream)[offset]
-
-
-@cachetools.cached(cachetools.LRUCache(64 << 20, getsizeof=lambda block: block.nbytes))
-def batch_block(n_rows: int, batch_size: int, block: int) -> UInt32[jax.Array, "step batch"]:
-    """The rows of consecutive steps; as many in every block. A short batch repeats its last row."""
-    if batch_size == n_rows:  # a full batch is read as it lies
-        return jax.device_put(np.zeros((_ROWS_PER_BLOCK, 1), np.uint32))
-    steps = max(1, _ROWS_PER_BLOCK // batch_size)
-    epoch, step = np.divmod(np.arange(block * steps, (block + 1) * steps), -(-n_rows // batch_size))
+def batch_rows(n_rows: int, batch_size: int, first: int, count: int) -> UInt32[np.ndarray, "step batch"]:
+    """The rows of `count` steps from step `first` on. A short batch repeats its last row."""
+    epoch, step = np.divmod(np.arange(first, first + count), -(-n_rows // batch_size))
     stream, offset = np.divmod(epoch, _epochs_per_stream(n_rows))
     rows = np.minimum(step[:, None] * batch_size + np.arange(batch_size), n_rows - 1)
     for index in range(stream[0], stream[-1] + 1):
         own = stream == index
         rows[own] = _stream_orders(n_rows, index)[offset[own, None], rows[own]]
-    return jax.device_put(rows.astype(np.uint32))
+    return rows.astype(np.uint32)
+
+
+@cachetools.cached(cachetools.LRUCache(64 << 20, getsizeof=lambda block: block.nbytes))
+def batch_block(n_rows: int, batch_size: int, block: int) -> UInt32[jax.Array, "step batch"]:
+    """The rows of consecutive steps, as many in every block, on the device."""
+    if batch_size == n_rows:  # a full batch is read as it lies
+        return jax.device_put(np.zeros((_ROWS_PER_BLOCK, 1), np.uint32))
+    steps = max(1, _ROWS_PER_BLOCK // batch_size)
+    return jax.device_put(batch_rows(n_rows, batch_size, block * steps, steps))
 
 
 def block_steps(n_rows: int, batch_size: int) -> int:
