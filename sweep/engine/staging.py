@@ -14,10 +14,10 @@ from sweep.engine.metrics import TargetFacts
 from sweep.engine.step import Runs, TrainingRows, run_axis
 from sweep.nn.initial import HostParams, initial_params, layer_units, unflatten
 from sweep.planning.program import PADDING, Program
-from sweep.planning.tile import Blueprint, DataKey, Tile
+from sweep.planning.tile import Blueprint, Tile
 from sweep.results import Ragged
 from sweep.settings.architecture import count_params
-from sweep.tasks import generate
+from sweep.tasks import DataKey, generate
 
 if TYPE_CHECKING:
     from jaxtyping import Float, Int

@@ -11,8 +11,8 @@ from sweep.grid import Cell
 from sweep.planning.costs import Arrangement, CostModel, source_bytes, tile_memory, tile_seconds, work_of
 from sweep.planning.groups import timeline_of
 from sweep.planning.program import Family, Program, Recipe
-from sweep.planning.tile import DataKey, Timeline
-from sweep.tasks import data_settings
+from sweep.planning.tile import Timeline
+from sweep.tasks import DataKey, data_key
 
 _NEIGHBOURS = 8  # groups that a recipe may join; the latest ones are the nearest in size
 _MAX_EVAL_ROWS = 4096
@@ -40,7 +40,7 @@ def choose_programs(cells: Sequence[Cell], model: CostModel, workers: int) -> li
         demand = families[recipe.family].setdefault(recipe, Demand(recipe))
         demand.cells.append(index)
         demand.runs[timeline_of(cell.settings)] += len(cell.seeds)
-        data = tuple(data_settings(cell.settings).items())
+        data = data_key(cell.settings)
         demand.seeds[data] = max(demand.seeds[data], len(cell.seeds))
     groups = [group for demands in families.values() for group in _merge(list(demands.values()), model)]
     total = sum(seconds for seconds, _ in groups)

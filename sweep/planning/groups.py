@@ -13,7 +13,7 @@ from sweep.planning.tile import Blueprint, Tile, Timeline
 from sweep.settings.architecture import hidden_widths
 from sweep.settings.registry import SCHEDULES
 from sweep.settings.values import Settings
-from sweep.tasks import DataShape, data_settings
+from sweep.tasks import DataShape, data_key
 
 if TYPE_CHECKING:
     from jaxtyping import Int
@@ -24,7 +24,7 @@ _PER_RUN = ("learning_rate", "weight_decay", "clip_norm", "dropout", "warmup", "
 
 
 def blueprint_of(settings: Settings, data: DataShape) -> Blueprint:
-    widths = (data.n_inputs, *hidden_widths(settings["hidden"]), data.n_outputs)
+    widths = data.widths(hidden_widths(settings["hidden"]))
     return Blueprint(widths, settings.get("activation", ""), settings["output_activation"], settings["init"])
 
 
@@ -43,7 +43,7 @@ class Group:
         self._blueprints, self._blueprint_of_cell = _factorize(
             blueprint_of(each, recipe.family.data) for each in settings
         )
-        self._data_keys, data_of_cell = _factorize(tuple(data_settings(each).items()) for each in settings)
+        self._data_keys, data_of_cell = _factorize(map(data_key, settings))
         timelines, timeline_of_cell = _factorize(map(timeline_of, settings))
 
         counts = np.array([len(cell.seeds) for cell in cells])

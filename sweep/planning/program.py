@@ -55,7 +55,7 @@ class Recipe(NamedTuple):
         features = [name for name in ("dropout", "momentum", "weight_decay") if settings.get(name)]
         if settings["schedule"] != "constant":
             features.append("schedule")
-        widths = (data.n_inputs, *hidden, data.n_outputs)
+        widths = data.widths(hidden)
         return cls(family, widths, tuple(_sorted(set(layer)) for layer in layers), _sorted(set(features)))
 
     def union(self, other: "Recipe") -> "Recipe":

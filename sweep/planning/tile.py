@@ -6,12 +6,11 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from sweep.planning.program import Program
+from sweep.tasks import DataKey
 
 if TYPE_CHECKING:
     import numpy as np
     from jaxtyping import Float, Int
-
-DataKey = tuple[tuple[str, Any], ...]  # the items of a cell's data settings
 
 
 class Timeline(NamedTuple):

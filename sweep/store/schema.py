@@ -57,8 +57,7 @@ class StoredGrid(NamedTuple):
             if name == "hidden":
                 columns["width"] = pa.array([max(widths, default=0) for widths in hidden], pa.int64())
         columns["n_params"] = pa.array(
-            count_params((shape.n_inputs, *widths, shape.n_outputs))
-            for shape, widths in zip(shapes, hidden, strict=True)
+            count_params(shape.widths(widths)) for shape, widths in zip(shapes, hidden, strict=True)
         )
         columns["cell_id"] = pa.array([cell.id for cell in cells])
         columns["seeds"] = pa.array([cell.seeds for cell in cells], pa.large_list(pa.int64()))

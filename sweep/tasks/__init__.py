@@ -1,11 +1,13 @@
 """Tasks: from settings and a seed to rows, their splits and a scaler."""
 
 from sweep.settings.registry import TASKS
-from sweep.settings.values import Settings
+from sweep.settings.values import Settings, Value
 from sweep.tasks import multifrequency, polynomial
 from sweep.tasks.dataset import Dataset, DataShape, Task
 
-__all__ = ["DataShape", "Dataset", "data_settings", "data_shape", "generate"]
+__all__ = ["DataKey", "DataShape", "Dataset", "data_key", "data_shape", "generate"]
+
+DataKey = tuple[tuple[str, Value], ...]
 
 _TASKS = {
     "multifrequency": Task(multifrequency.shape, multifrequency.draw),
@@ -13,9 +15,9 @@ _TASKS = {
 }
 
 
-def data_settings(settings: Settings) -> dict[str, object]:
-    """The part of a cell's settings that decides its data."""
-    return {name: settings[name] for name in ("task", *TASKS[settings["task"]].defaults)}
+def data_key(settings: Settings) -> DataKey:
+    """The part of a cell's settings that decides its data, as hashable items."""
+    return tuple((name, settings[name]) for name in ("task", *TASKS[settings["task"]].defaults))
 
 
 def data_shape(settings: Settings) -> DataShape:

@@ -36,6 +36,10 @@ class DataShape(NamedTuple):
     def n_rows(self) -> int:
         return sum(count for _, count in self.splits)
 
+    def widths(self, hidden: tuple[int, ...]) -> tuple[int, ...]:
+        """Of a network for this data: its inputs, these hidden layers and its outputs."""
+        return (self.n_inputs, *hidden, self.n_outputs)
+
 
 class Scaler(NamedTuple):
     center: Float[np.ndarray, "column"]
