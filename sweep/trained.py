@@ -15,7 +15,7 @@ from sweep.errors import InputError
 from sweep.nn.initial import HostParams, layer_units, unflatten
 from sweep.nn.network import forward
 from sweep.planning.groups import blueprint_of
-from sweep.settings.declared import SETTINGS
+from sweep.settings.declared import settings_of
 from sweep.store import Folder
 from sweep.store.schema import MODEL
 from sweep.tasks import data_shape, generate
@@ -42,10 +42,15 @@ class Model:
 
     def outputs(self, X: ArrayLike) -> np.ndarray:
         """The output layer's values for raw rows, as the loss saw them: a column per class or target."""
+        return self.layers(X)[-1]["outputs"]
+
+    def layers(self, X: ArrayLike) -> list[dict[str, np.ndarray]]:
+        """Each layer's `inputs` (weighted sums) and `outputs` for raw rows, with a column per unit."""
         units = layer_units(blueprint_of(self.settings, data_shape(self.settings)))
         names = tuple(tuple(sorted(set(layer))) for layer in units)
         choices = [np.searchsorted(known, layer) for known, layer in zip(names, units, strict=True)]
-        return np.asarray(_forward(names, self.params, choices, self.input_scaler.apply(self._checked(X))))
+        responses = _forward(names, self.params, choices, self.input_scaler.apply(self._checked(X)))
+        return [jax.device_get(response._asdict()) for response in responses]
 
     def rows(self, split: str) -> tuple[np.ndarray, np.ndarray]:
         """The raw `X` and `y` that this run had as its "train" or "test" rows."""
@@ -91,7 +96,7 @@ def model(out: str | os.PathLike[str], run_id: str) -> Model:
         raise InputError(
             f"{out} has lost the record of this run's grid. Run that grid again; nothing retrains."
         )
-    settings = {name: cell[name] for name in SETTINGS if cell.get(name) is not None}
+    settings = settings_of(cell)
     widths = blueprint_of(settings, data_shape(settings)).widths
     scalers = (
         Scaler(*(np.array(stored[f"{MODEL}{side}_{part}"]) for part in Scaler._fields))

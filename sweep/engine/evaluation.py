@@ -52,7 +52,9 @@ def evaluate(
     def run_sums(chunk: Array, params: Params, choices: list[Array], source: Array) -> Array:
         layers = [{"w": layer["w"], "b": layer["b"][:, None]} for layer in params]
         inputs, targets = rows.inputs[source, chunk][None], rows.targets[source, chunk][None]
-        outputs = forward(evaluator.activations, layers, [choice[:, None] for choice in choices], inputs)
+        _, outputs = forward(evaluator.activations, layers, [choice[:, None] for choice in choices], inputs)[
+            -1
+        ]
         terms = _row_terms(evaluator, outputs, targets)
         splits = range(n_splits)
         return jnp.stack([jnp.where(rows.split[chunk] == split, terms, 0).sum(-1) for split in splits])

@@ -106,7 +106,8 @@ def _batch_loss(
     if "dropout" in recipe.features:
         drop = functools.partial(dropout, runs.numbers["dropout"], runs.seed, step)
     family = recipe.family
-    per_row = LOSSES[family.loss](forward(recipe.activations, params, runs.choices, inputs, drop), targets)
+    _, outputs = forward(recipe.activations, params, runs.choices, inputs, drop)[-1]
+    per_row = LOSSES[family.loss](outputs, targets)
     if family.data.n_train % family.batch_size == 0:
         return per_row.mean(0).sum()
     size = jnp.minimum(family.data.n_train - step % family.steps_per_epoch * family.batch_size, len(inputs))

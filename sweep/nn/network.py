@@ -10,6 +10,7 @@ Activations always have their units on axis 1, and only `dense` looks at the oth
 """
 
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -27,16 +28,26 @@ def dense(layer: Layer, x: Array) -> Array:
     return jnp.einsum("bi...,io->bo...", x, layer["w"], precision=jax.lax.Precision.HIGHEST) + layer["b"]
 
 
+class Response(NamedTuple):
+    """A layer's units, before and after their activation."""
+
+    inputs: Array
+    outputs: Array
+
+
 def forward(
     activations: Sequence[tuple[str, ...]],
     params: Params,
     choices: Sequence[Array],
     x: Array,
     dropout: Callable[[int, Array], Array] | None = None,
-) -> Array:
+) -> list[Response]:
     """`choices` gives each unit's index into its layer's `activations`, and is shaped like the biases."""
+    responses = []
     for index, (names, layer, choice) in enumerate(zip(activations, params, choices, strict=True)):
         if dropout and index:
             x = dropout(index, x)
-        x = activate(names, choice, dense(layer, x))
-    return x
+        inputs = dense(layer, x)
+        x = activate(names, choice, inputs)
+        responses.append(Response(inputs, x))
+    return responses

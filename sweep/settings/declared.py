@@ -3,7 +3,7 @@
 Validation, ids, the Parquet schema, `sweep init` and the reference page all read this table.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -225,3 +225,8 @@ SETTINGS: dict[str, Setting] = {
 
 SEEDS = Setting(tuple, values.seed_list, 1, 'Runs per cell: a count (default 1), a list or `"range(a, b)"`.')
 GRID_KEYS = {**SETTINGS, "seeds": SEEDS}
+
+
+def settings_of(cell: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings in a stored cell's row."""
+    return {name: cell[name] for name in SETTINGS if cell.get(name) is not None}
