@@ -3,7 +3,7 @@
 import itertools
 from collections import defaultdict
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from sweep.errors import InputError
@@ -32,6 +32,7 @@ class Grid:
     name: str
     axes: list[str]  # settings and labels, in the order written
     cells: list[Cell]
+    recipe: dict[str, Any] = field(default_factory=dict)  # what the user gave: enough to run it again
 
     @property
     def labels(self) -> list[str]:

@@ -1,6 +1,7 @@
 """Finding and reading a grid."""
 
 import contextlib
+import dataclasses
 import os
 import tomllib
 from collections.abc import Mapping
@@ -11,6 +12,7 @@ from sweep.errors import InputError
 from sweep.grid.cells import Grid, expand
 from sweep.grid.overrides import apply_overrides
 from sweep.grid.tree import parse_block
+from sweep.settings.values import is_list
 
 GridSource = str | os.PathLike[str] | Mapping[str, Any]
 
@@ -22,13 +24,28 @@ def read_grid(source: GridSource, overrides: Mapping[str, Any] | None = None) ->
     """A checked grid from a file, the name of a shipped grid, or a dict."""
     if isinstance(source, Mapping):
         name, table, origin = "grid", source, "grid"
+        given: dict[str, Any] = {"dict": source}
     else:
         path = _locate(source)
-        name, table, origin = path.stem, _read_toml(path), str(path)
+        text, table = _read_toml(path)
+        name, origin = path.stem, str(path)
+        given = {"file": path.name if path == Path(source).expanduser() else name, "text": text}
     try:
-        return _check(name, table, overrides or {})
+        grid = _check(name, table, overrides or {})
     except InputError as error:
         raise InputError(f"{origin}: {error}") from None
+    return dataclasses.replace(grid, recipe=_plain(given | {"overrides": overrides or {}}))
+
+
+def _plain(value: Any) -> Any:
+    """As JSON can hold it."""
+    if isinstance(value, Mapping):
+        return {str(key): _plain(item) for key, item in value.items()}
+    if hasattr(value, "tolist"):
+        return _plain(value.tolist())
+    if is_list(value):
+        return [_plain(item) for item in value]
+    return value if isinstance(value, int | float) else str(value)
 
 
 def _check(name: str, table: Mapping[str, Any], overrides: Mapping[str, Any]) -> Grid:
@@ -45,22 +62,27 @@ def _check(name: str, table: Mapping[str, Any], overrides: Mapping[str, Any]) ->
     return grid
 
 
+def shipped_path(name: str) -> Path:
+    """A wheel has grids/ inside the package, and a checkout beside it."""
+    return (_PACKAGE if (_PACKAGE / "grids").is_dir() else _PACKAGE.parent) / "grids" / f"{name}.toml"
+
+
 def _locate(source: str | os.PathLike[str]) -> Path:
     path = Path(source).expanduser()
     if path.is_file():
         return path
     if os.fspath(source) in SHIPPED:
-        # A wheel has grids/ inside the package, and a checkout beside it.
-        return (_PACKAGE if (_PACKAGE / "grids").is_dir() else _PACKAGE.parent) / "grids" / f"{path}.toml"
+        return shipped_path(os.fspath(source))
     raise InputError(
         f"{source}: no such grid file. The shipped grids are {' and '.join(SHIPPED)}; "
         "`sweep init NAME` starts a new one."
     )
 
 
-def _read_toml(path: Path) -> dict[str, Any]:
+def _read_toml(path: Path) -> tuple[str, dict[str, Any]]:
     try:
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        text = path.read_text(encoding="utf-8-sig")
+        return text, tomllib.loads(text)
     except UnicodeDecodeError:
         raise InputError(f"{path}: the file is not UTF-8. Save it as UTF-8 text.") from None
     except tomllib.TOMLDecodeError as error:

@@ -22,6 +22,27 @@ RUNS, CURVES, MANIFEST = "runs.parquet", "curves.parquet", "manifest.json"
 _log = logging.getLogger("sweep")
 
 
+@contextlib.contextmanager
+def replacing(target: Path) -> Iterator[BinaryIO]:
+    """A file that takes its name only once it is whole and on disk."""
+    temporary = target.with_name(f".{uuid.uuid4().hex}.tmp")
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with temporary.open("wb") as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        temporary.replace(target)
+    except OSError as error:
+        raise SweepError(
+            f"Cannot write {target}: {error.strerror or error}. Stored runs are safe; put that right "
+            "and run the same command again."
+        ) from error
+    finally:
+        with contextlib.suppress(OSError):
+            temporary.unlink()
+
+
 class Folder:
     def __init__(self, path: str | os.PathLike[str]) -> None:
         if "://" in os.fspath(path):
@@ -80,7 +101,7 @@ class Folder:
         return None
 
     def write_manifest(self, content: dict[str, Any]) -> None:
-        with self.replacing(MANIFEST) as file:
+        with replacing(self.path / MANIFEST) as file:
             file.write(json.dumps({"format_version": FORMAT_VERSION, **content}, indent=1).encode())
 
     def read_manifest(self) -> dict[str, Any]:
@@ -89,30 +110,9 @@ class Folder:
         except (FileNotFoundError, ValueError):
             return {}
 
-    @contextlib.contextmanager
-    def replacing(self, name: str) -> Iterator[BinaryIO]:
-        """A file that takes its name only once it is whole and on disk."""
-        target = self.path / name
-        temporary = target.with_name(f".{uuid.uuid4().hex}.tmp")
-        try:
-            target.parent.mkdir(parents=True, exist_ok=True)
-            with temporary.open("wb") as file:
-                yield file
-                file.flush()
-                os.fsync(file.fileno())
-            temporary.replace(target)
-        except OSError as error:
-            raise SweepError(
-                f"Cannot write {target}: {error.strerror or error}. Stored runs are safe; put that right "
-                "and run the same command again."
-            ) from error
-        finally:
-            with contextlib.suppress(OSError):
-                temporary.unlink()
-
     def _add(self, kind: str, stamp: int, table: pa.Table) -> None:
         metadata = {**(table.schema.metadata or {}), "format_version": str(FORMAT_VERSION)}
-        with self.replacing(f"parts/{kind}-{stamp:020}-{uuid.uuid4().hex[:8]}.parquet") as file:
+        with replacing(self._parts / f"{kind}-{stamp:020}-{uuid.uuid4().hex[:8]}.parquet") as file:
             pq.write_table(
                 table.replace_schema_metadata(metadata),
                 file,

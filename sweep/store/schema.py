@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -40,6 +40,7 @@ class StoredGrid(NamedTuple):
     metrics: list[str]  # columns of the runs table
     curves: list[str]  # columns of the curves table
     cells: pa.Table  # labels, settings, `cell_id`, `n_params` and `seeds`
+    recipe: dict[str, Any] | None = None  # the grid and overrides as they were given
 
     @classmethod
     def of(cls, grid: Grid) -> StoredGrid:
@@ -64,8 +65,9 @@ class StoredGrid(NamedTuple):
         splits = [(split, shape) for shape in dict.fromkeys(shapes) for split, _ in shape.splits]
         metrics = (f"{split}_{name}" for split, s in splits for name in run_measures(s.problem, s.classes))
         curves = (f"{split}_{name}" for split, s in splits for name in curve_measures(s.problem))
+        table = pa.table(columns)
         return cls(
-            grid.name, grid.axes, [*dict.fromkeys(metrics)], [*dict.fromkeys(curves)], pa.table(columns)
+            grid.name, grid.axes, [*dict.fromkeys(metrics)], [*dict.fromkeys(curves)], table, grid.recipe
         )
 
     @classmethod
@@ -75,6 +77,10 @@ class StoredGrid(NamedTuple):
     def to_table(self) -> pa.Table:
         description = {name: value for name, value in self._asdict().items() if name != "cells"}
         return self.cells.replace_schema_metadata({"grid": json.dumps(description)})
+
+    @property
+    def n_runs(self) -> int:
+        return pc.sum(pc.list_value_length(self.cells["seeds"])).as_py()
 
     def runs(self) -> tuple[pa.Array, pa.Array]:
         """The row in `cells` and the id of every run, in grid order."""

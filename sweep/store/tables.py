@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from sweep.store.folder import CURVES, RUNS, Folder
+from sweep.store.folder import CURVES, RUNS, Folder, replacing
 from sweep.store.schema import CURVE, MODEL, RUN_FIELDS, StoredGrid, concat
 
 _CURVE_ROWS_PER_GROUP = 1 << 20
@@ -43,9 +43,10 @@ def runs_table(folder: Folder, grids: list[StoredGrid]) -> pa.Table:
     return _for_pandas(pa.table(columns | {name: runs[name] for name in metrics}))
 
 
-def curves_table(folder: Folder, grids: list[StoredGrid]) -> pa.Table:
-    """A row per run and recorded epoch, with the run's labels and settings."""
-    cells, runs = _finished(grids, _read_curves(folder, grids, "seed", "fold", "cell_id", "status"))
+def curves_table(folder: Folder, grids: list[StoredGrid], run_ids: pd.Series | None = None) -> pa.Table:
+    """A row per run and recorded epoch, with the run's labels and settings. By default, of all runs."""
+    stored = _read_curves(folder, grids, ("seed", "fold", "cell_id", "status"), run_ids)
+    cells, runs = _finished(grids, stored)
     for name in cells.column_names[::-1]:
         runs = runs.add_column(0, name, cells[name])
     return _for_pandas(_row_per_epoch(runs))
@@ -54,12 +55,12 @@ def curves_table(folder: Folder, grids: list[StoredGrid]) -> pa.Table:
 def rebuild(folder: Folder, grid: StoredGrid) -> pa.Table:
     """Writes runs.parquet and curves.parquet, and returns the former."""
     runs = runs_table(folder, [grid])
-    with folder.replacing(RUNS) as file:
+    with replacing(folder.path / RUNS) as file:
         pq.write_table(runs, file)
     groups = _curve_groups(_read_curves(folder, [grid]), runs["run_id"])
     first = next(groups)
     with (
-        folder.replacing(CURVES) as file,
+        replacing(folder.path / CURVES) as file,
         pq.ParquetWriter(file, first.schema, use_dictionary=["run_id", "epoch"]) as writer,
     ):
         writer.write_table(first)
@@ -68,19 +69,24 @@ def rebuild(folder: Folder, grid: StoredGrid) -> pa.Table:
     return runs
 
 
-def _read_parts(folder: Folder, types: dict[str, pa.DataType]) -> pa.Table:
+def _read_parts(folder: Folder, types: dict[str, pa.DataType], run_ids: pd.Series | None = None) -> pa.Table:
     """`run_id` and these columns, which are there and of these types even if no part has them."""
     empty = pa.schema({"run_id": pa.string(), **types}).empty_table()
-    return concat([empty, *(table for _, table in folder.run_parts(types.__contains__))]).combine_chunks()
+    parts = (table for _, table in folder.run_parts(types.__contains__))
+    if run_ids is not None:
+        wanted = pa.array(run_ids, pa.string())
+        parts = (table.filter(pc.is_in(table["run_id"], wanted)) for table in parts)
+    return concat([empty, *parts]).combine_chunks()
 
 
-def _read_curves(folder: Folder, grids: list[StoredGrid], *also: str) -> pa.Table:
+def _read_curves(
+    folder: Folder, grids: list[StoredGrid], also: tuple[str, ...] = (), run_ids: pd.Series | None = None
+) -> pa.Table:
     types = {name: RUN_FIELDS.field(name).type for name in also} | {
         CURVE + "epoch": pa.large_list(pa.int64())
     }
-    return _read_parts(
-        folder, types | {CURVE + name: pa.large_list(pa.float64()) for grid in grids for name in grid.curves}
-    )
+    types |= {CURVE + name: pa.large_list(pa.float64()) for grid in grids for name in grid.curves}
+    return _read_parts(folder, types, run_ids)
 
 
 def _finished(grids: list[StoredGrid], stored: pa.Table) -> tuple[pa.Table, pa.Table]:
