@@ -6,11 +6,29 @@ from typing import TYPE_CHECKING, Any
 from sweep.errors import InputError, SweepError
 
 if TYPE_CHECKING:
+    from sweep import plot
     from sweep.api import load, plan, run
-    from sweep.stats import summarize
+    from sweep.report_builder import Report, report
+    from sweep.stats import compare, summarize, variance_shares
+    from sweep.studies import verdicts
     from sweep.trained import Model, model
 
-__all__ = ["InputError", "Model", "SweepError", "load", "model", "plan", "run", "summarize"]
+__all__ = [
+    "InputError",
+    "Model",
+    "Report",
+    "SweepError",
+    "compare",
+    "load",
+    "model",
+    "plan",
+    "plot",
+    "report",
+    "run",
+    "summarize",
+    "variance_shares",
+    "verdicts",
+]
 
 # Imported on first use, so that `sweep --help` needs no pandas, and only `model` needs JAX.
 _MODULES = {
@@ -18,12 +36,19 @@ _MODULES = {
     "plan": "api",
     "load": "api",
     "summarize": "stats",
+    "compare": "stats",
+    "variance_shares": "stats",
+    "report": "report_builder",
+    "Report": "report_builder",
+    "verdicts": "studies",
     "model": "trained",
     "Model": "trained",
 }
 
 
 def __getattr__(name: str) -> Any:
+    if name == "plot":
+        return importlib.import_module("sweep.plot")
     if name not in _MODULES:
         raise AttributeError(f"module 'sweep' has no attribute '{name}'")
     return getattr(importlib.import_module(f"sweep.{_MODULES[name]}"), name)

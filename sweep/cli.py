@@ -7,11 +7,14 @@ import signal
 import sys
 import time
 from collections.abc import Iterator
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
 from sweep.errors import InputError, SweepError
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 app = typer.Typer(
     no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False
@@ -33,6 +36,13 @@ Device = Annotated[
     str | None, typer.Option(metavar="cpu|gpu|tpu", help="Default: the one that JAX would choose.")
 ]
 Workers = Annotated[int | None, typer.Option(metavar="N", help="CPU cores to use. Default: all.")]
+Results = Annotated[str, typer.Argument(metavar="DIR", help="An output folder.")]
+Metric = Annotated[str | None, typer.Option(metavar="M", help="Default: test_accuracy or test_rmse.")]
+Where = Annotated[str | None, typer.Option(metavar="CONDITION", help="Keep the runs that meet it.")]
+Form = Annotated[
+    Literal["text", "csv", "markdown", "latex"],
+    typer.Option("--format", help="All but text give every row."),
+]
 
 
 def _print_version(wanted: bool) -> None:
@@ -66,7 +76,9 @@ def run(
     from sweep import display
     from sweep.grid.overrides import split_arguments
     from sweep.launch import Launch
-    from sweep.progress import counted, duration
+    from sweep.progress import duration
+    from sweep.reporting.census import describe_folder
+    from sweep.text import counted
     from sweep.workers import stop_workers
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
@@ -79,8 +91,8 @@ def run(
             raise typer.Exit(130) from None
         finally:
             stop_workers()
-        display.print_summary(runs, launch.grid.axes, by=None, metric=None, top=None)
-        print(display.describe_folder(launch.folder, launch.grid, runs))
+        display.print_summary(runs, launch.grid.axes)
+        print(describe_folder(launch.folder, launch.grid, runs))
         trained = counted(launch.plan.n_missing, "run")
         print(
             f"Trained {trained} in {duration(time.monotonic() - began)}. Results are in {launch.folder.path}"
@@ -106,35 +118,77 @@ def plan(
 
 @app.command()
 def show(
-    out: Annotated[str, typer.Argument(metavar="DIR", help="An output folder.")],
+    out: Results,
     by: Annotated[
         str | None, typer.Option(metavar="A,B", help="Group by these columns, not by cell.")
     ] = None,
-    metric: Annotated[
-        str | None, typer.Option(metavar="M", help="Default: test_accuracy or test_rmse.")
-    ] = None,
-    where: Annotated[
-        str | None, typer.Option(metavar="CONDITION", help="Keep the runs that meet it.")
-    ] = None,
+    metric: Metric = None,
+    where: Where = None,
     top: Annotated[int | None, typer.Option(metavar="N", min=1, help="Rows to show in each table.")] = None,
+    variance: Annotated[
+        bool, typer.Option("--variance", help="Show each axis's share of the variance instead.")
+    ] = False,
+    form: Form = "text",
 ) -> None:
     """Summarise an output folder, also mid-sweep.
 
     Example: sweep show outputs/pomerat --by reading,activation --where 'n_params < 100'
     """
     from sweep import display
-    from sweep.store import Folder, runs_table
+
+    with _reading(out, where, form) as (runs, axes):
+        if len(runs) and variance:
+            display.print_variance(runs, _names(by) or axes, metric, form)
+        elif len(runs):
+            display.print_summary(runs, axes, _names(by), metric, top, form)
+
+
+@app.command()
+def compare(
+    out: Results,
+    axis: Annotated[str, typer.Argument(metavar="AXIS", help="The column whose values are compared.")],
+    baseline: Annotated[
+        str | None, typer.Option(metavar="VALUE", help="Compare with this value. Default: every pair.")
+    ] = None,
+    tune: Annotated[
+        str | None, typer.Option(metavar="A,B", help="Give each value its own best setting of these axes.")
+    ] = None,
+    by: Annotated[
+        str | None, typer.Option(metavar="A,B", help="Compare within each of these groups.")
+    ] = None,
+    metric: Metric = None,
+    where: Where = None,
+    form: Form = "text",
+) -> None:
+    """Test whether the values of an axis differ, paired by seed.
+
+    Example: sweep compare outputs/mine activation --baseline relu --tune learning_rate
+    """
+    from sweep import display
+
+    with _reading(out, where, form) as (runs, _):
+        if len(runs):
+            display.print_comparison(runs, axis, baseline, _names(tune), _names(by), metric, form)
+
+
+@app.command()
+def report(
+    out: Results,
+    metric: Metric = None,
+    where: Where = None,
+    page: Annotated[
+        str | None, typer.Option("--out", metavar="FILE", help="Default: DIR/report.html.")
+    ] = None,
+) -> None:
+    """Write one HTML page of answers, with its figures beside it as PNG.
+
+    Example: sweep report outputs/hara
+    """
+    from sweep import report_builder
 
     with _messages():
-        folder = Folder(out)
-        grid = folder.current_grid()
-        runs = runs_table(folder, [grid]).to_pandas()
-        if len(runs):
-            columns = [*dict.fromkeys(name.strip() for name in by.split(","))] if by else None
-            display.print_summary(
-                display.select(runs, where) if where else runs, grid.axes, columns, metric, top
-            )
-        print(display.describe_folder(folder, grid, runs))
+        written = report_builder.report(out, metric=metric, where=where, to=page)
+    print(*written.answer, f"Wrote {written.path}", sep="\n")
 
 
 @app.command()
@@ -150,6 +204,25 @@ def init(
     with _messages():
         path = write_starter(name)
     print(f"Wrote {path}. Edit it, then: sweep run {shlex.quote(str(path))}")
+
+
+def _names(text: str | None) -> list[str]:
+    return [name.strip() for name in text.split(",")] if text else []
+
+
+@contextlib.contextmanager
+def _reading(out: str, where: str | None, form: str) -> Iterator[tuple["pd.DataFrame", list[str]]]:
+    """Gives a folder's runs and axes, and afterwards names the grid that they are of."""
+    from sweep.reporting.census import describe_folder
+    from sweep.stats.selection import select
+    from sweep.store import Folder, runs_table
+
+    with _messages():
+        folder = Folder(out)
+        grid = folder.current_grid()
+        runs = runs_table(folder, [grid]).to_pandas()
+        yield select(runs, where) if len(runs) else runs, grid.axes
+        print(describe_folder(folder, grid, runs), file=sys.stdout if form == "text" else sys.stderr)
 
 
 @contextlib.contextmanager

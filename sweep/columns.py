@@ -8,11 +8,24 @@ SPLITS = ("train", "val", "test")
 MAX_CLASS_COLUMNS = 32
 CELL_COLUMNS = ("problem", "width", "n_params", "cell_id")
 RUN_COLUMNS = ("seed", "fold", "run_id", "status", "diverged_epoch", "epoch")
-STATISTICS = ("n", "n_diverged", "mean", "std", "median", "iqm", "ci_low", "ci_high")
+STATISTICS = (
+    *("n", "n_diverged", "mean", "std", "median", "iqm", "ci_low", "ci_high", "ci_over"),
+    *(
+        "rank",
+        "tied_with_best",
+        "baseline",
+        "tuned",
+        "baseline_tuned",
+        "baseline_n_diverged",
+        "baseline_mean",
+    ),
+    *("difference", "median_difference", "paired_margin", "wins", "losses", "p_value", "p_holm", "metric"),
+)
+_SETTINGS_LIKE_METRICS = ("test_noise", "test_fraction", "val_fraction")
 
 
 def is_metric(column: str) -> bool:
-    return column.startswith(tuple(f"{split}_" for split in SPLITS)) and column != "test_noise"
+    return column.startswith(tuple(f"{split}_" for split in SPLITS)) and column not in _SETTINGS_LIKE_METRICS
 
 
 def score_of(problem: str) -> str:

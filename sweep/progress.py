@@ -9,6 +9,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
 from sweep.planning.planner import Plan
+from sweep.text import counted
 
 _FIRST_GAP, _LONGEST_GAP = 5.0, 60.0  # seconds between plain lines
 _PRIOR_SECONDS = 2.0  # the plan's pace weighs as much as this long a measurement
@@ -18,10 +19,6 @@ def duration(seconds: float) -> str:
     if seconds < 100:
         return f"{seconds:.0f} s" if seconds >= 9.95 else f"{seconds:.1f} s"
     return f"{seconds / 60:.0f} min" if seconds < 6000 else f"{seconds / 3600:,.1f} h"
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 class Forecast:

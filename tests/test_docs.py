@@ -40,6 +40,13 @@ def test_usage_example(tmp_path, monkeypatch):
     assert len(names["runs"]) == 8
 
 
+def test_analysis_examples(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    exec("".join(blocks("docs/analysis.md", "python")), names := {})
+    assert names["table"]["activation"].tolist() == ["tanh", "gaussian"]
+    assert (tmp_path / "figure.pdf").exists() and (tmp_path / "outputs/demo/report.html").exists()
+
+
 def test_grid_example(tmp_path):
     (tmp_path / "grid.toml").write_text(blocks("docs/grids.md", "toml")[0])
     assert read_grid(tmp_path / "grid.toml").n_runs == 8 * 3 * 2 * 3 * 32
@@ -57,12 +64,12 @@ def test_every_command_and_option_is_documented():
         options = [
             option for parameter in command.params for option in parameter.opts if option.startswith("--")
         ]
-        assert all(f"`{each} " in text("docs/usage.md") for each in [f"sweep {name}", *options])
+        assert all(re.search(f"`{each}[ `]", text("docs/usage.md")) for each in [f"sweep {name}", *options])
 
 
 @pytest.mark.parametrize(
     "page", ["README.md", *(f"docs/{path.name}" for path in sorted(ROOT.glob("docs/*.md")))]
 )
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\(([^)#]+)", text(page))
+    targets = re.findall(r'(?:\]\(|src=")([^)#"]+)', text(page))
     assert [target for target in targets if not ((ROOT / page).parent / target).exists()] == []

@@ -1,28 +1,12 @@
 import numpy as np
 import pandas as pd
 import pytest
+from frames import crossed, frame
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
 import sweep
-
-
-def frame(cells, metric="test_accuracy", **columns):
-    """Runs from each cell's values by seed; None is a run that diverged."""
-    problem = "classification" if "accuracy" in metric else "regression"
-    rows = [
-        {
-            "name": name,
-            "cell_id": name,
-            "seed": seed,
-            "status": "diverged" if value is None else "ok",
-            metric: value,
-        }
-        for name, values in cells.items()
-        for seed, value in enumerate(values)
-    ]
-    return pd.DataFrame(rows).astype({metric: float}).assign(problem=problem, **columns)
 
 
 @given(st.lists(st.lists(st.integers(0, 1000), min_size=2, max_size=12), min_size=1, max_size=4))
@@ -105,3 +89,91 @@ def test_unknown_names():
         sweep.summarize(frame({"a": [0.5]}), by=["nam"])
     with pytest.raises(sweep.InputError, match='Did you mean "test_accuracy"'):
         sweep.summarize(frame({"a": [0.5]}), metric="accuracy")
+
+
+def test_folds_are_not_more_samples():
+    runs = frame({"a": [0.1, 0.2, 0.6]})
+    folded = pd.concat(
+        [
+            runs.assign(fold=fold, test_accuracy=runs["test_accuracy"] + gap)
+            for fold, gap in enumerate([-0.05, 0.05])
+        ]
+    )
+    columns = ["mean", "ci_low", "ci_high"]
+    np.testing.assert_allclose(sweep.summarize(folded)[columns], sweep.summarize(runs)[columns])
+    assert sweep.summarize(folded).loc[0, ["n", "ci_over"]].tolist() == [6, "3 seeds"]
+
+
+@pytest.mark.parametrize(
+    ("shares", "overlap"),
+    [
+        ({"test_fraction": 0.25}, 1 / 3),
+        ({"test_fraction": 0.2, "val_fraction": 0.2}, 0.2 / 0.64),
+        ({"test_fraction": 0.2, "folds": 4}, 0.2 / 0.6),
+    ],
+)
+def test_splits_are_the_unit_where_they_vary(shares, overlap):
+    by_split = np.array([0.7, 0.9, 0.8, 0.6, 0.75])
+    runs = crossed(
+        lambda split_seed, seed, **_: by_split[split_seed] + 0.01 * (seed - 1),
+        seeds=3,
+        hidden=["4", "8"],
+        split_seed=range(5),
+    ).assign(**shares)
+    summary = sweep.summarize(runs)
+    margin = stats.t.ppf(0.975, 4) * by_split.std(ddof=1) * np.sqrt(1 / 5 + overlap)
+    assert summary[["n", "ci_over"]].values.tolist() == [[15, "5 splits"]] * 2
+    assert summary["ci_high"].tolist() == pytest.approx([0.75 + margin] * 2)
+    each = sweep.summarize(runs, by=["split_seed"])
+    assert {*each["ci_over"]} == {"3 seeds on one split"} and {*each["rank"]} == {1}
+
+
+def test_validation_rows_choose_the_best():
+    runs = frame({"a": [0.9, 0.9], "b": [0.5, 0.5]}, val_accuracy=[0.6, 0.6, 0.7, 0.7])
+    assert sweep.summarize(runs)["name"].tolist() == ["b", "a"]
+    balanced = runs.assign(class_weight="balanced", val_balanced_accuracy=[0.6, 0.6, 0.5, 0.5])
+    assert sweep.summarize(balanced).attrs["metric"] == "val_balanced_accuracy"
+
+
+@pytest.mark.parametrize(("metric", "scale"), [("test_accuracy", np.array), ("test_rmse", np.log)])
+def test_ties_with_the_best_match_scipy(metric, scale):
+    random = np.random.default_rng(1)
+    values = (
+        0.5 + random.normal(0, 0.05, 8) + np.linspace(0, 0.03, 20)[:, None] + random.normal(0, 0.01, (20, 8))
+    )
+    summary = sweep.summarize(frame(dict(enumerate(values)), metric))
+    best, *others = scale(values[summary["name"]])
+    p_values = stats.false_discovery_control([stats.ttest_rel(other, best).pvalue for other in others])
+    assert summary["tied_with_best"].tolist() == [True, *(p_values >= 0.05)]
+    assert set(p_values >= 0.05) == {True, False} and summary["rank"].tolist() == [*range(1, 21)]
+
+
+def test_noise_from_failing_earns_no_tie():
+    good = [1.0, 1.2, 0.9, 1.1]
+    errors = {
+        "best": good,
+        "near": [1.1, 1.1, 1.0, 1.1],
+        "blown": [*good[:3], 1e12],
+        "lost": [*good[:3], None],
+    }
+    assert sweep.summarize(frame(errors, "test_rmse"))["tied_with_best"].tolist() == [
+        True,
+        True,
+        False,
+        False,
+    ]
+    rates = frame({"best": [0.9, 0.91, 0.92], "lost": [0.9, 0.91, None]})
+    assert sweep.summarize(rates)["tied_with_best"].tolist() == [True, False]
+    assert sweep.summarize(frame({"a": [0.9], "b": [0.1]}))["tied_with_best"].isna().tolist() == [False, True]
+
+
+def test_each_data_set_has_its_own_best():
+    runs = crossed(
+        lambda noise, hidden, seed: 0.9 - noise / 2 + int(hidden) / 100 + seed / 1000,
+        noise=[0, 1],
+        hidden=["1", "2"],
+    )
+    summary = sweep.summarize(runs)
+    assert summary.loc[summary["tied_with_best"], ["noise", "hidden"]].values.tolist() == [[0, "2"], [1, "2"]]
+    assert sweep.summarize(runs, "noise")["rank"].tolist() == [1, 1]
+    assert sweep.summarize(runs, "hidden")["rank"].tolist() == [1, 2]

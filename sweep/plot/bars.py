@@ -1,0 +1,48 @@
+"""Shares as bars: of the variance, and of the runs that diverged."""
+
+from collections.abc import Sequence
+
+import pandas as pd
+from matplotlib.axes import Axes
+
+from sweep.plot import style
+from sweep.stats import effects, variance_shares
+from sweep.stats.design import Names, axes_of
+from sweep.stats.variance import source_names
+from sweep.text import percent
+
+MAX_BARS = 8
+
+
+def variance(
+    runs: pd.DataFrame, axes: Names = None, metric: str | None = None, ax: Axes | None = None
+) -> Axes:
+    """Each axis's share of the variance beside the seeds', as `sweep.variance_shares` gives them."""
+    shares = variance_shares(runs, axes, metric)
+    colors = [style.COLORS[0] if kind == "axis" else style.MUTED for kind in shares["kind"]]
+    ax = _bars(ax, source_names(shares), shares["share"], [*map(percent, shares["share"])], colors)
+    ax.set_xlabel(f"share of the variance in\n{style.plain(shares.attrs['of'], 50)}")
+    return ax
+
+
+def divergence(runs: pd.DataFrame, axes: Names = None, ax: Axes | None = None) -> Axes:
+    """The values of axes at which runs were likeliest to diverge."""
+    table = effects.divergence(runs, axes_of(runs, axes)).head(MAX_BARS)
+    texts = [f"{lost:,} of {n:,}" for lost, n in zip(table["n_diverged"], table["n"], strict=True)]
+    ax = _bars(ax, table["case"].tolist(), table["share"], texts, [style.DIVERGED])
+    ax.set_xlabel("runs that diverged")
+    return ax
+
+
+def _bars(
+    ax: Axes | None, names: Sequence[str], shares: pd.Series, texts: Sequence[str], colors: Sequence[str]
+) -> Axes:
+    ax = style.canvas(ax)
+    bars = ax.barh(range(len(names)), shares.fillna(0).to_numpy(float), height=0.65, color=colors)
+    ax.bar_label(bars, texts, padding=3, fontsize="small")
+    style.rows(ax, [style.plain(name, 32) for name in names] or ["none"])
+    ax.set_xlim(0, shares.max() if shares.max() > 0 else 1)
+    ax.xaxis.set_major_formatter(lambda share, _: f"{100 * share:g}%")
+    ax.locator_params(axis="x", nbins=4)
+    ax.spines[["top", "right"]].set_visible(False)
+    return ax

@@ -1,0 +1,67 @@
+"""What all figures share: colours, legends, and users' text kept as text."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import matplotlib as mpl
+import numpy as np
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+
+from sweep.text import label
+
+# Okabe and Ito's colours, which colour-blind readers can tell apart.
+COLORS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#555555", "#b8a900")
+DIVERGED, MUTED = "#c1272d", "#9aa3ad"
+
+
+def canvas(ax: Axes | None) -> Axes:
+    if ax is None:
+        from matplotlib import pyplot  # it starts a back end, which the report has no need of
+
+        ax = pyplot.subplots(layout="constrained")[1]
+    return ax
+
+
+def plain(value: object, limit: int = 40) -> str:
+    """Shortened in the middle, and never read as mathematics."""
+    text = label(float(f"{value:.4g}") if isinstance(value, float) else value)
+    if len(text) > limit:
+        text = f"{text[: limit // 2]}\N{HORIZONTAL ELLIPSIS}{text[-(limit // 2 - 1) :]}"
+    return text.replace("$", r"\$")
+
+
+def colors(count: int, *, ordered: bool) -> list[Any]:
+    if count <= (2 if ordered else len(COLORS)):
+        return [*COLORS[:count]]
+    return [*mpl.colormaps["viridis" if ordered else "turbo"](np.linspace(0.02, 0.85, count))]
+
+
+def legend(ax: Axes, handles: Sequence[Artist], names: Sequence[str], title: str = "") -> None:
+    """Above the axes, where it hides nothing."""
+    if not names:
+        return
+    ax.legend(
+        handles,
+        names,
+        title=title or None,
+        loc="lower left",
+        bbox_to_anchor=(0, 1),
+        ncols=max(1, min(4, 54 // (max(map(len, names)) + 6))),
+        alignment="left",
+        frameon=False,
+        borderaxespad=0,
+        columnspacing=1,
+        handlelength=1.4,
+        handletextpad=0.4,
+        fontsize="small",
+        title_fontsize="small",
+    )
+
+
+def rows(ax: Axes, names: Sequence[str]) -> None:
+    """Names the rows 0, 1, ... from the top."""
+    ax.set_yticks(range(len(names)), names)
+    ax.set_ylim(len(names) - 0.5, -0.5)
+    ax.tick_params(axis="y", length=0)
+    ax.yaxis.grid(False)

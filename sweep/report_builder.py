@@ -1,0 +1,127 @@
+"""`sweep.report`: which sections a page has, and in what order."""
+
+import html
+import os
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import pandas as pd
+
+from sweep.errors import InputError
+from sweep.reporting import answers, evidence
+from sweep.reporting.blocks import Block, Lead, Section
+from sweep.reporting.census import describe_folder
+from sweep.reporting.learning import learning_curves
+from sweep.reporting.page import write_page
+from sweep.reporting.rankings import Ranking
+from sweep.reporting.recipe import run_again
+from sweep.stats import variance_shares
+from sweep.stats.design import axes_of
+from sweep.stats.scores import by_metric, is_diverged
+from sweep.stats.selection import select
+from sweep.store import Folder, StoredGrid, runs_table
+from sweep.studies import study_of
+from sweep.studies.results import Results
+from sweep.studies.sections import study_sections
+
+_INTRODUCTIONS = {
+    "Leaderboard": "Best first, among cells that are scored on the same data. Click a heading to sort by it.",
+    "What matters": "",
+    "Each axis": "A point is the typical result: each seed's median over the other axes, with diverged "
+    "runs as the worst, averaged over seeds. Its thin bar is a 95% interval. Its thick bar is that of the "
+    "paired difference from the best value: if it stops short of the best value's level, seeds alone are "
+    "unlikely to explain the gap. The tables correct for the number of comparisons.",
+    "Learning curves": "A line is the median over seeds, and its band holds the middle half of them.",
+}
+
+
+@dataclass(frozen=True)
+class Report:
+    """A written report. It can stand for its path, and a notebook displays it."""
+
+    path: Path
+    figures: list[Path] = field(repr=False)
+    answer: list[str] = field(repr=False)  # the page's opening sentences
+    html: str = field(repr=False)
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+    def _repr_html_(self) -> str:
+        return f'<iframe srcdoc="{html.escape(self.html)}" style="width:100%;height:80vh;border:0"></iframe>'
+
+
+def report(
+    out: str | os.PathLike[str],
+    *,
+    metric: str | None = None,
+    where: str | None = None,
+    to: str | os.PathLike[str] | None = None,
+) -> Report:
+    """Writes one self-contained HTML page on the grid that ran last in a folder, and its figures as PNG.
+
+    Args:
+        out: The output folder.
+        metric: What cells are ranked by. By default, the accuracy or RMSE on validation or else test rows.
+        where: Keeps the runs that meet a pandas expression, such as "n_params < 500".
+        to: The page's file, by default `report.html` in the folder. Figures go in `<its name>-figures/`.
+    """
+    folder = Folder(out)
+    grid = folder.current_grid()
+    finished = runs_table(folder, [grid]).to_pandas()
+    if finished.empty:
+        raise InputError(
+            f"No run of {grid.name} has finished in {folder.path}, so there is nothing to report."
+        )
+    path = folder.path / "report.html" if to is None else Path(to).expanduser()
+    if path.suffix.lower() not in (".html", ".htm"):
+        raise InputError(f"{path}: the page's name must end in .html.")
+    runs = select(finished, where)
+    subtitle = describe_folder(folder, grid, finished)
+
+    opening, sections = _analysis(folder, grid, runs, metric)
+    if study := study_of(grid):
+        verdicts, on_the_paper = study_sections(study, Results(folder, grid, runs))
+        opening, sections = verdicts + opening, on_the_paper + sections
+    if where:
+        opening.insert(0, Lead("A selection.", f"This page is about the {len(runs):,} runs with {where}."))
+    if len(finished) < grid.n_runs:
+        text = f"Only {len(finished):,} of {grid.n_runs:,} runs are in, so what follows may change."
+        opening.insert(0, Lead("Unfinished.", text))
+    again = Section("Run it again", [*run_again(folder, grid, finished)])
+    page, figures = write_page(path, grid.name, subtitle, [Section("The answer", opening), *sections, again])
+    return Report(
+        path, figures, [subtitle, *(" ".join(each) for each in opening if isinstance(each, Lead))], page
+    )
+
+
+def _analysis(
+    folder: Folder, grid: StoredGrid, runs: pd.DataFrame, metric: str | None
+) -> tuple[list[Block], list[Section]]:
+    """The answer and the sections behind it. Classification and regression each have their part in all."""
+    opening: list[Block] = []
+    parts: defaultdict[str, list[Block]] = defaultdict(list)
+    kinds = list(by_metric(runs, metric))
+    for index, (some, name) in enumerate(kinds, 1):
+        prefix = f"metric-{index}-" if len(kinds) > 1 else ""
+        ranking, axes = Ranking.of_cells(some, grid.axes, name), axes_of(some, grid.axes)
+        shares = variance_shares(some, axes, name)
+        opening += [*answers.best(ranking), *answers.what_matters(shares)]
+        parts["Leaderboard"] += answers.leaderboard(ranking)
+        if axes and not is_diverged(some).all():
+            parts["What matters"] += evidence.overview(some, axes, shares, prefix)
+            parts["Each axis"] += evidence.axis_effects(some, axes, shares, prefix)
+        parts["Learning curves"] += learning_curves(
+            folder, grid, ranking, evidence.ranked_axes(shares), prefix
+        )
+    axes = axes_of(runs, grid.axes)
+    opening += answers.failures(runs, axes)
+    return opening, [*_introduced(parts), Section("Diverged runs", [*evidence.diverged_runs(runs, axes)])]
+
+
+def _introduced(parts: dict[str, list[Block]]) -> Iterator[Section]:
+    for title, introduction in _INTRODUCTIONS.items():
+        if title in parts:
+            yield Section(title, [introduction, *parts[title]] if introduction else parts[title])

@@ -1,0 +1,20 @@
+"""Which grid a folder holds, and how many runs lie inside and outside it."""
+
+import pandas as pd
+import pyarrow.compute as pc
+
+from sweep.store import Folder, StoredGrid, stored_ids
+from sweep.text import counted
+
+
+def describe_folder(folder: Folder, grid: StoredGrid, runs: pd.DataFrame) -> str:
+    """Names the grid, and counts its runs and those outside it."""
+    outside = runs_outside(folder, len(runs))
+    text = f"{grid.name}: {len(runs):,} of {counted(grid.n_runs, 'run')} finished, "
+    text += f"{(runs['status'] == 'diverged').sum():,} diverged."
+    return text + (f" The folder also keeps {outside}." if outside else "")
+
+
+def runs_outside(folder: Folder, n_inside: int) -> str:
+    count = len(pc.unique(stored_ids(folder))) - n_inside
+    return f"{counted(count, 'run')} of other grids" if count > 0 else ""

@@ -1,0 +1,122 @@
+"""The figures of a report for any grid, each with its caption and the table behind it."""
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import pandas as pd
+
+from sweep import plot
+from sweep.plot.bars import MAX_BARS
+from sweep.plot.lines import MAX_ROWS
+from sweep.plot.maps import MAX_SIDE
+from sweep.plot.scales import as_numbers
+from sweep.reporting.blocks import Block, Fold, Gallery, Picture, on_axes
+from sweep.reporting.table import Column, Table, counts, intervals, labels, numbers, p_values, run_counts
+from sweep.stats.design import SPLIT, codes, count, data_columns, is_crossed, varying
+from sweep.stats.effects import contrasts, is_ranking, lines_for
+from sweep.stats.scores import is_diverged
+from sweep.text import counted, label, listed
+
+_MOST_EFFECT_ROWS = 200
+_MOST_DIVERGED_CELLS, _MOST_SEEDS_NAMED = 200, 8
+
+
+def ranked_axes(shares: pd.DataFrame) -> list[str]:
+    return [name for name in shares.loc[shares["kind"] == "axis", "source"] if name != SPLIT]
+
+
+def overview(runs: pd.DataFrame, axes: Sequence[str], shares: pd.DataFrame, prefix: str) -> Iterator[Block]:
+    """The shares of variance, and a heat map of the two axes with the largest."""
+    metric, leading = shares.attrs["metric"], ranked_axes(shares)
+    caption = "Interactions are what the axes explain only together, and seeds what is left within a cell."
+    if shares.attrs["of"] != metric:
+        caption += " Ranks are used because some errors are infinite or would drown the rest."
+    draw = on_axes(plot.variance, runs, axes, metric)
+    pictures = [Picture(f"{prefix}variance", caption, draw, 1.1 + 0.32 * len(shares))]
+    if len(leading) > 1:
+        x, y = sorted(leading[:2], key=lambda name: count(runs, [name]))
+        n_rows = count(runs, [y])
+        caption = f"{label(y)} and {label(x)}, the two axes that matter most. Brighter is better."
+        if len(leading) > 2:
+            caption += " Each colour is the median over the other axes, averaged over seeds."
+        if n_rows > MAX_SIDE:
+            caption += f" Neighbouring values are pooled down to {MAX_SIDE} or fewer."
+        if not is_crossed(runs, [x, y], data_columns(runs, metric)):
+            caption += " They are not all scored on the same data."
+        height = 1.7 + 0.3 * max(n_rows, 6) if n_rows <= 24 else 4.8
+        pictures.append(
+            Picture(f"{prefix}heatmap", caption, on_axes(plot.heatmap, runs, x, y, metric), height)
+        )
+    yield Gallery(pictures)
+
+
+def axis_effects(
+    runs: pd.DataFrame, axes: Sequence[str], shares: pd.DataFrame, prefix: str
+) -> Iterator[Block]:
+    metric, pictures, folds = shares.attrs["metric"], [], []
+    for index, axis in enumerate(ranked_axes(shares), 1):
+        some, by = runs[runs[axis].notna()], lines_for(runs, axis, axes, metric)
+        values, data = some[axis].drop_duplicates(), data_columns(some, metric)
+        caption = f"{label(metric)} by {label(axis)}"
+        caption += ", among the cells that it applies to." if len(some) < len(runs) else "."
+        if not is_ranking(some, axis, by, metric):
+            caption += " Its values are scored on different data, so this is no ranking."
+        elif count(some, [*by, *data]) > count(some, by):
+            caption += " Data sets are pooled."
+        height = 3.0
+        if as_numbers(values) is None:
+            height = 1.2 + 0.45 * bool(by) + min(len(values), MAX_ROWS) * (0.2 + 0.04 * count(some, by))
+        draw = on_axes(plot.effect, some, axis, by, metric)
+        pictures.append(Picture(f"{prefix}effect-{index}", caption, draw, max(height, 3.0)))
+        if count(some, [*by, axis]) <= _MOST_EFFECT_ROWS:
+            table = _differences(some, axis, by, metric)
+            folds.append(Fold(f"Paired differences: {label(metric)} by {label(axis)}", [table]))
+    yield Gallery(pictures)
+    yield from folds
+
+
+def _differences(runs: pd.DataFrame, axis: str, by: list[str], metric: str) -> Table:
+    """An effect's figure as numbers."""
+    table = contrasts(runs, axis, by, metric)
+    table = table.iloc[np.argsort(codes(table, by), kind="stable")]
+    gap, margin = table["difference"], table["paired_margin"]
+    columns = [*labels(table, [*by, axis]), *run_counts(table), numbers("typical", table["mean"])]
+    columns += [numbers("difference", gap), intervals(gap - margin, gap + margin), p_values(table)]
+    baseline = "best" if is_ranking(runs, axis, by, metric) else "first"
+    return Table("", columns, [f"Differences are from the {baseline} value{' of each group' * bool(by)}."])
+
+
+def diverged_runs(runs: pd.DataFrame, axes: Sequence[str]) -> Iterator[Block]:
+    lost = runs[is_diverged(runs)]
+    if lost.empty:
+        yield "No run diverged."
+        return
+    yield (
+        f"In {counted(len(lost), 'run')} the weights or the training loss stopped being finite. Each counts "
+        "as the worst possible result: an accuracy of 0, or an infinite error."
+    )
+    axes = varying(runs, axes)
+    if axes and len(lost) < len(runs):
+        caption = "The values of axes at which runs were likeliest to diverge."
+        n_bars = min(MAX_BARS, sum(lost[axis].nunique() for axis in axes))
+        yield Gallery(
+            [Picture("divergence", caption, on_axes(plot.divergence, runs, axes), 1 + 0.28 * n_bars)]
+        )
+    cells = lost.groupby("cell_id", sort=False)["diverged_epoch"].agg(["size", "min"])
+    shown = cells.sort_values("size", ascending=False, kind="stable").head(_MOST_DIVERGED_CELLS)
+    of_shown = lost[lost["cell_id"].isin(shown.index)]
+    seeds = of_shown.groupby("cell_id")["seed"].unique()[shown.index]
+    columns = [
+        *labels(of_shown.drop_duplicates("cell_id").set_index("cell_id").loc[shown.index], axes),
+        counts("runs", runs["cell_id"].value_counts()[shown.index]),
+        counts("diverged", shown["size"]),
+        counts("first at epoch", shown["min"]),
+        Column("seeds", [_some(each) for each in seeds]),
+    ]
+    left = len(cells) - len(shown)
+    yield Table("", columns, [f"... and {counted(left, 'more cell')}."] if left else [])
+
+
+def _some(seeds: Sequence[int]) -> str:
+    more = [f"{len(seeds) - _MOST_SEEDS_NAMED:,} more"] * (len(seeds) > _MOST_SEEDS_NAMED)
+    return listed([*map(str, seeds[:_MOST_SEEDS_NAMED]), *more])

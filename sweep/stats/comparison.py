@@ -1,0 +1,215 @@
+"""Paired differences between the values of an axis."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from sweep.errors import InputError, suggest
+from sweep.settings.declared import SETTINGS
+from sweep.stats.design import (
+    Names,
+    codes,
+    column_names,
+    data_columns,
+    first_rows,
+    other_axes,
+    splits_of,
+    varying,
+)
+from sweep.stats.intervals import Replicates, Scores, Units, estimate, holm, means, quantiles
+from sweep.stats.scores import ROWS, direction, is_diverged, require_one_epoch, scored, split_of, values_of
+from sweep.stats.tuning import nested_in, tuned, tuning_metric
+from sweep.text import assignments, counted, label, listed
+
+MAX_PAIRS = 10_000
+
+
+def compare(
+    runs: pd.DataFrame,
+    axis: str,
+    baseline: Any = None,
+    tune: Names = None,
+    by: Names = None,
+    metric: str | None = None,
+) -> pd.DataFrame:
+    """Differences between the values of an axis, paired by seed: a row per value and baseline.
+
+    Args:
+        runs: A table of runs.
+        axis: The column whose values are compared. Cells that it does not apply to are left out.
+        baseline: The value that the others are compared with. By default, every pair is compared.
+        tune: Axes on which each value first gets its own best setting, on validation rows (without any, on
+            training rows). All other axes are averaged over.
+        by: Columns whose groups are compared separately.
+        metric: By default, the accuracy or RMSE on test rows.
+
+    `difference` is the value's mean less the baseline's, with a 95% interval. `p_holm` corrects `p_value` for
+    all rows of the table. `attrs["notes"]` says what was tuned and what was averaged over.
+    """
+    runs, metric = scored(runs, metric, splits=("test", "val", "train"))
+    [axis], by, tune = (
+        column_names(runs, names, what) for names, what in [([axis], "axis"), (by, "by"), (tune, "tune")]
+    )
+    require_one_epoch(runs, by)
+    if axis in by:
+        raise InputError(f"by: {axis} is the axis that is compared. Leave it out.")
+    if axis in ("seed", "fold", *splits_of(runs)):
+        raise InputError(f"axis: runs are paired by {axis}, so its values cannot be compared.")
+    runs = runs[runs[axis].notna()]
+    if runs[axis].nunique() < 2:
+        raise InputError(f"axis: {axis} needs two values to compare, among the runs that have {metric}.")
+    baseline = None if baseline is None else _find_value(runs[axis], baseline)
+    cases = nested_in(runs, [*by, axis], tune)
+    others = cases + other_axes(runs, [axis, *by, *cases, *tune], prefer_settings=True)
+    averaged = cases + other_axes(runs, [axis, *by, *cases, *tune])
+    tuned_on = tuning_metric(runs, metric) if tune else None
+    if tuned_on:
+        runs = tuned(runs, [*by, axis, *cases], tune, tuned_on)
+
+    side, group = codes(runs, [*by, axis]), codes(runs, by)
+    sides = runs[[*by, axis]].iloc[first_rows(side)].reset_index(drop=True)
+    value, base = _pairs(sides, group[first_rows(side)], axis, baseline)
+    rows = np.split(np.argsort(side, kind="stable"), np.bincount(side).cumsum()[:-1])
+    units = Units.of(runs, group, metric)
+    matcher = _Matcher(runs, others, metric, units.of_run)
+    matches = [matcher.match(rows[one], rows[other]) for one, other in zip(value, base, strict=True)]
+
+    table = sides.iloc[value].reset_index(drop=True).assign(baseline=sides[axis].array[base])
+    if tune:
+        settings = np.array([_settings(runs[tune].iloc[some]) for some in rows], object)
+        table = table.assign(tuned=settings[value], baseline_tuned=settings[base])
+    diverged = np.bincount(side, is_diverged(runs)).astype(int)
+    table = table.assign(
+        n=np.bincount(side)[value],
+        n_diverged=diverged[value],
+        baseline_n_diverged=diverged[base],
+        **_tests(matches, units, group[first_rows(side)][value], metric),
+    )
+    table.attrs.update(metric=metric, tuned=tune, tuned_on=tuned_on, averaged_over=averaged)
+    table.attrs["notes"] = [*_notes(axis, table.attrs, matches, matcher.changes_data)]
+    return table
+
+
+class _Match(NamedTuple):
+    """Two values' scores on each unit that both have."""
+
+    value: Scores
+    baseline: Scores
+    n_unpaired: int  # runs without a counterpart
+
+
+class _Matcher:
+    """Pairs runs that are alike in all but the axis and what goes with it."""
+
+    def __init__(self, runs: pd.DataFrame, others: Sequence[str], metric: str, unit: np.ndarray) -> None:
+        data = varying(runs, data_columns(runs, metric))
+        self._others = [(codes(runs, [name]), name in data) for name in others]
+        self._data = codes(runs, data)
+        self._repeat = codes(runs, [name for name in ("seed", "fold", *splits_of(runs)) if name in runs])
+        self._scores, self._unit = Scores.of(values_of(runs, metric)), unit
+        self.changes_data = False
+
+    def match(self, these: np.ndarray, those: np.ndarray) -> _Match:
+        rows = np.concatenate([these, those])
+        key = self._repeat[rows]
+        for column, is_data in self._others:
+            here, there = np.unique(column[these]), np.unique(column[those])
+            shared = len(np.intersect1d(here, there, assume_unique=True))
+            # Where each side has values of its own, the column is nested in the axis and is averaged instead.
+            if shared == min(len(here), len(there)) or (is_data and shared):
+                key = pd.factorize(key << 32 | column[rows])[0]
+        keys = np.split(key, [len(these)])
+        common = np.intersect1d(keys[0], keys[1])
+        scores, data, n_unpaired = [], [], len(rows)
+        for some, own in zip((these, those), keys, strict=True):
+            is_paired = np.isin(own, common)
+            paired, pair = some[is_paired], np.searchsorted(common, own[is_paired])
+            unit = self._unit[paired[first_rows(pair)]]
+            scores.append(Replicates.of(0 * unit, unit, self._scores.take(paired).averaged(pair)).scores)
+            data.append(np.unique(self._data[paired]))
+            n_unpaired -= len(paired)
+        self.changes_data |= not np.array_equal(data[0], data[1])
+        return _Match(scores[0], scores[1], n_unpaired)
+
+
+def _find_value(values: pd.Series, wanted: Any) -> Any:
+    """The baseline as the column holds it: "ReLU" is "relu", and 8 is the layout "8"."""
+    known = values.drop_duplicates().tolist()
+    spellings = [wanted]
+    if values.name in SETTINGS:
+        try:
+            spellings.append(SETTINGS[values.name].parse(wanted))
+        except ValueError:
+            spellings.append(None)
+    for value in known:
+        if any(value == spelling or label(value) == str(spelling) for spelling in spellings):
+            return value
+    fix = suggest(str(wanted), map(label, known[:50]))
+    raise InputError(f'baseline: no run has {values.name} = "{wanted}". {fix}')
+
+
+def _pairs(sides: pd.DataFrame, group: np.ndarray, axis: str, baseline: Any) -> tuple[np.ndarray, np.ndarray]:
+    """The rows in `sides` of each comparison's value and baseline."""
+    is_baseline = sides[axis].isin([baseline]).to_numpy()
+    pairs: list[tuple[int, int]] = []
+    found: Iterator[tuple[int, int]]
+    for members in pd.Series(group).groupby(group).indices.values():
+        if baseline is None:
+            found = itertools.combinations(members, 2)
+        else:
+            found = itertools.product(members[is_baseline[members]], members[~is_baseline[members]])
+        pairs += itertools.islice(found, MAX_PAIRS + 1)
+        if len(pairs) > MAX_PAIRS:
+            fix = "Name a baseline" if baseline is None else "Pick fewer runs or groups"
+            raise InputError(f"axis: {axis} makes over {MAX_PAIRS:,} comparisons, the limit. {fix}.")
+    if not pairs:
+        raise InputError(f"by: none of its groups has two values of {axis} to compare.")
+    base, value = np.array(pairs).T
+    return value, base
+
+
+def _settings(runs: pd.DataFrame) -> str:
+    """As in "learning_rate = 0.01 or 0.1", where data sets or cases chose differently."""
+    chosen = {name: [*map(label, runs[name].dropna().unique())] for name in runs}
+    return assignments({name: " or ".join(values) for name, values in chosen.items() if values})
+
+
+def _tests(matches: list[_Match], units: Units, group: np.ndarray, metric: str) -> dict[str, np.ndarray]:
+    size = len(matches)
+    row = np.repeat(np.arange(size), [len(match.value.finite) for match in matches])
+    value, baseline = (Scores(*np.concatenate([match[side] for match in matches], axis=1)) for side in (0, 1))
+    gaps = value.minus(baseline)
+    units = units._replace(n_splits=units.n_splits[group], overlap=units.overlap[group])
+    result = estimate(row, gaps, units.overlap)
+    median = np.full(size, np.nan)
+    median[result.n > 0] = quantiles(np.unique(row, return_inverse=True)[1], gaps, 0.5)
+    return {
+        "mean": means(row, value.values(), size),
+        "baseline_mean": means(row, baseline.values(), size),
+        "difference": result.mean,
+        "ci_low": result.low,
+        "ci_high": result.high,
+        "ci_over": units.described(result.n),
+        "median_difference": median,
+        "wins": np.bincount(row, direction(metric) * gaps > 0, size).astype(int),
+        "losses": np.bincount(row, direction(metric) * gaps < 0, size).astype(int),
+        "p_value": result.p_value,
+        "p_holm": holm(result.p_value),
+    }
+
+
+def _notes(axis: str, facts: dict[str, Any], matches: list[_Match], changes_data: bool) -> Iterator[str]:
+    if tuned_on := facts["tuned_on"]:
+        reason = ", as there are no validation rows" if split_of(tuned_on) == "train" else ""
+        names = listed(map(label, facts["tuned"]))
+        yield f"Each {label(axis)} has its own best {names}, chosen on {ROWS[split_of(tuned_on)]}{reason}."
+    else:
+        yield "Nothing was tuned."
+    yield f"Averaged over {listed([*map(label, facts['averaged_over'])] or ['no other axis'])}."
+    if unpaired := max(match.n_unpaired for match in matches):
+        yield f"Up to {counted(unpaired, 'run')} of a comparison had no counterpart and were left out."
+    if changes_data:
+        yield f"The values of {label(axis)} are scored on different data or scales, so this is no ranking."

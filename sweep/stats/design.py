@@ -1,0 +1,142 @@
+"""What a table of runs shows of its grid: its axes, how they nest, and which cells share their data."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+import pandas as pd
+
+from sweep.columns import CELL_COLUMNS, RUN_COLUMNS, STATISTICS, is_metric
+from sweep.errors import InputError, suggest
+from sweep.settings.declared import SETTINGS
+from sweep.settings.registry import TASKS
+
+SPLIT = "split_seed"  # cells that differ only in it are repeats of one cell
+
+Names = str | Iterable[str] | None
+
+
+def column_names(runs: pd.DataFrame, names: Names, argument: str) -> list[str]:
+    """The columns that an argument names, each once."""
+    unique = [] if names is None else [names] if isinstance(names, str) else [*dict.fromkeys(names)]
+    for name in unique:
+        if name not in runs:
+            raise InputError(f'{argument}: there is no column "{name}". {suggest(str(name), runs.columns)}')
+        if name in STATISTICS:
+            raise InputError(f'{argument}: "{name}" is also the name of a statistic. Rename that column.')
+    return unique
+
+
+def codes(runs: pd.DataFrame, names: Iterable[str]) -> np.ndarray:
+    """Each row's combination of these columns, numbered in order of appearance. Null is a value too."""
+    keys = [*dict.fromkeys(names)]
+    if not keys:
+        return np.zeros(len(runs), np.int64)
+    return runs.groupby(keys, dropna=False, sort=False, observed=True).ngroup().to_numpy(np.int64)
+
+
+def count(runs: pd.DataFrame, names: Iterable[str]) -> int:
+    return int(codes(runs, names).max(initial=-1)) + 1
+
+
+def first_rows(group: np.ndarray) -> np.ndarray:
+    return np.unique(group, return_index=True)[1]
+
+
+def cells_of(runs: pd.DataFrame) -> pd.DataFrame:
+    return runs.drop_duplicates("cell_id")
+
+
+def varying(runs: pd.DataFrame, names: Iterable[str] | None = None) -> list[str]:
+    """Those of these columns, by default the labels and settings, in which cells differ."""
+    if names is None:
+        names = (name for name in runs if name not in CELL_COLUMNS + RUN_COLUMNS and not is_metric(name))
+    cells = cells_of(runs)
+    return [name for name in names if name != SPLIT and cells[name].nunique(dropna=False) > 1]
+
+
+def cell_keys(runs: pd.DataFrame) -> list[str]:
+    """The columns that make a cell, with all its splits."""
+    return varying(runs) if SPLIT in runs and runs[SPLIT].nunique() > 1 else ["cell_id"]
+
+
+def axes_of(runs: pd.DataFrame, axes: Names = None) -> list[str]:
+    """The axes along which these runs vary, a conditional one after those that it may depend on."""
+    cells = cells_of(runs)
+    if axes is None:
+        names = other_axes(cells, [])
+        has_depth = "depth" in cells and "width" in cells and len(varying(cells, ["width", "depth"])) == 2
+        if "hidden" in names and has_depth and is_crossed(cells, ["width"], ["depth"]):
+            names.insert(names.index("hidden") + 1, "depth")
+    else:
+        names = column_names(runs, axes, "axes")
+    if {"hidden", "depth"} <= {*names} and count(cells, ["width", "depth"]) == count(cells, ["hidden"]):
+        names[names.index("hidden")] = "width"  # the column `hidden` holds the depth too
+    return _conditional_last(cells, varying(cells, dict.fromkeys(names)))
+
+
+def other_axes(runs: pd.DataFrame, known: Sequence[str], *, prefer_settings: bool = False) -> list[str]:
+    """The columns that, with the known ones, tell all cells apart, but none that follows from others."""
+    cells, found = cells_of(runs), []
+    names = _conditional_last(cells, varying(cells))
+    group = codes(cells, [name for name in known if name not in RUN_COLUMNS])
+    for name in sorted(names, key=lambda name: prefer_settings and name not in SETTINGS):
+        finer = pd.factorize(group << 32 | codes(cells, [name]))[0]
+        if finer.max() > group.max():
+            group = finer
+            found.append(name)
+    return found
+
+
+def _conditional_last(cells: pd.DataFrame, names: list[str]) -> list[str]:
+    return sorted(names, key=lambda name: cells[name].isna().sum())
+
+
+def is_crossed(
+    runs: pd.DataFrame, these: Sequence[str], those: Sequence[str], within: Sequence[str] = ()
+) -> bool:
+    """Whether each combination of `these` occurs with each of `those`, in every group of `within`."""
+    group = codes(runs, within)
+    n_these, n_those, n_both = (
+        np.bincount(group[first_rows(codes(runs, [*within, *names]))])
+        for names in (these, those, [*these, *those])
+    )
+    return bool((n_both == n_these * n_those).all())
+
+
+def parents(
+    cells: pd.DataFrame, axes: Sequence[str], candidates: Iterable[str], within: Sequence[str] = ()
+) -> list[str]:
+    """The candidates that decide which values these axes take, as `optimizer` does for `momentum`."""
+    found: list[str] = []
+    for name in candidates:
+        if not is_crossed(cells, axes, [name], [*within, *found]):
+            found.append(name)
+    return found
+
+
+def data_columns(runs: pd.DataFrame, metric: str) -> list[str]:
+    """Cells can be ranked against each other only if they agree in these."""
+    names = dict.fromkeys(["task", *(name for task in TASKS.values() for name in task.defaults)])
+    if not metric.startswith("train_"):
+        del names["n_train"]  # the other rows are the same whatever it is
+    if metric.endswith("_loss"):
+        names["loss"] = None
+    else:
+        del names["scale"]  # only a loss is on scaled targets
+    return ["problem", *(name for name in names if name in runs and name != SPLIT)]
+
+
+def data_axes(runs: pd.DataFrame, axes: Sequence[str], metric: str) -> list[str]:
+    """The axes that name a data set, and more columns if those do not tell all data sets apart."""
+    cells = cells_of(runs)
+    columns = varying(cells, data_columns(cells, metric))
+    n_data_sets = count(cells, columns)
+    named = [axis for axis in varying(cells, axes) if count(cells, [*columns, axis]) == n_data_sets]
+    for name in columns:
+        if count(cells, [*named, name]) > count(cells, named):
+            named.append(name)
+    return named
+
+
+def splits_of(runs: pd.DataFrame) -> list[str]:
+    return [SPLIT] if SPLIT in runs else []

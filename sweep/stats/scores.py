@@ -1,0 +1,106 @@
+"""Which metric scores which runs, which way is better, and what a diverged run is worth."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+
+from sweep.columns import is_metric, score_of
+from sweep.errors import InputError, suggest
+from sweep.settings.registry import CLASSIFICATION, REGRESSION
+from sweep.stats.design import column_names
+
+ROWS = {"train": "training rows", "val": "validation rows", "test": "test rows"}
+_RANKED_ON = ("val", "test", "train")
+
+
+def scored(
+    runs: pd.DataFrame, metric: str | None, splits: tuple[str, ...] = _RANKED_ON
+) -> tuple[pd.DataFrame, str]:
+    """The metric, by default the score on the first of `splits` that has rows, and the runs that have it."""
+    if not isinstance(runs, pd.DataFrame):
+        raise InputError("runs: expected a table of runs, such as sweep.load(folder) returns.")
+    column_names(runs, ["cell_id", "seed", "status", "problem"], "runs")
+    metric = metric or _default_metric(runs, splits)
+    if metric not in runs or not is_metric(metric):
+        known = filter(is_metric, runs.columns)
+        raise InputError(f'metric: there is no "{metric}". {suggest(metric, known)}')
+    has = has_metric(runs, metric)
+    if len(runs) and not has.any():
+        raise InputError(f"metric: none of these runs has {metric}.")
+    return runs if has.all() else runs[has], metric
+
+
+def by_metric(runs: pd.DataFrame, metric: str | None) -> Iterator[tuple[pd.DataFrame, str]]:
+    """Divides runs by the metric that ranks them, for a grid that mixes problems or lacks some test rows."""
+    if metric:
+        yield scored(runs, metric)
+        return
+    for _, alike in runs.groupby(["problem", _has_test_rows(runs)], sort=False):
+        yield scored(alike, None)
+
+
+def require_one_epoch(runs: pd.DataFrame, by: list[str]) -> None:
+    if "epoch" in runs and "epoch" not in by and runs["epoch"].nunique() > 1:
+        raise InputError('by: these are curves. Add "epoch" to it, or pick one epoch first.')
+
+
+def has_metric(runs: pd.DataFrame, metric: str) -> pd.Series:
+    """Whether each run has this metric, or would have had it if it had not diverged."""
+    if metric not in runs:
+        return pd.Series(False, runs.index)
+    applies = _has_test_rows(runs) | (split_of(metric) != "test")
+    if measure_of(metric) != "loss":
+        applies &= runs["problem"] == (CLASSIFICATION if _is_rate(metric) else REGRESSION)
+    # Some are undefined for a whole cell, such as the accuracy of a class that it lacks.
+    cell = pd.factorize(runs["cell_id"])[0]
+    has, finished = np.bincount(cell, runs[metric].notna()), np.bincount(cell, ~is_diverged(runs))
+    return applies & ((has > 0) | (finished == 0))[cell]
+
+
+def values_of(runs: pd.DataFrame, metric: str) -> np.ndarray:
+    """A diverged run has the worst value: 0 for an accuracy, and an infinity for the rest."""
+    worst = 0.0 if _is_rate(metric) else -direction(metric) * np.inf
+    return runs[metric].astype(float).fillna(worst).to_numpy()
+
+
+def is_diverged(runs: pd.DataFrame) -> np.ndarray:
+    return (runs["status"] == "diverged").to_numpy(bool)
+
+
+def direction(metric: str) -> int:
+    """1 where higher is better, and -1 where lower is."""
+    return 1 if _is_rate(metric) or measure_of(metric) == "r2" else -1
+
+
+def split_of(metric: str) -> str:
+    return metric.partition("_")[0]
+
+
+def measure_of(metric: str) -> str:
+    return metric.partition("_")[2]
+
+
+def on_split(split: str, metric: str) -> str:
+    return f"{split}_{measure_of(metric)}"
+
+
+def _is_rate(metric: str) -> bool:
+    return measure_of(metric).startswith(("accuracy", "balanced_accuracy", "auc"))
+
+
+def _has_test_rows(runs: pd.DataFrame) -> pd.Series:
+    return (
+        (runs["n_test"] != 0).fillna(True).astype(bool) if "n_test" in runs else pd.Series(True, runs.index)
+    )
+
+
+def _default_metric(runs: pd.DataFrame, splits: tuple[str, ...]) -> str:
+    problems = runs["problem"].unique()
+    if len(problems) > 1:
+        raise InputError("metric: these runs mix classification and regression. Say which metric to use.")
+    is_balanced = "class_weight" in runs and (runs["class_weight"] == "balanced").any()
+    measures = ["balanced_accuracy"] * bool(is_balanced) + [score_of(problem) for problem in problems]
+    names = (f"{split}_{measure}" for split in splits for measure in measures)
+    has_rows = (name for name in names if has_metric(runs, name).any())
+    return next(has_rows, None) or next(filter(is_metric, runs.columns), "test_loss")

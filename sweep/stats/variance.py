@@ -1,0 +1,65 @@
+"""Which axis matters: the shares of a metric's variance."""
+
+import numpy as np
+import pandas as pd
+
+from sweep.stats.design import Names, axes_of, cells_of, codes, first_rows, parents, splits_of
+from sweep.stats.intervals import means
+from sweep.stats.scores import direction, measure_of, require_one_epoch, scored, values_of
+from sweep.text import label, listed
+
+_BLOWN_UP = 100  # times the median error
+
+
+def variance_shares(runs: pd.DataFrame, axes: Names = None, metric: str | None = None) -> pd.DataFrame:
+    """Each axis's share of a metric's variance, the largest first, then the interactions' and the seeds'.
+
+    The columns are source, kind ("axis", "interactions" or "seeds"), within and share. The shares add up to
+    1. A nested or conditional axis has what it explains `within` the axes that it depends on.
+    Where an error is infinite or over 100 times the median, which would drown all else, the variance is that
+    of the runs' ranks. `attrs["of"]` says which.
+    """
+    runs, metric = scored(runs, metric)
+    require_one_epoch(runs, [])
+    names = axes_of(runs, axes) + [name for name in splits_of(runs) if runs[name].nunique() > 1]
+    values, of = values_of(runs, metric), metric
+    if _is_blown_up(values, metric):
+        values, of = pd.Series(values).rank().to_numpy(), f"the ranks of {metric}"
+    repeat = codes(runs, ["cell_id", "seed"])
+    values, cell = means(repeat, values), codes(runs, ["cell_id"])[first_rows(repeat)]  # folds are averaged
+    cells, weights = cells_of(runs), np.bincount(cell)
+    values = values - values[:1]  # a constant becomes exactly 0
+    values -= values.sum() / max(len(values), 1)
+    left = means(cell, values)
+    seeds = ((values - left[cell]) ** 2).sum() if len(values) > len(cells) else np.nan
+
+    rows = []
+    for index, name in enumerate(names):
+        within = parents(cells, [name], names[:index])
+        group = codes(cells, [*within, name])
+        effect = (np.bincount(group, weights * left) / np.bincount(group, weights))[group]
+        rows.append((name, "axis", tuple(within), weights @ effect**2))
+        left = left - effect
+    rows.sort(key=lambda row: -row[-1])
+    if len(cells) > 1 and (len(names) != 1 or axes is not None):
+        rows.append(("interactions", "interactions", (), weights @ left**2))
+    shares = pd.DataFrame(
+        [*rows, ("seeds", "seeds", (), seeds)], columns=["source", "kind", "within", "share"]
+    )
+    shares["share"] /= values @ values or np.nan
+    shares.attrs.update(metric=metric, of=of)
+    return shares
+
+
+def source_names(shares: pd.DataFrame) -> list[str]:
+    return [
+        label(source) + (f" within {listed(map(label, within))}" if within else "")
+        for source, within in zip(shares["source"], shares["within"], strict=True)
+    ]
+
+
+def _is_blown_up(values: np.ndarray, metric: str) -> bool:
+    if not len(values) or (direction(metric) > 0 and measure_of(metric) != "r2"):
+        return False
+    errors = values if direction(metric) < 0 else np.sqrt(abs(1 - values))
+    return bool(np.isinf(errors).any() or errors.max() > _BLOWN_UP * np.median(abs(errors)))

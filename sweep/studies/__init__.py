@@ -1,0 +1,31 @@
+"""The two papers that the shipped grids reproduce: their numbers, claims and figures."""
+
+import os
+
+import pandas as pd
+
+from sweep.errors import InputError
+from sweep.store import Folder, StoredGrid, runs_table
+from sweep.studies.hara import HARA
+from sweep.studies.pomerat import POMERAT
+from sweep.studies.results import Results
+from sweep.studies.study import Study
+
+
+def study_of(grid: StoredGrid) -> Study | None:
+    return next((study for study in (HARA, POMERAT) if study.is_of(grid)), None)
+
+
+def verdicts(out: str | os.PathLike[str]) -> pd.DataFrame:
+    """The paper's claims, judged on an output folder of `hara` or `pomerat`: a row per check.
+
+    `verdict` is the claim's: "holds", "does not hold" or "cannot be told". The check has its own
+    `check_verdict`, an `effect` with `ci_low` and `ci_high`, and the range that the claim `needs`.
+    """
+    folder = Folder(out)
+    grid = folder.current_grid()
+    if (study := study_of(grid)) is None:
+        raise InputError(
+            f"{folder.path} holds the grid {grid.name}. Only hara and pomerat have claims to test."
+        )
+    return study.verdicts(Results(folder, grid, runs_table(folder, [grid]).to_pandas()))

@@ -1,0 +1,116 @@
+"""From a paper's claim and the runs to a verdict, by one rule."""
+
+import math
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from sweep.stats.intervals import ALPHA, estimate
+from sweep.studies.results import Missing, Results
+
+FAILS, UNCLEAR, HOLDS = VERDICTS = ("does not hold", "cannot be told", "holds")
+
+RULE = (
+    "Each claim is one or more checks. A check measures an effect for every seed, between runs of that "
+    "seed, and takes the 95% t interval of the mean. It holds if the whole interval lies in the range that "
+    "the claim needs, does not hold if all of it lies outside, and otherwise cannot be told. Where the "
+    "size of an effect is the claim, half of the published size is enough. A check on several effects at "
+    "once widens their intervals (Bonferroni) and shows the deciding one. A claim holds if all its checks "
+    "do, and does not if any does not."
+)
+
+
+class Unit(NamedTuple):
+    name: str
+    of_mean: Callable[[np.ndarray], np.ndarray]  # increasing
+
+
+POINTS = Unit(" points", lambda share: 100 * share)
+EPOCHS = Unit(" epochs", lambda epochs: epochs)
+PERCENT = Unit("%", lambda log_ratio: 100 * np.expm1(log_ratio))
+
+
+class Check(NamedTuple):
+    """Every one of `effects`, a value per seed under its description, must lie between `low` and `high`."""
+
+    effects: Mapping[str, pd.Series]
+    unit: Unit
+    low: float = -math.inf
+    high: float = math.inf
+    paper: float = math.nan
+    is_negated: bool = False  # some effect must lie outside instead
+
+    def needs(self) -> str:
+        if math.isinf(self.low) or math.isinf(self.high):
+            side, bound = ("below", self.high) if math.isinf(self.low) else ("above", self.low)
+            return f"{side} {bound:.3g}{self.unit.name}"
+        return f"{'beyond' if self.is_negated else 'within'} ±{self.high:g}{self.unit.name}"
+
+
+class Claim(NamedTuple):
+    statement: str
+    checks: Callable[..., Iterable[Check]]  # of the results, and of the reading if the study has several
+
+
+class Finding(NamedTuple):
+    """One check's outcome."""
+
+    check: str
+    check_verdict: str
+    effect: float = math.nan
+    ci_low: float = math.nan
+    ci_high: float = math.nan
+    unit: str = ""
+    needs: str = ""
+    paper: float = math.nan
+    n_seeds: int = 0
+    reason: str = ""  # why there is no interval
+
+
+def findings(claim: Claim, results: Results, *reading: Any) -> list[Finding]:
+    try:
+        with np.errstate(all="ignore"):
+            return [_judge(check) for check in claim.checks(results, *reading)]
+    except Missing as error:
+        return [Finding("", UNCLEAR, reason=str(error))]
+
+
+def verdict(found: Iterable[Finding]) -> str:
+    return min((finding.check_verdict for finding in found), key=VERDICTS.index)
+
+
+def paired(first: pd.Series, second: pd.Series) -> pd.Series:
+    """`first` less `second`, for the seeds that both have. Where both diverged, it is NaN."""
+    first, second = first.align(second, join="inner")
+    if first.empty:
+        raise Missing("the runs that it compares have no seed in common")
+    return first - second
+
+
+def _judge(check: Check) -> Finding:
+    effects = list(check.effects.values())
+    group = np.repeat(np.arange(len(effects)), [*map(len, effects)])
+    found = estimate(group, np.concatenate(effects), np.zeros(len(effects)), ALPHA / len(effects))
+    mean, low, high = map(check.unit.of_mean, (found.mean, found.low, found.high))
+    is_inside, is_outside = (low > check.low) & (high < check.high), (high < check.low) | (low > check.high)
+    grade = 1 + is_inside.astype(int) - is_outside
+    worst = np.lexsort((np.fmin(mean - check.low, check.high - mean), grade))[0]
+    n_seeds, reason = int(found.n[worst]), ""
+    if np.isnan(low[worst]):
+        reason = (
+            "one seed gives no interval" if n_seeds == 1 else "some of its runs diverged or did not learn"
+        )
+    return Finding(
+        list(check.effects)[worst],
+        VERDICTS[2 - grade[worst] if check.is_negated else grade[worst]],
+        effect=mean[worst],
+        ci_low=low[worst],
+        ci_high=high[worst],
+        unit=check.unit.name,
+        needs=check.needs(),
+        paper=check.paper,
+        n_seeds=n_seeds,
+        reason=reason,
+    )

@@ -1,0 +1,73 @@
+"""What a study consists of, and its verdicts on one folder."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
+
+import pandas as pd
+
+from sweep.grid import read_grid
+from sweep.grid.source import shipped_path
+from sweep.reporting.blocks import Block
+from sweep.settings.declared import SETTINGS
+from sweep.store import StoredGrid
+from sweep.studies.claims import Claim, findings, verdict
+from sweep.studies.results import Missing, Results
+from sweep.text import label
+
+Exhibit = Callable[[Results], Iterable[Block]]
+
+
+class Study(NamedTuple):
+    grid: str  # the shipped one
+    task: str
+    labels: tuple[str, ...]  # the axes of named cases by which a grid is known as this study's
+    authors: str
+    title: str
+    unstated: str
+    claims: Sequence[Claim]
+    exhibits: dict[str, Exhibit]
+    readings: tuple[str, ...] = ()  # the values of the axis `reading`, each with its own verdicts
+
+    def shipped(self) -> StoredGrid:
+        return StoredGrid.of(read_grid(shipped_path(self.grid)))
+
+    def is_of(self, grid: StoredGrid) -> bool:
+        """Whether a grid is the shipped one, with any overrides, or an edited copy."""
+        if not {*self.labels} <= {*grid.axes} or grid.cells["task"].unique().to_pylist() != [self.task]:
+            return False
+        shipped = self.shipped().cells
+        return all({*grid.cells[name].to_pylist()} & {*shipped[name].to_pylist()} for name in self.labels)
+
+    def verdicts(self, results: Results) -> pd.DataFrame:
+        rows = []
+        for number, claim in enumerate(self.claims, 1):
+            for reading in [{"reading": name} for name in self.readings] or [{}]:
+                found = findings(claim, results, *reading.values())
+                about = {"claim": number, "statement": claim.statement, **reading, "verdict": verdict(found)}
+                rows += [about | finding._asdict() for finding in found]
+        return pd.DataFrame(rows)
+
+    def departures(self, results: Results) -> list[str]:
+        """How a grid differs from the shipped one, in words."""
+        shipped = self.shipped()
+        ours, theirs = results.cells, shipped.cells.drop_columns("seeds").to_pandas()
+        # What cases set is compared only within the cases that are left.
+        named = [axis for axis in shipped.axes if axis in ours]
+        alike = theirs.merge(ours[named].drop_duplicates()) if named else theirs
+        changes = []
+        for name in dict.fromkeys([*shipped.axes, *SETTINGS]):
+            base = theirs if name in shipped.axes or alike.empty else alike
+            here, there = (
+                [*map(label, each.get(name, pd.Series()).dropna().unique())] for each in (ours, base)
+            )
+            if here and {*here} != {*there}:
+                changes.append(f"{name} = {', '.join(here[:16])}{', ...' * (len(here) > 16)}")
+        seeds, shipped_seeds = (len(grid.cells["seeds"][0]) for grid in (results.grid, shipped))
+        return changes + [f"seeds = {seeds}"] * (seeds != shipped_seeds)
+
+
+def attempt(exhibit: Exhibit, results: Results) -> list[Block]:
+    try:
+        return list(exhibit(results))
+    except Missing as error:
+        return [f"Not shown: {error}."]

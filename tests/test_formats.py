@@ -1,0 +1,87 @@
+"""`sweep show` and `sweep compare` as tables for a spreadsheet or a paper."""
+
+import io
+import re
+
+import pandas as pd
+import pytest
+from markdown_it import MarkdownIt
+
+import sweep
+from sweep.reporting import formats
+from sweep.reporting.table import Column, Table
+
+NAMES = ["=1+1", "-0.5", "a|b *c* _d_ <i>", r"[50%] & $x^2$ \ ~"]
+GRID = {
+    "n_train": 16,
+    "n_test": 16,
+    "epochs": 2,
+    "seeds": 3,
+    "hidden": 2,
+    "axes": {
+        "task": ["polynomial", "multifrequency"],
+        "@size": {name: {"init_scale": index + 1} for index, name in enumerate(NAMES)},
+        "learning_rate": "geomspace(0.001, 1, 7)",
+    },
+}
+
+
+@pytest.fixture(scope="module")
+def out(tmp_path_factory):
+    sweep.run(GRID, out=(out := tmp_path_factory.mktemp("out")), progress=False)
+    return out
+
+
+def test_csv_has_every_row_in_full_and_no_formulas(command, out):
+    done = command("show", out, "--format", "csv")
+    table = pd.read_csv(io.StringIO(done.stdout))
+    assert {*table["'@size"]} == {"'=1+1", *NAMES[1:]} and "Ranked on test rows" in done.stderr
+    for metric in ("test_rmse", "test_accuracy"):
+        expected, rows = sweep.summarize(sweep.load(out), metric=metric), table[table["metric"] == metric]
+        assert (
+            rows[["cell_id", "tied_with_best"]].values.tolist()
+            == expected[["cell_id", "tied_with_best"]].values.tolist()
+        )
+        for name in ("mean", "ci_low"):
+            assert rows[name].tolist() == pytest.approx(expected[name].tolist(), rel=1e-14)
+
+
+def test_markdown_renders_to_the_same_text(command, out):
+    text = command("show", out, "--format", "markdown").stdout
+    tokens = MarkdownIt().enable("table").parse(text)
+    cells = [token.children for token in tokens if token.type == "inline"]
+    assert [token.type for token in tokens].count("tr_open") == 2 * (1 + 28)
+    assert {*NAMES} <= {parts[0].content for parts in cells if len(parts) == 1}
+
+
+def test_latex():
+    columns = [Column("a_b", NAMES[2:]), Column("mean", ["-1.5e-07 to 2.0e+12", "inf"], "number")]
+    assert formats.latex(Table("test_rmse", columns, ["95% it is."])).splitlines()[2:-3] == [
+        r"\caption{test\_rmse. 95\% it is.}",
+        r"\begin{tabular}{lr}",
+        r"\toprule",
+        r"a\_b & mean \\",
+        r"\midrule",
+        r"a\textbar{}b {*}c{*} \_d\_ \textless{}i\textgreater{} & "
+        r"$-1.5\times 10^{-7}$ to $2.0\times 10^{12}$ \\",
+        r"{[}50\%{]} \& \$x\textasciicircum{}2\$ \textbackslash{} \textasciitilde{} & $\infty$ \\",
+    ]
+
+
+def test_the_compare_command_is_the_function(command, out):
+    options = ["compare", out, "@size", "--baseline", "-0.5", "--tune", "learning_rate"]
+    table = pd.read_csv(io.StringIO(command(*options, "--format", "csv").stdout))
+    expected = sweep.compare(sweep.load(out), "@size", "-0.5", "learning_rate", metric="test_rmse")
+    assert table["metric"].tolist() == ["test_rmse"] * 3 + ["test_accuracy"] * 3
+    assert table["p_holm"][:3].tolist() == pytest.approx(expected["p_holm"].tolist())
+    shown = command(*options).stdout
+    assert "own best learning_rate, chosen on training rows" in shown and "over 3 seeds" in shown
+    assert "Did you mean" in command("compare", out, "size", status=2).stderr
+
+
+def test_show_gives_the_shares_of_variance(command, out):
+    shown = command("show", out, "--variance", "--metric", "test_accuracy").stdout
+    expected = sweep.variance_shares(sweep.load(out), metric="test_accuracy")
+    assert re.findall(r"^(\S+) +(\d+%)", shown, re.M) == [
+        (row.source, f"{row.share:.0%}") for row in expected.itertuples()
+    ]
