@@ -10,7 +10,7 @@ import pandas as pd
 
 from sweep.errors import InputError
 from sweep.launch import Launch
-from sweep.store import Folder, curves_table, runs_table
+from sweep.store import Folder, curves_table, runs_table, to_frame
 
 if TYPE_CHECKING:
     from sweep.grid import GridSource
@@ -37,7 +37,7 @@ def run(
         workers: How many CPU cores to use. By default, all.
         progress: Whether to show progress on standard error.
     """
-    return Launch(grid, overrides, out, device, workers).run(progress).to_pandas()
+    return to_frame(Launch(grid, overrides, out, device, workers).run(progress))
 
 
 def plan(
@@ -68,4 +68,4 @@ def load(
     grids = [folder.current_grid()]
     if all:
         grids = list(folder.grids())
-    return (runs_table if table == "runs" else curves_table)(folder, grids).to_pandas()
+    return to_frame((runs_table if table == "runs" else curves_table)(folder, grids))

@@ -78,6 +78,7 @@ def run(
     from sweep.launch import Launch
     from sweep.progress import duration
     from sweep.reporting.census import describe_folder
+    from sweep.store import to_frame
     from sweep.text import counted
     from sweep.workers import stop_workers
 
@@ -85,7 +86,7 @@ def run(
     with _messages():
         try:
             launch = Launch(grid, split_arguments(overrides or []), out, device, workers)
-            runs = launch.run(progress=True).to_pandas()
+            runs = to_frame(launch.run(progress=True))
         except KeyboardInterrupt:
             print("Stopped. Finished runs are stored; run the same command again to go on.", file=sys.stderr)
             raise typer.Exit(130) from None
@@ -215,14 +216,16 @@ def _reading(out: str, where: str | None, form: str) -> Iterator[tuple["pd.DataF
     """Gives a folder's runs and axes, and afterwards names the grid that they are of."""
     from sweep.reporting.census import describe_folder
     from sweep.stats.selection import select
-    from sweep.store import Folder, runs_table
+    from sweep.store import Folder, runs_table, to_frame
 
     with _messages():
         folder = Folder(out)
         grid = folder.current_grid()
-        runs = runs_table(folder, [grid]).to_pandas()
-        yield select(runs, where) if len(runs) else runs, grid.axes
-        print(describe_folder(folder, grid, runs), file=sys.stdout if form == "text" else sys.stderr)
+        runs = to_frame(runs_table(folder, [grid]))
+        chosen, note = select(runs, where if len(runs) else None)
+        yield chosen, grid.axes
+        lines = filter(None, [note, describe_folder(folder, grid, runs)])
+        print(*lines, sep="\n", file=sys.stdout if form == "text" else sys.stderr)
 
 
 @contextlib.contextmanager

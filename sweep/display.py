@@ -69,13 +69,16 @@ def print_summary(
 def _boards(ranking: Ranking, is_grouped: bool, top: int | None, is_brief: bool) -> list[Table]:
     if is_grouped:
         name = f"by {', '.join(map(label, ranking.shown))}{ranking.pooling()}"
-        return [ranking.board(name, ranking.summary, _ROWS_IN_ALL if is_brief else top)]
+        rows = ranking.summary
+        if top and len(ranking.leaders) > 1:
+            rows, top = rows[rows["rank"] <= top], None
+        return [ranking.board(name, rows, _ROWS_IN_ALL if is_brief else top)]
     n_data_sets = len(ranking.leaders)
     limit = max(1, min(16, _ROWS_IN_ALL // n_data_sets)) if is_brief else top
     boards = itertools.islice(ranking.boards(), _MOST_DATA_SETS if is_brief else None)
     tables = [ranking.board(name and f"for {name}", rows, limit) for name, rows in boards]
     if left := n_data_sets - len(tables):
-        more = f"... and {counted(left, 'more data set')}. Pick some with --where."
+        more = f"Not shown: {counted(left, 'more data set')}. Pick some with --where."
         tables[-1] = tables[-1]._replace(notes=[*tables[-1].notes, "", more])
     return tables
 

@@ -21,18 +21,20 @@ from sweep.stats import variance_shares
 from sweep.stats.design import axes_of
 from sweep.stats.scores import by_metric, is_diverged
 from sweep.stats.selection import select
-from sweep.store import Folder, StoredGrid, runs_table
+from sweep.store import Folder, StoredGrid, runs_table, to_frame
 from sweep.studies import study_of
 from sweep.studies.results import Results
 from sweep.studies.sections import study_sections
+from sweep.text import counted, label
 
 _INTRODUCTIONS = {
     "Leaderboard": "Best first, among cells that are scored on the same data. Click a heading to sort by it.",
     "What matters": "",
     "Each axis": "A point is the typical result: each seed's median over the other axes, with diverged "
-    "runs as the worst, averaged over seeds. Its thin bar is a 95% interval. Its thick bar is that of the "
-    "paired difference from the best value: if it stops short of the best value's level, seeds alone are "
-    "unlikely to explain the gap. The tables correct for the number of comparisons.",
+    "runs as the worst, averaged over seeds. Settings at which every run diverged are left out. Its thin "
+    "bar is a 95% interval. Its thick bar is that of the paired difference from the best value: if it "
+    "stops short of the best value's level, seeds alone are unlikely to explain the gap. The tables "
+    "correct for the number of comparisons.",
     "Learning curves": "A line is the median over seeds, and its band holds the middle half of them.",
 }
 
@@ -70,7 +72,7 @@ def report(
     """
     folder = Folder(out)
     grid = folder.current_grid()
-    finished = runs_table(folder, [grid]).to_pandas()
+    finished = to_frame(runs_table(folder, [grid]))
     if finished.empty:
         raise InputError(
             f"No run of {grid.name} has finished in {folder.path}, so there is nothing to report."
@@ -78,7 +80,7 @@ def report(
     path = folder.path / "report.html" if to is None else Path(to).expanduser()
     if path.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"{path}: the page's name must end in .html.")
-    runs = select(finished, where)
+    runs, note = select(finished, where)
     subtitle = describe_folder(folder, grid, finished)
 
     opening, sections = _analysis(folder, grid, runs, metric)
@@ -86,11 +88,12 @@ def report(
         verdicts, on_the_paper = study_sections(study, Results(folder, grid, runs))
         opening, sections = verdicts + opening, on_the_paper + sections
     if where:
-        opening.insert(0, Lead("A selection.", f"This page is about the {len(runs):,} runs with {where}."))
+        text = f"This page is about the {counted(len(runs), 'run')} picked by {where}. {note}"
+        opening.insert(0, Lead("A selection.", text.strip()))
     if len(finished) < grid.n_runs:
         text = f"Only {len(finished):,} of {grid.n_runs:,} runs are in, so what follows may change."
         opening.insert(0, Lead("Unfinished.", text))
-    again = Section("Run it again", [*run_again(folder, grid, finished)])
+    again = Section("Run it again", [*run_again(folder, grid, finished, {"metric": metric, "where": where})])
     page, figures = write_page(path, grid.name, subtitle, [Section("The answer", opening), *sections, again])
     return Report(
         path, figures, [subtitle, *(" ".join(each) for each in opening if isinstance(each, Lead))], page
@@ -108,7 +111,10 @@ def _analysis(
         prefix = f"metric-{index}-" if len(kinds) > 1 else ""
         ranking, axes = Ranking.of_cells(some, grid.axes, name), axes_of(some, grid.axes)
         shares = variance_shares(some, axes, name)
-        opening += [*answers.best(ranking), *answers.what_matters(shares)]
+        scope = f" of the {len(some):,} {some['problem'].iloc[0]} runs with {label(name)}" * (
+            len(some) < len(runs)
+        )
+        opening += [*answers.best(ranking, scope), *answers.what_matters(some, axes, shares)]
         parts["Leaderboard"] += answers.leaderboard(ranking)
         if axes and not is_diverged(some).all():
             parts["What matters"] += evidence.overview(some, axes, shares, prefix)

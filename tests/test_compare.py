@@ -150,12 +150,14 @@ def test_a_diverged_run_loses_its_pair():
     assert sweep.compare(rates, "name")["difference"].tolist() == pytest.approx([-0.15])
 
 
-def test_two_diverged_runs_tie():
+def test_two_diverged_runs_cancel():
     def score(activation, learning_rate, seed):
         return None if learning_rate == 9 else 1 + seed + 0.5 * (activation == "tanh")
 
     runs = crossed(score, metric="test_rmse", activation=["relu", "tanh"], learning_rate=[0.1, 9])
-    assert sweep.compare(runs, "activation").loc[0, ["difference", "losses"]].tolist() == [0.25, 4]
+    assert sweep.compare(runs, "activation").loc[0, ["difference", "losses"]].tolist() == [0.5, 4]
+    lost = sweep.compare(runs.query("learning_rate == 9"), "activation")
+    assert lost[["difference", "ci_low", "p_value"]].isna().all(axis=None)
 
 
 def test_groups_are_compared_apart_and_other_data_is_no_ranking():
@@ -198,3 +200,81 @@ def test_too_many_pairs_need_a_baseline():
     with pytest.raises(sweep.InputError, match="Name a baseline"):
         sweep.compare(runs, "name")
     assert len(sweep.compare(runs, "name", baseline="7")) == 199
+
+
+def test_missing_cells_are_not_taken_for_nesting():
+    runs = crossed(
+        lambda learning_rate, activation, seed: learning_rate + 0.01 * (activation == "tanh"),
+        activation=["relu", "tanh"],
+        learning_rate=[0.1, 0.2, 0.4],
+    )
+    some = runs.query(
+        "(activation == 'relu' and learning_rate < 0.3) or (activation == 'tanh' and learning_rate > 0.1)"
+    )
+    table = sweep.compare(some, "activation")
+    assert table["difference"].tolist() == pytest.approx([0.01])
+    assert table.attrs["averaged_over"] == [] and "equal learning_rate and seed" in table.attrs["notes"][-1]
+
+
+def test_a_missing_cell_does_not_change_what_is_tuned():
+    runs = tunable(hidden=["4", "8"])
+    table = sweep.compare(
+        runs[runs["cell_id"] != runs["cell_id"].iloc[0]], "activation", tune="learning_rate"
+    )
+    assert table["baseline_tuned"].tolist() == ["learning_rate = 0.01"]
+
+
+def test_one_easy_seed_wins_no_tuning():
+    runs = tunable()
+    runs.loc[runs["seed"] == 3, "val_accuracy"] += 0.3 - 0.01
+    runs.loc[runs["seed"] != 3, "val_accuracy"] -= 0.3
+    some = runs.query("seed == 3 or activation == 'tanh' or learning_rate == 0.01")
+    assert (
+        sweep.compare(some, "activation", tune="learning_rate")["baseline_tuned"][0] == "learning_rate = 0.01"
+    )
+
+
+def test_training_rows_cannot_choose_their_own_number():
+    runs = tunable(n_train=[8, 64]).rename(columns={"val_accuracy": "train_accuracy"})
+    with pytest.raises(sweep.InputError, match="n_train changes the data"):
+        sweep.compare(runs, "activation", tune="n_train")
+
+
+@pytest.fixture(scope="module")
+def nested(tmp_path_factory):
+    """Real runs, which carry their grid's axes and nesting."""
+    axes = {
+        "activation": ["relu", "tanh"],
+        "hidden": [2, 3],
+        "depth": [1, 2],
+        "recipe": {"a": {"init_scale": 1}, "b": {"axes": {"init_scale": [0.5, 1, 2]}}},
+    }
+    axes["recipe"]["a"]["init"] = "he"
+    grid = {"task": "polynomial", "n_train": 16, "n_test": 16, "epochs": 0, "seeds": 3, "axes": axes}
+    sweep.run(grid, out=(out := tmp_path_factory.mktemp("nested")), progress=False)
+    assert sweep.load(out).attrs == pd.read_parquet(out / "runs.parquet").attrs != {}
+    return sweep.load(out)
+
+
+@pytest.mark.parametrize("axis", ["activation", "hidden", "width", "depth", "recipe"])
+def test_a_whole_grid_leaves_no_run_out(nested, axis):
+    means = nested.groupby(axis)["test_rmse"].mean()
+    for row in sweep.compare(nested, axis).to_dict("records"):
+        assert row["difference"] == pytest.approx(means[row[axis]] - means[row["baseline"]])
+
+
+def test_layouts_are_tuned_and_nested_axes_tune_within_their_cases(nested):
+    for tune, within in [("hidden", ["activation"]), ("init_scale", ["activation", "recipe"])]:
+        best = nested.groupby([*within, tune])["train_rmse"].mean().groupby(within).idxmin()
+        means = (
+            nested[nested.set_index([*within, tune]).index.isin(best)]
+            .groupby("activation")["test_rmse"]
+            .mean()
+        )
+        [row] = sweep.compare(nested, "activation", tune=tune).itertuples()
+        assert (row.baseline_mean, row.mean) == pytest.approx(means.tolist())
+
+
+def test_values_with_no_cell_in_common_are_not_compared(nested):
+    some = nested.query("(activation == 'relu') == (width == 2)")
+    assert sweep.compare(some, "activation")["difference"].isna().all()

@@ -5,9 +5,11 @@ import re
 
 import pandas as pd
 import pytest
+from frames import frame
 from markdown_it import MarkdownIt
 
 import sweep
+from sweep import display
 from sweep.reporting import formats
 from sweep.reporting.table import Column, Table
 
@@ -68,6 +70,10 @@ def test_latex():
     ]
 
 
+def test_latex_breaks_long_tables_over_pages():
+    assert formats.latex(Table("t", [Column("a", ["x"] * 99)])).startswith(r"\begin{longtable}")
+
+
 def test_the_compare_command_is_the_function(command, out):
     options = ["compare", out, "@size", "--baseline", "-0.5", "--tune", "learning_rate"]
     table = pd.read_csv(io.StringIO(command(*options, "--format", "csv").stdout))
@@ -85,3 +91,14 @@ def test_show_gives_the_shares_of_variance(command, out):
     assert re.findall(r"^(\S+) +(\d+%)", shown, re.M) == [
         (row.source, f"{row.share:.0%}") for row in expected.itertuples()
     ]
+
+
+def test_a_leaderboard_ranks_on_validation_rows_and_shows_the_test_score(capsys):
+    runs = frame({"a": [0.9, 0.8], "b": [0.5, 0.4]}, val_accuracy=[0.6, 0.61, 0.7, 0.71], split_seed=0)
+    display.print_summary(runs, ["name"])
+    shown = capsys.readouterr().out
+    assert re.findall(r"^(\w) +2 +0 +([\d.]+) .* ([\d.]+)", shown, re.M) == [
+        ("b", "0.7050", "0.4500"),
+        ("a", "0.6050", "0.8500"),
+    ]
+    assert "Ranked on validation rows." in shown and "say nothing of other test rows" in shown

@@ -4,7 +4,7 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
-from frames import crossed, frame
+from frames import crossed, frame, of_cells
 from matplotlib.figure import Figure
 from scipy import stats
 
@@ -42,6 +42,7 @@ def test_an_effect_is_each_seeds_median_with_both_intervals(ax):
         ([0, 1e-4, 1e-3, 1e-2], "symlog"),
         ([*range(1, 9)], "linear"),
         ([0, 0.5, 0.9], "linear"),
+        ([0.9, 0.99, 0.999], "logit"),
     ],
 )
 def test_axes_are_logarithmic_where_the_values_are(values, scale, ax):
@@ -73,7 +74,7 @@ def test_a_heat_map_orders_its_axes_and_shows_divergence(ax):
     )
     sweep.plot.heatmap(runs, "x", "y", ax=ax)
     assert ax.images[0].get_array().tolist() == [[11, 12, None], [21, 22, 23]]
-    assert ax.images[1].get_array()[..., 3].tolist() == [[0, 0, 1], [0, 0, 0]]
+    assert (ax.images[1].get_array()[..., 3] > 0).tolist() == [[0, 0, 1], [0, 0, 0]]
     assert "1 div." in [text.get_text() for text in ax.texts]
 
 
@@ -125,3 +126,35 @@ def test_without_an_ax_a_figure_is_made_and_jax_is_left_alone(tmp_path):
     )
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, check=True)
     assert (tmp_path / "a.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_settings_at_which_everything_diverged_do_not_blank_an_effect(ax):
+    runs = crossed(
+        lambda a, rate, seed: a if rate == 1 else None, metric="test_rmse", a=[1, 2], rate=[1, 2, 3]
+    )
+    assert sweep.plot.effect(runs, "a", ax=ax).lines[0].get_ydata().tolist() == [1, 2]
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        [f"recipe-with-lr-number-{index}-of-the-long-series" for index in range(12)],
+        [f"{start}{'x' * 30}{middle}{'x' * 30}" for start in "ab" for middle in "cd"],
+        [0.9, 0.99999, 0.999999],
+    ],
+)
+def test_shortened_labels_stay_distinct(values, ax):
+    sweep.plot.heatmap(crossed(lambda **_: 0.5, x=[1, 2], y=values), "x", "y", ax=ax)
+    texts = {tick.get_text() for tick in ax.get_yticklabels()}
+    assert len(texts) == len(values) and max(map(len, texts)) <= 22
+
+
+def test_a_heat_map_keeps_a_nested_axis_in_its_cases(ax):
+    cells = [
+        {"optimizer": name, "learning_rate": rate, "x": x}
+        for name, rates in [("adam", (0.03, 0.001)), ("sgd", (0.01,))]
+        for rate in rates
+        for x in (1, 2)
+    ]
+    sweep.plot.heatmap(of_cells(lambda **_: 0.5, cells), "x", "learning_rate", ax=ax)
+    assert [tick.get_text() for tick in ax.get_yticklabels()] == ["adam, 0.001", "adam, 0.03", "sgd, 0.01"]

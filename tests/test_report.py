@@ -172,3 +172,11 @@ def test_an_unfinished_sweep(tmp_path):
         part.unlink()
     with pytest.raises(sweep.InputError, match="nothing to report"):
         sweep.report(tmp_path)
+
+
+def test_the_answer_explains_a_named_case_and_looks_past_the_data(tmp_path):
+    pace = {"still": {"learning_rate": 0}, "moving": {"learning_rate": 0.1}}
+    sweep.run(TINY | {"epochs": 50, "axes": {"degree": [1, 8], "pace": pace}}, out=tmp_path, progress=False)
+    text = words(sweep.report(tmp_path))
+    assert "pace = moving (learning_rate = 0.1)" in text
+    assert "within each data set and seed, pace explains" in text

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import sweep
+from sweep.stats.selection import select
 
 
 @given(st.lists(st.lists(st.integers(0, 1000), min_size=2, max_size=12), min_size=1, max_size=4))
@@ -177,3 +178,26 @@ def test_each_data_set_has_its_own_best():
     assert summary.loc[summary["tied_with_best"], ["noise", "hidden"]].values.tolist() == [[0, "2"], [1, "2"]]
     assert sweep.summarize(runs, "noise")["rank"].tolist() == [1, 1]
     assert sweep.summarize(runs, "hidden")["rank"].tolist() == [1, 2]
+
+
+def test_a_loss_never_pools_classification_and_regression():
+    runs = crossed(
+        lambda **_: 1.0, metric="test_loss", task=["multifrequency", "polynomial"], hidden=["1", "2"]
+    )
+    runs.loc[runs["task"] == "multifrequency", "problem"] = "classification"
+    assert sweep.summarize(runs, "hidden", "test_loss")["rank"].tolist() == [1, 2, 1, 2]
+    assert len(sweep.compare(runs, "hidden", metric="test_loss")) == 2
+    with pytest.raises(sweep.InputError, match="would pool"):
+        sweep.variance_shares(runs, metric="test_loss")
+
+
+def test_a_loss_on_targets_scaled_by_other_rows_is_not_ranked():
+    for metric, ranks in [("test_loss", [1, 1]), ("test_rmse", [1, 2])]:
+        runs = crossed(lambda **_: 1.0, metric=metric, n_train=[8, 64]).set_index("seed", drop=False)
+        assert sweep.summarize(runs, metric=metric)["rank"].tolist() == ranks
+
+
+def test_a_condition_on_results_picks_whole_cells():
+    runs = frame({"lucky": [0.1, None, 9], "steady": [1, 1, 1], "bad": [5, 5, 5]}, "test_rmse")
+    assert select(runs, "test_rmse < 2")[0]["name"].tolist() == ["lucky"] * 3 + ["steady"] * 3
+    assert len(select(runs, "status == 'ok'")[0]) == 9 and len(select(runs, "seed < 1")[0]) == 3

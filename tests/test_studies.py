@@ -88,6 +88,18 @@ def test_the_rule(means, rule, expected):
     assert verdict(findings(Claim("", lambda _: [Check(effects, POINTS, **rule)]), None)) == expected
 
 
+def test_a_diverged_run_loses_in_a_verdict_too():
+    def judged(effects):
+        [found] = findings(Claim("", lambda _: [Check({"": pd.Series(effects)}, POINTS, high=0)]), None)
+        return found
+
+    assert judged([np.inf] * 8).check_verdict == "does not hold"
+    assert judged([np.nan] * 8).check_verdict == "cannot be told" and np.isnan(judged([np.nan] * 8).effect)
+    effects = np.array([*np.linspace(-1, -0.1, 19), np.inf])
+    found, interval = judged(effects), stats.quantile_test(100 * effects).confidence_interval()
+    assert (found.effect, found.ci_low, found.ci_high) == pytest.approx((100 * np.median(effects), *interval))
+
+
 def test_half_life():
     assert half_life(np.array([1, 10, 20, 30]), np.array([1, 0.8, 0.4, 0.2])) == pytest.approx(15)
     assert half_life(np.array([1, 2]), np.array([1, np.inf])) == np.inf

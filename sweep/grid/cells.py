@@ -32,6 +32,7 @@ class Grid:
     name: str
     axes: list[str]  # settings and labels, in the order written
     cells: list[Cell]
+    nested: dict[str, list[str]]  # for each column that a nested axis decides, the axes that it is within
     recipe: dict[str, Any] = field(default_factory=dict)  # what the user gave: enough to run it again
 
     @property
@@ -82,7 +83,7 @@ def expand(name: str, root: Block, overridden: Collection[str] = ()) -> tuple[Gr
         if (key, True) not in uses
     }
     axes = list(dict.fromkeys(axis.name for axis in root.all_axes()))
-    return Grid(name, axes, list(cells.values())), complaints | _twin_cases(ids_by_case)
+    return Grid(name, axes, list(cells.values()), root.nesting()), complaints | _twin_cases(ids_by_case)
 
 
 def _combinations(block: Block) -> Iterator[tuple[dict[str, Any], Picks]]:

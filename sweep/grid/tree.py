@@ -36,6 +36,15 @@ class Block:
     def all_axes(self) -> Iterator[Axis]:
         return (axis for block in self.walk() for axis in block.axes.values())
 
+    def nesting(self) -> dict[str, list[str]]:
+        """For each column that an axis within a named case decides, the axes above it."""
+        above: dict[str, list[str]] = {}
+        for axis in (axis for axis in self.all_axes() if axis.named):
+            inner = (each for case in axis.cases.values() for each in case.all_axes())
+            for column in sorted({column for each in inner for column in each.columns()}):
+                above[column] = [*dict.fromkeys([*above.get(column, []), axis.name])]
+        return above
+
     def count(self) -> int:
         """Combinations, before equal cells are merged."""
         return math.prod(sum(case.count() for case in axis.cases.values()) for axis in self.axes.values())

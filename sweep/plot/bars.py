@@ -40,7 +40,7 @@ def _bars(
     ax = style.canvas(ax)
     bars = ax.barh(range(len(names)), shares.fillna(0).to_numpy(float), height=0.65, color=colors)
     ax.bar_label(bars, texts, padding=3, fontsize="small")
-    style.rows(ax, [style.plain(name, 32) for name in names] or ["none"])
+    style.rows(ax, style.short_names(names, 32) or ["none"])
     ax.set_xlim(0, shares.max() if shares.max() > 0 else 1)
     ax.xaxis.set_major_formatter(lambda share, _: f"{100 * share:g}%")
     ax.locator_params(axis="x", nbins=4)

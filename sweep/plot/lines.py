@@ -55,7 +55,7 @@ def effect(
     row, names = pd.factorize(table[axis])
     line = codes(table, keys)
     _draw(ax, table, keys, row + 0.7 * ((line + 0.5) / (line.max() + 1) - 0.5), metric, is_sideways=True)
-    style.rows(ax, [style.plain(each, 26) for each in names])
+    style.rows(ax, style.short_names(names, 26))
     for index in range(1, len(names), 2):
         ax.axhspan(index - 0.5, index + 0.5, color="black", alpha=0.04, linewidth=0)
     ax.set(xlabel=style.plain(metric), ylabel=name)
@@ -82,13 +82,11 @@ def curves(curves: pd.DataFrame, by: Names = None, metric: str | None = None, ax
     )
     # An epoch that only some of a line's runs recorded would make it jump.
     table = table[table["n"] == table["n"].groupby(codes(table, keys)).transform("max")]
-    # A line on its way to diverging would squash the others.
-    last = (
-        table.sort_values("epoch")["mean"]
-        .groupby(pd.Series(codes(table, keys), table.index))
-        .transform("last")
-    )
-    ends_well = MetricScale.of(last.to_numpy(), metric).holds(last[table.index].to_numpy())
+    table = table.iloc[np.lexsort((table["epoch"], codes(table, keys)))]
+    last = table["mean"].groupby(codes(table, keys)).transform("last").to_numpy()
+    ends_well = MetricScale.of(last, metric).holds(
+        last
+    )  # a line on its way to diverging would squash the rest
     epochs, ax = table["epoch"].to_numpy(float), style.canvas(ax)
     set_x_scale(ax, epochs)
     _draw(
@@ -125,9 +123,10 @@ def _lines(table: pd.DataFrame, keys: Sequence[str], positions: np.ndarray) -> I
     names = table[[*keys]].iloc[first_rows(line)]
     numbers = as_numbers(names[keys[0]]) if len(keys) == 1 else None
     order = np.arange(len(names)) if numbers is None else np.argsort(numbers.to_numpy())
+    texts = [style.short_names(names[key], 26) for key in keys]
     for index, color in zip(order, style.colors(len(names), ordered=numbers is not None), strict=True):
         rows = np.flatnonzero(line == index)
-        name = ", ".join(style.plain(names[key].iloc[index], 26) for key in keys)
+        name = ", ".join(column[index] for column in texts)
         yield _Line(name, color, rows[np.argsort(positions[rows])])
 
 
@@ -150,6 +149,8 @@ def _draw(
     ends = np.where(is_shown, [low, high, mean - margin, mean + margin], np.nan)
     limits = scale.apply(ax, "x" if is_sideways else "y", ends.ravel())
     mean, (low, high, paired_low, paired_high) = np.where(is_shown, mean, np.nan), ends.clip(*limits)
+    if not is_shown.any():
+        (ax.set_xticks if is_sideways else ax.set_yticks)([])
     is_high_worse = direction(metric) < 0
     off: dict[str, Any] = {
         "linestyle": "",
@@ -169,7 +170,8 @@ def _draw(
         }
         at = positions[rows]
         line: dict[str, Any] = {
-            "marker": "o" if has_bars else "",
+            "marker": "o",
+            "markevery": None if has_bars else [-1],
             "markersize": 5,
             "linestyle": "" if is_sideways else "-",
         }

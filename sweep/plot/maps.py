@@ -1,17 +1,19 @@
 """A heat map of two axes."""
 
+from typing import NamedTuple
+
 import matplotlib as mpl
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
-from matplotlib.colors import LogNorm, Normalize, to_rgba
+from matplotlib.colors import LogNorm, Normalize, to_rgb
 from matplotlib.patches import Patch
 
 from sweep.errors import InputError
 from sweep.plot import style
-from sweep.plot.scales import MetricScale, as_numbers, in_order, log_ticks
-from sweep.stats.design import column_names
+from sweep.plot.scales import MetricScale, as_numbers, log_ticks
+from sweep.stats.design import codes, column_names, first_rows, nesting, varying
 from sweep.stats.effects import effects
 from sweep.stats.scores import direction, require_one_epoch, scored
 
@@ -28,13 +30,13 @@ def heatmap(runs: pd.DataFrame, x: str, y: str, metric: str | None = None, ax: A
     if len(column_names(runs, [x, y], "x and y")) < 2 or runs.empty:
         raise InputError("x and y: a heat map needs runs, and two different columns.")
     require_one_epoch(runs, [x, y])
-    (column, x_names), (row, y_names) = _positions(runs[x]), _positions(runs[y])
-    table = effects(runs.assign(cell_id=row * len(x_names) + column), ["cell_id"], metric)
-    values, n, n_diverged = np.full((3, len(y_names), len(x_names)), np.nan)
+    across, down = (_Side.of(runs, name, other) for name, other in [(x, y), (y, x)])
+    table = effects(runs.assign(rank=down.place * len(across.names) + across.place), ["rank"], metric)
+    values, n, n_diverged = np.full((3, len(down.names), len(across.names)), np.nan)
     for image, name in [(values, "mean"), (n, "n"), (n_diverged, "n_diverged")]:
-        image.flat[table["cell_id"].to_numpy()] = table[name].to_numpy()
+        image.flat[table["rank"].to_numpy()] = table[name].to_numpy()
     is_lost = np.isinf(values) | (2 * n_diverged >= n)
-    shown = np.where(is_lost, np.nan, values)
+    shown, redness = np.where(is_lost, np.nan, values), np.where(is_lost, 0.3 + 0.7 * n_diverged / n, 0)
 
     ax, scale = style.canvas(ax), MetricScale.of(shown, metric, reach=30)
     is_high_better = direction(metric) > 0
@@ -42,20 +44,20 @@ def heatmap(runs: pd.DataFrame, x: str, y: str, metric: str | None = None, ax: A
     norm = (LogNorm if scale.is_log else Normalize)(scale.low, scale.high)
     drawn = ax.imshow(shown, colormap, norm, aspect="auto", interpolation="nearest", origin="lower")
     if is_lost.any():
-        red = is_lost[..., None] * np.array(to_rgba(style.DIVERGED))
+        red = np.dstack([np.full((*shown.shape, 3), to_rgb(style.DIVERGED)), redness])
         ax.imshow(red, aspect="auto", interpolation="nearest", origin="lower")
-        style.legend(ax, [Patch(color=style.DIVERGED)], ["half or more diverged, for at least one seed"])
+        style.legend(ax, [Patch(color=style.DIVERGED)], ["diverged; darker where more runs did"])
     is_cut = not scale.holds(shown[np.isfinite(shown)]).all()
     extend = "neither" if not is_cut else "min" if is_high_better else "max"
     bar = ax.figure.colorbar(drawn, ax=ax, label=style.plain(metric), extend=extend, aspect=30)
     if scale.is_log:
         log_ticks(bar.ax.yaxis, scale.high / scale.low)
 
-    if len(y_names) <= _MOST_WRITTEN[0] and len(x_names) <= _MOST_WRITTEN[1]:
+    if len(down.names) <= _MOST_WRITTEN[0] and len(across.names) <= _MOST_WRITTEN[1]:
         for at in zip(*np.nonzero(n > 0), strict=True):
             text = [] if is_lost[at] else [f"{values[at]:#.3g}".removesuffix(".")]
             text += [f"{n_diverged[at]:.0f} div."] if n_diverged[at] else []
-            is_light = not is_lost[at] and np.mean(drawn.to_rgba(values[at])[:2]) > 0.42
+            is_light = redness[at] < 0.7 if is_lost[at] else np.mean(drawn.to_rgba(values[at])[:2]) > 0.42
             ink = "black" if is_light else "white"
             ax.text(
                 at[1],
@@ -64,32 +66,42 @@ def heatmap(runs: pd.DataFrame, x: str, y: str, metric: str | None = None, ax: A
                 color=ink,
                 ha="center",
                 va="center",
-                fontsize="small" if len(x_names) < 6 else "x-small",
+                fontsize="small" if len(across.names) < 6 else "x-small",
             )
-    _name_ticks(ax.xaxis, x_names, 16)
-    _name_ticks(ax.yaxis, y_names, 24)
+    _name_ticks(ax.xaxis, across.names, 16)
+    _name_ticks(ax.yaxis, down.names, 24)
     if sum(len(tick.get_text()) + 2 for tick in ax.get_xticklabels()) > 36:
         for tick in ax.get_xticklabels():
             tick.set(rotation=45, ha="right", rotation_mode="anchor")
-    if as_numbers(runs[y].drop_duplicates()) is None:
+    if not down.is_numeric:
         ax.invert_yaxis()
-    ax.set(xlabel=style.plain(x), ylabel=style.plain(y))
+    ax.set(xlabel=across.title, ylabel=down.title)
     ax.grid(False)
     return ax
 
 
-def _positions(values: pd.Series) -> tuple[np.ndarray, list[object]]:
-    """Each run's place along one side, and the first value of each place."""
-    names = in_order(values)
-    width = -(-len(names) // MAX_SIDE)
-    code, distinct = pd.factorize(values, use_na_sentinel=False)
-    place = pd.Index(names, dtype=values.dtype).get_indexer(distinct)[code]
-    return place // width, names[::width]
+class _Side(NamedTuple):
+    place: np.ndarray  # of each run
+    names: list[str]  # of each place
+    title: str
+    is_numeric: bool
+
+    @classmethod
+    def of(cls, runs: pd.DataFrame, axis: str, other: str) -> "_Side":
+        """Numbers ascend, and names keep the grid's order. A nested axis is shown within its cases."""
+        above = varying(runs, [name for name in nesting(runs).get(axis, []) if name != other])
+        code = codes(runs, [*above, axis])
+        distinct = runs[[*above, axis]].iloc[first_rows(code)]
+        numbers = as_numbers(distinct[axis])
+        order = np.lexsort((np.arange(len(distinct)) if numbers is None else numbers, codes(distinct, above)))
+        width = -(-len(order) // MAX_SIDE)
+        texts = [style.short_names(distinct[name].iloc[order[::width]], 22) for name in distinct]
+        names, title = [*map(", ".join, zip(*texts, strict=True))], ", ".join(map(style.plain, distinct))
+        return cls(np.argsort(order)[code] // width, names, title, numbers is not None and not above)
 
 
-def _name_ticks(axis: Axis, names: list[object], most: int) -> None:
+def _name_ticks(axis: Axis, names: list[str], most: int) -> None:
     places = (
         range(len(names)) if len(names) <= most else np.linspace(0, len(names) - 1, 9).round().astype(int)
     )
-    shown = np.array([style.plain(name, 22) for name in names])
-    axis.set_ticks(places, shown[places])
+    axis.set_ticks(places, [names[place] for place in places])

@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 from pandas.api.types import is_bool_dtype, is_numeric_dtype
 
+from sweep.plot.style import short_names
 from sweep.stats.scores import direction, measure_of
 
 _LOG_FROM = 8  # the ratio of the largest error to the smallest
@@ -67,15 +68,8 @@ def as_numbers(values: pd.Series) -> pd.Series | None:
     return values.astype(float) if is_numeric_dtype(values) and not is_bool_dtype(values) else None
 
 
-def in_order(values: pd.Series) -> list[object]:
-    """Numbers ascending, and names as the grid has them."""
-    distinct = values.drop_duplicates().reset_index(drop=True)
-    numbers = as_numbers(distinct)
-    return (distinct if numbers is None else distinct[numbers.sort_values().index]).tolist()
-
-
 def set_x_scale(ax: Axes, values: np.ndarray) -> None:
-    """Logarithmic if that spreads these values more evenly. A 0 among them gets a place of its own."""
+    """Logarithmic if that spreads these values more evenly. Also near 1, and with a place for 0."""
     distinct = np.unique(values)
     positive = distinct[distinct > 0]
     ratio = positive[-1] / positive[0] if len(positive) and distinct[0] >= 0 else 1
@@ -86,11 +80,22 @@ def set_x_scale(ax: Axes, values: np.ndarray) -> None:
         else:
             ax.set_xscale("symlog", linthresh=positive[0], linscale=max(0.5, np.log10(ratio) / 6))
             ax.xaxis.set_major_formatter("{x:g}")
+    elif (
+        len(distinct) > 2
+        and distinct[0] >= 0.5
+        and distinct[-1] < 1
+        and 1 - distinct[0] >= 10 * (1 - distinct[-1])
+    ):
+        ax.set_xscale("logit")
+        ax.xaxis.set_major_formatter("{x:g}")
     ax.update_datalim(np.column_stack([distinct, distinct]), updatey=False)
     ax.autoscale(axis="x")
     ax.xaxis.set_minor_locator(ticker.NullLocator())
-    if len(distinct) <= _MOST_TICKS and sum(len(f"{value:.3g}") + 2 for value in distinct) <= 48:
-        ax.set_xticks(distinct, [f"{value:.3g}" if value % 1 else f"{value:g}" for value in distinct])
+    texts = short_names(distinct.tolist(), 12) if len(distinct) <= _MOST_TICKS else []
+    places = ax.xaxis.get_transform().transform(distinct)
+    # About 48 characters fit along the axis.
+    if texts and (48 * np.diff(places) >= (1 + max(map(len, texts))) * np.ptp(places)).all():
+        ax.set_xticks(distinct, texts)
     elif ax.get_xscale() == "linear" and not (distinct % 1).any():
         ax.xaxis.set_major_locator(ticker.MaxNLocator(_MOST_TICKS, integer=True, steps=[1, 2, 5, 10]))
 

@@ -1,6 +1,7 @@
 """What all figures share: colours, legends, and users' text kept as text."""
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import matplotlib as mpl
@@ -13,6 +14,7 @@ from sweep.text import label
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 COLORS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#555555", "#b8a900")
 DIVERGED, MUTED = "#c1272d", "#9aa3ad"
+_ELLIPSIS = "\N{HORIZONTAL ELLIPSIS}"
 
 
 def canvas(ax: Axes | None) -> Axes:
@@ -25,10 +27,33 @@ def canvas(ax: Axes | None) -> Axes:
 
 def plain(value: object, limit: int = 40) -> str:
     """Shortened in the middle, and never read as mathematics."""
-    text = label(float(f"{value:.4g}") if isinstance(value, float) else value)
-    if len(text) > limit:
-        text = f"{text[: limit // 2]}\N{HORIZONTAL ELLIPSIS}{text[-(limit // 2 - 1) :]}"
-    return text.replace("$", r"\$")
+    return _shortened(label(value), limit).replace("$", r"\$")
+
+
+def short_names(values: Iterable[object], limit: int) -> list[str]:
+    """Short forms of an axis's values that can still be told apart."""
+    values = list(values)
+    for digits in (3, 6, 12):
+        texts = [
+            f"{each:.{digits}g}" if isinstance(each, float) and each % 1 > 0 else label(each)
+            for each in values
+        ]
+        if len({*texts}) == len({*map(str, values)}):
+            break
+    if len({_shortened(text, limit) for text in texts}) < len({*texts}):
+        start = max(0, len(_common_start(texts)) - 4)
+        texts = [_ELLIPSIS * bool(start) + text[start:] for text in texts]
+    if len({_shortened(text, limit) for text in texts}) < len({*texts}):
+        texts = [f"({texts.index(text) + 1}) {text}" for text in texts]
+    return [plain(text, limit) for text in texts]
+
+
+def _common_start(texts: Sequence[str]) -> list[tuple[str, ...]]:
+    return [*itertools.takewhile(lambda letters: len({*letters}) == 1, zip(*texts, strict=False))]
+
+
+def _shortened(text: str, limit: int) -> str:
+    return text if len(text) <= limit else f"{text[: limit // 2]}{_ELLIPSIS}{text[-(limit // 2 - 1) :]}"
 
 
 def colors(count: int, *, ordered: bool) -> list[Any]:

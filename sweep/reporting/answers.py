@@ -8,10 +8,12 @@ import pandas as pd
 
 from sweep.reporting.blocks import Block, Fold, Lead, Note
 from sweep.reporting.rankings import Ranking
-from sweep.reporting.table import Table, counts, labels
+from sweep.reporting.table import Column, Table, counts, labels
+from sweep.settings.declared import SETTINGS
+from sweep.stats.design import cells_of, data_axes, decides, varying
 from sweep.stats.effects import divergence
 from sweep.stats.scores import is_diverged, on_split
-from sweep.stats.variance import source_names
+from sweep.stats.variance import shares_within_data, source_names
 from sweep.text import assignments, counted, interval, label, listed, number, percent
 
 _MOST_LEADERS = 512
@@ -19,25 +21,42 @@ _MOST_BOARDS = 24
 _MOST_ROWS = 2000  # in all the boards of one metric
 
 
-def best(ranking: Ranking) -> Iterator[Block]:
+def best(ranking: Ranking, scope: str) -> Iterator[Block]:
+    """`scope` names the runs, where they are not all of the page's."""
     leaders, metric = ranking.leaders, label(ranking.metric)
     if is_diverged(ranking.runs).all():
-        yield Lead("No best cell.", f"Every run that {metric} would score has diverged.")
+        yield Lead(f"No best cell{scope}.", f"Every run that {metric} would score has diverged.")
     elif len(leaders) == 1:
-        yield Lead("Best cell." if len(ranking.summary) > 1 else "One cell.", _about_the_best(ranking))
+        yield Lead(f"{'Best' if len(ranking.summary) > 1 else 'One'} cell{scope}.", _about_the_best(ranking))
     elif len(leaders) == len(ranking.summary):
-        yield Lead("No best cell.", f"Each cell has its own data, so {metric} does not rank them.")
+        yield Lead(f"No best cell{scope}.", f"Each cell has its own data, so {metric} does not rank them.")
         yield _leaders(ranking)
     else:
-        text = f"The grid has {len(leaders):,} data sets, and each has its own best cell by mean {metric}."
-        yield Lead("Best cells.", text)
+        text = f"Each of {len(leaders):,} data sets has its own, by mean {metric}."
+        yield Lead(f"Best cells{scope}.", text)
         yield _leaders(ranking)
     yield Note(" ".join(ranking.notes()))
 
 
+def _cell_names(ranking: Ranking, rows: pd.DataFrame) -> list[str]:
+    """Each row's values on the axes, and in brackets what its named cases set."""
+    cells, cases = cells_of(ranking.runs), [name for name in ranking.shown if name not in SETTINGS]
+    settings = varying(
+        cells, [name for name in SETTINGS if name in cells and name not in (*ranking.keys, "depth")]
+    )
+    meant = [name for name in settings if cases and decides(cells, cases, name)]
+    if meant:
+        rows = rows.merge(cells[[*cases, *meant]].drop_duplicates(), how="left")
+    return [
+        assignments({name: row[name] for name in sorted(ranking.shown, key=cases.__contains__)})
+        + (f" ({text})" if (text := assignments({name: row[name] for name in meant})) else "")
+        for row in rows.to_dict("records")
+    ]
+
+
 def _about_the_best(ranking: Ranking) -> str:
     top, others = ranking.summary.head(1).to_dict("records")[0], ranking.summary.iloc[1:]
-    name = assignments({axis: top[axis] for axis in ranking.shown})
+    [name] = _cell_names(ranking, ranking.leaders)
     text = f"{name}. " * bool(name) + f"Its mean {label(ranking.metric)} is {number(top['mean'])}"
     if np.isfinite(top["ci_low"]):
         text += f" (95% interval {interval(top['ci_low'], top['ci_high'])}, over {top['ci_over']})"
@@ -49,6 +68,8 @@ def _about_the_best(ranking: Ranking) -> str:
         return f"{text}."
     if others["tied_with_best"].isna().any():
         return f"{text}. There are too few seeds to tell whether its lead is real."
+    if others["tied_with_best"].all():
+        return f"{text}. With these seeds, no other cell can be told apart from it."
     if n_tied := others["tied_with_best"].sum():
         return (
             f"{text}. Of the {counted(len(others), 'other cell')}, {n_tied:,} cannot be told apart from it."
@@ -59,28 +80,41 @@ def _about_the_best(ranking: Ranking) -> str:
 def _leaders(ranking: Ranking) -> Table:
     leaders, summary = ranking.leaders, ranking.summary
     tied = summary["tied_with_best"].groupby((summary["rank"] == 1).cumsum()).agg(["sum", "count", "size"])
-    rows = leaders.head(_MOST_LEADERS).copy()
-    rows.loc[rows["n_diverged"] == rows["n"], ranking.shown] = None  # no cell is best there
-    columns = [*labels(rows, [*ranking.data, *ranking.shown]), *ranking.scores(rows)]
+    rows = leaders.head(_MOST_LEADERS)
+    columns = labels(rows, ranking.data)
+    if ranking.shown:
+        names = np.where(
+            rows["n_diverged"] < rows["n"], _cell_names(ranking, rows), "none: all runs diverged"
+        )
+        columns.append(Column("best cell", names.tolist(), "prose"))
+    columns += ranking.scores(rows)
     if rows["n_diverged"].any():
         columns.append(counts("diverged", rows["n_diverged"]))
     if ranking.shown and (tied["count"] == tied["size"]).all():
         columns.append(counts("tied with it", tied["sum"].head(len(rows)) - 1))
     left = len(leaders) - len(rows)
-    return Table("", columns, [f"... and {counted(left, 'more data set')}."] if left else [])
+    return Table("", columns, [f"Not shown: {counted(left, 'more data set')}."] if left else [])
 
 
-def what_matters(shares: pd.DataFrame) -> Iterator[Block]:
-    shares = shares.assign(name=source_names(shares))
-    axes, rest = shares[shares["kind"] == "axis"].head(3), shares[shares["kind"] != "axis"].dropna()
-    if axes.empty or axes["share"].isna().all():
+def what_matters(runs: pd.DataFrame, axes: Sequence[str], shares: pd.DataFrame) -> Iterator[Block]:
+    if not (leading := _leading(shares)):
         return
-    first, *others = zip(axes["name"], map(percent, axes["share"]), strict=True)
-    text = f"Of the variance in {label(shares.attrs['of'])}, "
-    text += listed([" explains ".join(first), *map(" ".join, others)]) + "."
-    if len(rest):
-        text += f" Compare {listed(f'{percent(row.share)} for {row.name}' for row in rest.itertuples())}."
+    metric, text = shares.attrs["metric"], f"Of the variance in {label(shares.attrs['of'])}, {leading}."
+    if len(rest := shares[shares["kind"] != "axis"].dropna()):
+        text += f" Compare {listed(f'{percent(row.share)} for {row.source}' for row in rest.itertuples())}."
+    of_data = shares["source"].isin(data_axes(runs, axes, metric)) | (shares["kind"] == "seeds")
+    if shares.loc[of_data, "share"].sum() > 0.5 and (
+        leading := _leading(shares_within_data(runs, axes, metric))
+    ):
+        text += f" With runs ranked within each data set and seed, {leading}."
     yield Lead("What matters.", text)
+
+
+def _leading(shares: pd.DataFrame) -> str:
+    axes = shares[shares["kind"] == "axis"].dropna().head(3)
+    parts = zip(source_names(axes), map(percent, axes["share"]), strict=True)
+    named = [f"{name} {'explains ' * (index == 0)}{share}" for index, (name, share) in enumerate(parts)]
+    return listed(named) if named else ""
 
 
 def failures(runs: pd.DataFrame, axes: Sequence[str]) -> Iterator[Block]:
@@ -88,7 +122,8 @@ def failures(runs: pd.DataFrame, axes: Sequence[str]) -> Iterator[Block]:
         return
     text = f"{n_diverged:,} of {counted(len(runs), 'run')} diverged"
     for worst in divergence(runs, axes).head(1 if n_diverged < len(runs) else 0).itertuples():
-        text += f", most often with {worst.case} ({worst.n_diverged:,} of {worst.n:,})"
+        often = "always" if worst.share == 1 else "most often"
+        text += f", {often} with {worst.case} ({worst.n_diverged:,} of {worst.n:,})"
     yield Lead("Divergence.", f"{text}.")
 
 

@@ -15,7 +15,7 @@ class Picture(NamedTuple):
     name: str  # of its file; never a user's text
     caption: str
     draw: Callable[[Figure], object]
-    height: float = 3.4  # inches
+    height: float = 3.0  # inches, without any legend
 
 
 def on_axes(function: Callable[..., object], *arguments: Any) -> Callable[[Figure], object]:

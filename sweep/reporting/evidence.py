@@ -12,7 +12,7 @@ from sweep.plot.maps import MAX_SIDE
 from sweep.plot.scales import as_numbers
 from sweep.reporting.blocks import Block, Fold, Gallery, Picture, on_axes
 from sweep.reporting.table import Column, Table, counts, intervals, labels, numbers, p_values, run_counts
-from sweep.stats.design import SPLIT, codes, count, data_columns, is_crossed, varying
+from sweep.stats.design import SPLIT, codes, count, data_columns, is_crossed, nesting, varying
 from sweep.stats.effects import contrasts, is_ranking, lines_for
 from sweep.stats.scores import is_diverged
 from sweep.text import counted, label, listed
@@ -35,7 +35,7 @@ def overview(runs: pd.DataFrame, axes: Sequence[str], shares: pd.DataFrame, pref
     pictures = [Picture(f"{prefix}variance", caption, draw, 1.1 + 0.32 * len(shares))]
     if len(leading) > 1:
         x, y = sorted(leading[:2], key=lambda name: count(runs, [name]))
-        n_rows = count(runs, [y])
+        n_rows = count(runs, [y, *(name for name in nesting(runs).get(y, []) if name != x)])
         caption = f"{label(y)} and {label(x)}, the two axes that matter most. Brighter is better."
         if len(leading) > 2:
             caption += " Each colour is the median over the other axes, averaged over seeds."
@@ -65,7 +65,7 @@ def axis_effects(
             caption += " Data sets are pooled."
         height = 3.0
         if as_numbers(values) is None:
-            height = 1.2 + 0.45 * bool(by) + min(len(values), MAX_ROWS) * (0.2 + 0.04 * count(some, by))
+            height = 1.0 + min(len(values), MAX_ROWS) * (0.2 + 0.04 * count(some, by))
         draw = on_axes(plot.effect, some, axis, by, metric)
         pictures.append(Picture(f"{prefix}effect-{index}", caption, draw, max(height, 3.0)))
         if count(some, [*by, axis]) <= _MOST_EFFECT_ROWS:
@@ -114,7 +114,7 @@ def diverged_runs(runs: pd.DataFrame, axes: Sequence[str]) -> Iterator[Block]:
         Column("seeds", [_some(each) for each in seeds]),
     ]
     left = len(cells) - len(shown)
-    yield Table("", columns, [f"... and {counted(left, 'more cell')}."] if left else [])
+    yield Table("", columns, [f"Not shown: {counted(left, 'more cell')}."] if left else [])
 
 
 def _some(seeds: Sequence[int]) -> str:

@@ -17,6 +17,7 @@ from rich.text import Text
 from sweep.reporting.table import Column, Table
 
 _SPARE = ("median", "runs", "baseline mean")  # dropped, in this order, from a table too wide for the terminal
+_ROWS_ON_A_PAGE = 36
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 _MARKDOWN = re.compile(r"[\\`*\[\]<>|&~$#]|(?<![^\W_])_|_(?![^\W_])")
 _LATEX = str.maketrans(
@@ -63,7 +64,7 @@ def markdown_text(text: str) -> str:
 
 
 def latex(table: Table) -> str:
-    """Needs the booktabs package."""
+    """Needs the booktabs package, and longtable for many rows."""
 
     def cell(column: Column, text: str) -> str:
         if column.kind != "number":
@@ -75,21 +76,19 @@ def latex(table: Table) -> str:
     rows = [" & ".join(map(cell, table.columns, row)) + r" \\" for row in table.rows()]
     alignment = "".join("r" if column.kind == "number" else "l" for column in table.columns)
     caption = " ".join([f"{table.title}.", *table.notes]).translate(_LATEX)
-    return "\n".join(
-        [
+    heading = " & ".join(column.name.translate(_LATEX) for column in table.columns) + r" \\"
+    if len(rows) > _ROWS_ON_A_PAGE:
+        start = [rf"\begin{{longtable}}{{{alignment}}}", rf"\caption{{{caption}}} \\"]
+        end = [r"\end{longtable}"]
+    else:
+        start = [
             r"\begin{table}",
             r"\centering",
             rf"\caption{{{caption}}}",
             rf"\begin{{tabular}}{{{alignment}}}",
-            r"\toprule",
-            " & ".join(column.name.translate(_LATEX) for column in table.columns) + r" \\",
-            r"\midrule",
-            *rows,
-            r"\bottomrule",
-            r"\end{tabular}",
-            "\\end{table}\n",
         ]
-    )
+        end = [r"\end{tabular}", r"\end{table}"]
+    return "\n".join([*start, r"\toprule", heading, r"\midrule", *rows, r"\bottomrule", *end, ""])
 
 
 def csv(frame: pd.DataFrame) -> str:

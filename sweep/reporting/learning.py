@@ -11,7 +11,7 @@ from sweep.reporting.blocks import Block, Fold, Gallery, Note, Picture, on_axes
 from sweep.reporting.rankings import Ranking
 from sweep.stats.design import cells_of, codes, count, data_columns, first_rows
 from sweep.stats.scores import has_metric, split_of
-from sweep.store import Folder, StoredGrid, curves_table
+from sweep.store import Folder, StoredGrid, curves_table, to_frame
 from sweep.text import counted, label
 
 _MOST_LINES, _MOST_DATA_SETS, _MOST_SEEDS = 6, 8, 256
@@ -21,12 +21,13 @@ def learning_curves(
     folder: Folder, grid: StoredGrid, ranking: Ranking, leading: Sequence[str], prefix: str
 ) -> Iterator[Block]:
     written = ("hidden" if name == "width" else name for name in leading)
-    by = [name for name in written if name in ranking.shown][:1]
+    # Cells that differ only in their length have the same curve.
+    by = sorted((name for name in written if name in ranking.shown), key=lambda name: name == "epochs")[:1]
     boards = [(name, _spread(rows, by)) for name, rows in itertools.islice(ranking.boards(), _MOST_DATA_SETS)]
     cells = cells_of(ranking.runs)
     ids = [(rows[ranking.keys].merge(cells) if ranking.keys else cells)["cell_id"] for _, rows in boards]
     runs = ranking.runs[ranking.runs["cell_id"].isin(pd.concat(ids))].groupby("cell_id").head(_MOST_SEEDS)
-    curves = curves_table(folder, [grid], runs["run_id"]).to_pandas()
+    curves = to_frame(curves_table(folder, [grid], runs["run_id"]))
 
     for index, ((name, rows), wanted) in enumerate(zip(boards, ids, strict=True), 1):
         some = curves[curves["cell_id"].isin(wanted)]

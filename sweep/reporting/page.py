@@ -85,6 +85,8 @@ def _style() -> dict[str, Any]:
 def _render(picture: Picture) -> bytes:
     figure = Figure((_WIDTH, picture.height), _DPI, layout="constrained")
     picture.draw(figure)
+    legends = filter(None, (ax.get_legend() for ax in figure.axes))
+    figure.set_figheight(picture.height + sum(legend.get_window_extent().height for legend in legends) / _DPI)
     figure.savefig(png := io.BytesIO(), format="png", metadata={"Software": _SIGNATURE})
     return png.getvalue()
 

@@ -12,7 +12,15 @@ import pandas as pd
 from sweep.reporting.table import Column, Table, counts, intervals, labels, numbers, p_values, run_counts
 from sweep.stats import summarize
 from sweep.stats.design import SPLIT, cell_keys, count, data_axes, data_columns, is_crossed, varying
-from sweep.stats.scores import ROWS, has_metric, is_diverged, on_split, split_of
+from sweep.stats.scores import (
+    ROWS,
+    direction,
+    has_metric,
+    is_diverged,
+    keep_problems_apart,
+    on_split,
+    split_of,
+)
 from sweep.stats.variance import source_names
 from sweep.text import assignments, label, percent
 
@@ -35,7 +43,8 @@ class Ranking(NamedTuple):
 
     @classmethod
     def of_groups(cls, runs: pd.DataFrame, by: list[str], metric: str) -> Ranking:
-        return cls._of(runs, metric, [], by, by)
+        keys = keep_problems_apart(runs, by)
+        return cls._of(runs, metric, [], keys, keys)
 
     @classmethod
     def _of(
@@ -65,7 +74,7 @@ class Ranking(NamedTuple):
             columns.append(Column("mark", _marks(rows)[:limit], "verdict"))
         rest = rows.iloc[len(first) :]
         n_tied = (rest["tied_with_best"] & (rest["rank"] > 1)).sum()
-        more = f"... and {len(rest):,} more" + (f", {n_tied:,} of them tied." if n_tied else ".")
+        more = f"Not shown: {len(rest):,} more" + (f", {n_tied:,} of them tied." if n_tied else ".")
         return Table(f"{label(self.metric)} {name}".strip(), columns, [more] if len(rest) else [])
 
     def scores(self, rows: pd.DataFrame) -> list[Column]:
@@ -91,6 +100,10 @@ class Ranking(NamedTuple):
         if split == "test" and not has_val:
             notes = ["Ranked on test rows, as there are no validation rows, so the best score is optimistic."]
         notes += interval_notes(self.summary["ci_over"])
+        if direction(self.metric) < 0 and (self.leaders["ci_low"] < 0).any():
+            notes.append(
+                "An interval that reaches below 0 is a sign of too few seeds for so uneven an error."
+            )
         if (self.summary["tied_with_best"] & (self.summary["rank"] > 1)).any():
             notes.append(
                 "Tied: a paired test, corrected for the number of rows, cannot tell it from the best."

@@ -18,9 +18,11 @@ from sweep.text import label, listed
 _LONGEST_GRID = 100_000  # characters
 
 
-def run_again(folder: Folder, grid: StoredGrid, runs: pd.DataFrame) -> Iterator[Block]:
+def run_again(
+    folder: Folder, grid: StoredGrid, runs: pd.DataFrame, options: dict[str, str | None]
+) -> Iterator[Block]:
     if grid.recipe and len(str(grid.recipe)) <= _LONGEST_GRID:
-        yield from _steps(grid.recipe)
+        yield from _steps(grid.recipe, {name: value for name, value in options.items() if value})
     else:
         yield "Run the grid file again, with the same overrides. The folder's manifest.json lists its cells."
     settings = [name for name in SETTINGS if name in runs]
@@ -37,7 +39,7 @@ def run_again(folder: Folder, grid: StoredGrid, runs: pd.DataFrame) -> Iterator[
         yield Note(f"Versions: {versions}.{devices} Elsewhere, results agree up to float32 rounding.")
 
 
-def _steps(recipe: dict[str, Any]) -> Iterator[Block]:
+def _steps(recipe: dict[str, Any], options: dict[str, str]) -> Iterator[Block]:
     source, overrides = recipe.get("file") or recipe["dict"], recipe["overrides"]
     if source in SHIPPED:
         yield Fold("The grid, which ships with sweep", [Code(recipe["text"])])
@@ -46,12 +48,15 @@ def _steps(recipe: dict[str, Any]) -> Iterator[Block]:
         yield Code(recipe["text"])
     if "text" in recipe and all(isinstance(value, str) for value in overrides.values()):
         arguments = [f"./{source}" if source[0] == "-" else source, *map("=".join, overrides.items())]
-        yield Code(f"sweep run {shlex.join(arguments)} --out results\nsweep report results")
+        flags = "".join(f" --{name} {shlex.quote(value)}" for name, value in options.items())
+        yield Code(f"sweep run {shlex.join(arguments)} --out results\nsweep report results{flags}")
     else:
         grid, changes = (
             pprint.pformat(each, width=72, sort_dicts=False, compact=True) for each in (source, overrides)
         )
+        keywords = "".join(f", {name}={value!r}" for name, value in options.items())
         yield Code(
             f"import sweep\n\ngrid = {grid}\n"
-            f'sweep.run(grid, {f"{changes}, " if overrides else ""}out="results")\nsweep.report("results")'
+            f'sweep.run(grid, {f"{changes}, " if overrides else ""}out="results")\n'
+            f'sweep.report("results"{keywords})'
         )

@@ -1,8 +1,8 @@
 """Paired differences between the values of an axis."""
 
 import itertools
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,15 +13,21 @@ from sweep.stats.design import (
     Names,
     codes,
     column_names,
-    data_columns,
     first_rows,
-    other_axes,
-    splits_of,
-    varying,
+    repeats_of,
 )
-from sweep.stats.intervals import Replicates, Scores, Units, estimate, holm, means, quantiles
-from sweep.stats.scores import ROWS, direction, is_diverged, require_one_epoch, scored, split_of, values_of
-from sweep.stats.tuning import nested_in, tuned, tuning_metric
+from sweep.stats.intervals import Scores, Units, estimate, holm, means, quantiles
+from sweep.stats.pairing import Match, Matcher, Others
+from sweep.stats.scores import (
+    ROWS,
+    direction,
+    is_diverged,
+    keep_problems_apart,
+    require_one_epoch,
+    scored,
+    split_of,
+)
+from sweep.stats.tuning import tuned, tuning_metric
 from sweep.text import assignments, counted, label, listed
 
 MAX_PAIRS = 10_000
@@ -46,8 +52,8 @@ def compare(
         by: Columns whose groups are compared separately.
         metric: By default, the accuracy or RMSE on test rows.
 
-    `difference` is the value's mean less the baseline's, with a 95% interval. `p_holm` corrects `p_value` for
-    all rows of the table. `attrs["notes"]` says what was tuned and what was averaged over.
+    `difference` is the value's mean minus the baseline's, with a 95% interval. `p_holm` corrects `p_value`
+    for all rows of the table. `attrs["notes"]` says what was tuned and what was averaged over.
     """
     runs, metric = scored(runs, metric, splits=("test", "val", "train"))
     [axis], by, tune = (
@@ -56,25 +62,26 @@ def compare(
     require_one_epoch(runs, by)
     if axis in by:
         raise InputError(f"by: {axis} is the axis that is compared. Leave it out.")
-    if axis in ("seed", "fold", *splits_of(runs)):
+    if both := [name for name in tune if name in (axis, *by)]:
+        raise InputError(f"tune: {both[0]} cannot be both tuned and compared or grouped by.")
+    by = keep_problems_apart(runs, by)
+    if axis in repeats_of(runs):
         raise InputError(f"axis: runs are paired by {axis}, so its values cannot be compared.")
     runs = runs[runs[axis].notna()]
     if runs[axis].nunique() < 2:
         raise InputError(f"axis: {axis} needs two values to compare, among the runs that have {metric}.")
     baseline = None if baseline is None else _find_value(runs[axis], baseline)
-    cases = nested_in(runs, [*by, axis], tune)
-    others = cases + other_axes(runs, [axis, *by, *cases, *tune], prefer_settings=True)
-    averaged = cases + other_axes(runs, [axis, *by, *cases, *tune])
-    tuned_on = tuning_metric(runs, metric) if tune else None
+    others, tuned_on = Others.of(runs, axis, by, tune), tuning_metric(runs, metric) if tune else None
+    cases = others.tuned_within
     if tuned_on:
-        runs = tuned(runs, [*by, axis, *cases], tune, tuned_on)
+        runs = tuned(runs, [*by, axis, *cases], tune, others.shared, tuned_on)
 
     side, group = codes(runs, [*by, axis]), codes(runs, by)
     sides = runs[[*by, axis]].iloc[first_rows(side)].reset_index(drop=True)
     value, base = _pairs(sides, group[first_rows(side)], axis, baseline)
     rows = np.split(np.argsort(side, kind="stable"), np.bincount(side).cumsum()[:-1])
     units = Units.of(runs, group, metric)
-    matcher = _Matcher(runs, others, metric, units.of_run)
+    matcher = Matcher(runs, others, metric, units.of_run)
     matches = [matcher.match(rows[one], rows[other]) for one, other in zip(value, base, strict=True)]
 
     table = sides.iloc[value].reset_index(drop=True).assign(baseline=sides[axis].array[base])
@@ -88,51 +95,15 @@ def compare(
         baseline_n_diverged=diverged[base],
         **_tests(matches, units, group[first_rows(side)][value], metric),
     )
-    table.attrs.update(metric=metric, tuned=tune, tuned_on=tuned_on, averaged_over=averaged)
-    table.attrs["notes"] = [*_notes(axis, table.attrs, matches, matcher.changes_data)]
+    averaged = [
+        name for name in others.shared + others.own if any(name in match.averaged for match in matches)
+    ]
+    table.attrs = {"metric": metric, "tuned": tune, "tuned_on": tuned_on, "averaged_over": averaged}
+    table.attrs["notes"] = [
+        _tuning_note(axis, tune, tuned_on, cases),
+        *_pairing_notes(axis, averaged, others, matches),
+    ]
     return table
-
-
-class _Match(NamedTuple):
-    """Two values' scores on each unit that both have."""
-
-    value: Scores
-    baseline: Scores
-    n_unpaired: int  # runs without a counterpart
-
-
-class _Matcher:
-    """Pairs runs that are alike in all but the axis and what goes with it."""
-
-    def __init__(self, runs: pd.DataFrame, others: Sequence[str], metric: str, unit: np.ndarray) -> None:
-        data = varying(runs, data_columns(runs, metric))
-        self._others = [(codes(runs, [name]), name in data) for name in others]
-        self._data = codes(runs, data)
-        self._repeat = codes(runs, [name for name in ("seed", "fold", *splits_of(runs)) if name in runs])
-        self._scores, self._unit = Scores.of(values_of(runs, metric)), unit
-        self.changes_data = False
-
-    def match(self, these: np.ndarray, those: np.ndarray) -> _Match:
-        rows = np.concatenate([these, those])
-        key = self._repeat[rows]
-        for column, is_data in self._others:
-            here, there = np.unique(column[these]), np.unique(column[those])
-            shared = len(np.intersect1d(here, there, assume_unique=True))
-            # Where each side has values of its own, the column is nested in the axis and is averaged instead.
-            if shared == min(len(here), len(there)) or (is_data and shared):
-                key = pd.factorize(key << 32 | column[rows])[0]
-        keys = np.split(key, [len(these)])
-        common = np.intersect1d(keys[0], keys[1])
-        scores, data, n_unpaired = [], [], len(rows)
-        for some, own in zip((these, those), keys, strict=True):
-            is_paired = np.isin(own, common)
-            paired, pair = some[is_paired], np.searchsorted(common, own[is_paired])
-            unit = self._unit[paired[first_rows(pair)]]
-            scores.append(Replicates.of(0 * unit, unit, self._scores.take(paired).averaged(pair)).scores)
-            data.append(np.unique(self._data[paired]))
-            n_unpaired -= len(paired)
-        self.changes_data |= not np.array_equal(data[0], data[1])
-        return _Match(scores[0], scores[1], n_unpaired)
 
 
 def _find_value(values: pd.Series, wanted: Any) -> Any:
@@ -177,18 +148,18 @@ def _settings(runs: pd.DataFrame) -> str:
     return assignments({name: " or ".join(values) for name, values in chosen.items() if values})
 
 
-def _tests(matches: list[_Match], units: Units, group: np.ndarray, metric: str) -> dict[str, np.ndarray]:
+def _tests(matches: list[Match], units: Units, group: np.ndarray, metric: str) -> dict[str, np.ndarray]:
     size = len(matches)
     row = np.repeat(np.arange(size), [len(match.value.finite) for match in matches])
     value, baseline = (Scores(*np.concatenate([match[side] for match in matches], axis=1)) for side in (0, 1))
     gaps = value.minus(baseline)
+    sides = {"mean": means(row, value.values(), size), "baseline_mean": means(row, baseline.values(), size)}
+    row, gaps = row[~np.isnan(gaps)], gaps[~np.isnan(gaps)]
     units = units._replace(n_splits=units.n_splits[group], overlap=units.overlap[group])
     result = estimate(row, gaps, units.overlap)
     median = np.full(size, np.nan)
     median[result.n > 0] = quantiles(np.unique(row, return_inverse=True)[1], gaps, 0.5)
-    return {
-        "mean": means(row, value.values(), size),
-        "baseline_mean": means(row, baseline.values(), size),
+    return sides | {
         "difference": result.mean,
         "ci_low": result.low,
         "ci_high": result.high,
@@ -201,15 +172,21 @@ def _tests(matches: list[_Match], units: Units, group: np.ndarray, metric: str) 
     }
 
 
-def _notes(axis: str, facts: dict[str, Any], matches: list[_Match], changes_data: bool) -> Iterator[str]:
-    if tuned_on := facts["tuned_on"]:
-        reason = ", as there are no validation rows" if split_of(tuned_on) == "train" else ""
-        names = listed(map(label, facts["tuned"]))
-        yield f"Each {label(axis)} has its own best {names}, chosen on {ROWS[split_of(tuned_on)]}{reason}."
-    else:
-        yield "Nothing was tuned."
-    yield f"Averaged over {listed([*map(label, facts['averaged_over'])] or ['no other axis'])}."
+def _tuning_note(axis: str, tune: list[str], tuned_on: str | None, cases: list[str]) -> str:
+    if not tuned_on:
+        return "Nothing was tuned."
+    apart = f" for each {listed(map(label, cases))}" if cases else ""
+    reason = ", as there are no validation rows" if split_of(tuned_on) == "train" else ""
+    chosen = f"chosen on {ROWS[split_of(tuned_on)]}{reason}"
+    return f"Each {label(axis)} has its own best {listed(map(label, tune))}{apart}, {chosen}."
+
+
+def _pairing_notes(axis: str, averaged: list[str], others: Others, matches: list[Match]) -> Iterator[str]:
+    names = [label(name) + " (each side over its own values)" * (name in others.own) for name in averaged]
+    yield f"Averaged over {listed(names or ['no other axis'])}."
     if unpaired := max(match.n_unpaired for match in matches):
-        yield f"Up to {counted(unpaired, 'run')} of a comparison had no counterpart and were left out."
-    if changes_data:
+        narrowed = sorted({label(name) for match in matches for name in match.narrowed})
+        alike = listed([*narrowed, "seed"])
+        yield f"Left out: up to {counted(unpaired, 'run')} a row, with no counterpart of equal {alike}."
+    if any(match.changes_data for match in matches):
         yield f"The values of {label(axis)} are scored on different data or scales, so this is no ranking."

@@ -8,7 +8,7 @@ import pandas as pd
 from sweep.columns import CELL_COLUMNS, RUN_COLUMNS, STATISTICS, is_metric
 from sweep.errors import InputError, suggest
 from sweep.settings.declared import SETTINGS
-from sweep.settings.registry import TASKS
+from sweep.settings.registry import OPTIMIZERS, REGRESSION, TASKS
 
 SPLIT = "split_seed"  # cells that differ only in it are repeats of one cell
 
@@ -62,7 +62,10 @@ def cell_keys(runs: pd.DataFrame) -> list[str]:
 def axes_of(runs: pd.DataFrame, axes: Names = None) -> list[str]:
     """The axes along which these runs vary, a conditional one after those that it may depend on."""
     cells = cells_of(runs)
-    if axes is None:
+    recorded = [name for name in runs.attrs.get("axes", []) if name in runs]
+    if axes is None and recorded and count(cells, [*recorded, *splits_of(cells)]) == len(cells):
+        names = recorded
+    elif axes is None:
         names = other_axes(cells, [])
         has_depth = "depth" in cells and "width" in cells and len(varying(cells, ["width", "depth"])) == 2
         if "hidden" in names and has_depth and is_crossed(cells, ["width"], ["depth"]):
@@ -88,7 +91,29 @@ def other_axes(runs: pd.DataFrame, known: Sequence[str], *, prefer_settings: boo
 
 
 def _conditional_last(cells: pd.DataFrame, names: list[str]) -> list[str]:
-    return sorted(names, key=lambda name: cells[name].isna().sum())
+    nested = nesting(cells)
+    return sorted(names, key=lambda name: (cells[name].isna().sum(), len(nested.get(name, []))))
+
+
+def nesting(runs: pd.DataFrame) -> dict[str, list[str]]:
+    """The axes that each column is nested in: as the grid recorded, or else as the optimizers suggest."""
+    if "nested" in runs.attrs:
+        return {
+            name: [axis for axis in above if axis in runs] for name, above in runs.attrs["nested"].items()
+        }
+    cells = cells_of(runs)
+    options = {
+        name
+        for entry in OPTIMIZERS.values()
+        for name in entry.defaults
+        if name in runs and "optimizer" in runs
+    }
+    return {name: ["optimizer"] for name in options if not is_crossed(cells, [name], ["optimizer"])}
+
+
+def decides(runs: pd.DataFrame, names: Sequence[str], other: str) -> bool:
+    """Whether runs that agree in these columns agree in the other too."""
+    return count(runs, [*names, other]) == count(runs, names)
 
 
 def is_crossed(
@@ -117,7 +142,8 @@ def parents(
 def data_columns(runs: pd.DataFrame, metric: str) -> list[str]:
     """Cells can be ranked against each other only if they agree in these."""
     names = dict.fromkeys(["task", *(name for task in TASKS.values() for name in task.defaults)])
-    if not metric.startswith("train_"):
+    is_scaled = metric.endswith("_loss") and (runs["problem"] == REGRESSION).any()  # by the training rows
+    if not (metric.startswith("train_") or is_scaled):
         del names["n_train"]  # the other rows are the same whatever it is
     if metric.endswith("_loss"):
         names["loss"] = None
@@ -130,13 +156,17 @@ def data_axes(runs: pd.DataFrame, axes: Sequence[str], metric: str) -> list[str]
     """The axes that name a data set, and more columns if those do not tell all data sets apart."""
     cells = cells_of(runs)
     columns = varying(cells, data_columns(cells, metric))
-    n_data_sets = count(cells, columns)
-    named = [axis for axis in varying(cells, axes) if count(cells, [*columns, axis]) == n_data_sets]
+    named = [axis for axis in varying(cells, axes) if decides(cells, columns, axis)]
     for name in columns:
-        if count(cells, [*named, name]) > count(cells, named):
+        if not decides(cells, named, name):
             named.append(name)
     return named
 
 
 def splits_of(runs: pd.DataFrame) -> list[str]:
     return [SPLIT] if SPLIT in runs else []
+
+
+def repeats_of(runs: pd.DataFrame) -> list[str]:
+    """The columns that tell a cell's runs apart."""
+    return [name for name in ("seed", "fold", SPLIT) if name in runs]

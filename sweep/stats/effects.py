@@ -13,11 +13,12 @@ from sweep.stats.design import (
     data_columns,
     first_rows,
     is_crossed,
+    other_axes,
     parents,
     splits_of,
 )
 from sweep.stats.intervals import Replicates, Units, holm, quantiles
-from sweep.stats.scores import direction, is_diverged, values_of
+from sweep.stats.scores import direction, is_diverged, require_one_problem, values_of
 from sweep.text import assignments
 
 MAX_LINES = 8
@@ -44,14 +45,28 @@ def is_ranking(runs: pd.DataFrame, axis: str, by: Sequence[str], metric: str) ->
 
 
 def _effects(runs: pd.DataFrame, keys: Sequence[str], metric: str) -> tuple[pd.DataFrame, Units, Replicates]:
+    require_one_problem(runs, metric, [*keys])
     group = codes(runs, keys)
-    repeat = codes(runs, [*keys, "seed", *splits_of(runs)])
+    counts = ~_is_hopeless(runs, keys, group)
+    kept = runs if counts.all() else runs[counts]
+    repeat = codes(kept, [*keys, "seed", *splits_of(runs)])
     rows = first_rows(repeat)
-    units = Units.of(runs.iloc[rows], group[rows], metric)
-    mean, replicates = units.mean(quantiles(repeat, values_of(runs, metric), 0.5))
+    units = Units.of(kept.iloc[rows], group[counts][rows], metric)
+    mean, replicates = units.mean(quantiles(repeat, values_of(kept, metric), 0.5))
     table = runs[[*keys]].iloc[first_rows(group)].reset_index(drop=True)
     table = table.assign(n=np.bincount(group), n_diverged=np.bincount(group, is_diverged(runs)).astype(int))
     return table.assign(mean=mean.mean, ci_low=mean.low, ci_high=mean.high), units, replicates
+
+
+def _is_hopeless(runs: pd.DataFrame, keys: Sequence[str], group: np.ndarray) -> np.ndarray:
+    """Settings of the other axes at which every run of every group diverged. They favour no group."""
+    diverged = is_diverged(runs)
+    if not diverged.any():
+        return diverged
+    setting = codes(runs, other_axes(runs, keys))
+    n_groups = np.bincount(setting[first_rows(setting << 32 | group)])
+    is_hopeless = ((n_groups == group.max() + 1) & (np.bincount(setting, ~diverged) == 0))[setting]
+    return is_hopeless & (np.bincount(group, ~is_hopeless) > 0).all()
 
 
 def lines_for(runs: pd.DataFrame, axis: str, axes: Sequence[str], metric: str) -> list[str]:

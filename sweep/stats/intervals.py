@@ -66,7 +66,7 @@ class Scores(NamedTuple):
     @classmethod
     def of(cls, values: np.ndarray) -> Scores:
         is_infinite = np.isinf(values)
-        return cls(np.where(is_infinite, 0, values), np.sign(values) * is_infinite)
+        return cls(np.where(is_infinite, 0, values), np.where(is_infinite, np.sign(values), 0))
 
     def take(self, rows: np.ndarray) -> Scores:
         return Scores(self.finite[rows], self.infinite[rows])
@@ -75,8 +75,10 @@ class Scores(NamedTuple):
         return Scores(means(group, self.finite), means(group, self.infinite))
 
     def minus(self, other: Scores) -> np.ndarray:
-        """The side that diverged more often loses infinitely. Two diverged runs tie."""
-        return Scores(self.finite - other.finite, self.infinite - other.infinite).values()
+        """The side that diverged more often loses infinitely. Equal shares cancel; NaN if all do."""
+        with np.errstate(all="ignore"):
+            finite = (self.finite - other.finite) / (1 - abs(self.infinite))
+        return Scores(finite, self.infinite - other.infinite).values()
 
     def values(self) -> np.ndarray:
         return np.where(abs(self.infinite) > 1e-12, np.copysign(np.inf, self.infinite), self.finite)
@@ -99,7 +101,8 @@ class Replicates(NamedTuple):
         group, unit, scores = self
         partner = pd.Index(group << 32 | unit).get_indexer(baseline[group] << 32 | unit)
         paired = np.flatnonzero((partner >= 0) & (baseline[group] != group))
-        return estimate(group[paired], scores.take(paired).minus(scores.take(partner[paired])), overlap)
+        gaps = scores.take(paired).minus(scores.take(partner[paired]))
+        return estimate(group[paired][~np.isnan(gaps)], gaps[~np.isnan(gaps)], overlap)
 
 
 class Estimate(NamedTuple):
@@ -130,6 +133,14 @@ def estimate(group: np.ndarray, values: np.ndarray, overlap: np.ndarray, alpha: 
     by_sign = np.minimum(1, 2 * bdtr(against, above + below, 0.5))
     p_value = np.where(n < 2, np.nan, np.where(np.isfinite(mean), p_value, by_sign))
     return Estimate(n, mean, mean - margin, mean + margin, p_value)
+
+
+def median_interval(values: np.ndarray, alpha: float = ALPHA) -> tuple[float, float, float]:
+    """The median and the sign test's interval for it (from 6 values), defined for infinite ones too."""
+    ranked, n = np.sort(values), len(values)
+    dropped = (bdtr(np.arange(n), n, 0.5) <= alpha / 2).sum() - 1
+    low, high = (ranked[dropped], ranked[-1 - dropped]) if dropped >= 0 else (np.nan, np.nan)
+    return quantiles(np.zeros(n, int), ranked, 0.5)[0], low, high
 
 
 def holm(p_values: np.ndarray) -> np.ndarray:

@@ -8,7 +8,7 @@ import pandas as pd
 from sweep.columns import is_metric, score_of
 from sweep.errors import InputError, suggest
 from sweep.settings.registry import CLASSIFICATION, REGRESSION
-from sweep.stats.design import column_names
+from sweep.stats.design import column_names, decides
 
 ROWS = {"train": "training rows", "val": "validation rows", "test": "test rows"}
 _RANKED_ON = ("val", "test", "train")
@@ -21,10 +21,11 @@ def scored(
     if not isinstance(runs, pd.DataFrame):
         raise InputError("runs: expected a table of runs, such as sweep.load(folder) returns.")
     column_names(runs, ["cell_id", "seed", "status", "problem"], "runs")
+    runs = runs.reset_index(drop=True)
     metric = metric or _default_metric(runs, splits)
-    if metric not in runs or not is_metric(metric):
+    if not isinstance(metric, str) or metric not in runs or not is_metric(metric):
         known = filter(is_metric, runs.columns)
-        raise InputError(f'metric: there is no "{metric}". {suggest(metric, known)}')
+        raise InputError(f'metric: there is no "{metric}". {suggest(str(metric), known)}')
     has = has_metric(runs, metric)
     if len(runs) and not has.any():
         raise InputError(f"metric: none of these runs has {metric}.")
@@ -43,6 +44,19 @@ def by_metric(runs: pd.DataFrame, metric: str | None) -> Iterator[tuple[pd.DataF
 def require_one_epoch(runs: pd.DataFrame, by: list[str]) -> None:
     if "epoch" in runs and "epoch" not in by and runs["epoch"].nunique() > 1:
         raise InputError('by: these are curves. Add "epoch" to it, or pick one epoch first.')
+
+
+def keep_problems_apart(runs: pd.DataFrame, keys: list[str]) -> list[str]:
+    """A loss is the one metric of both classification and regression, which no group may pool."""
+    return keys if runs["problem"].nunique() < 2 or decides(runs, keys, "problem") else ["problem", *keys]
+
+
+def require_one_problem(runs: pd.DataFrame, metric: str, keys: list[str]) -> None:
+    if keep_problems_apart(runs, keys) != keys:
+        raise InputError(
+            f"metric: {metric} would pool classification and regression. Pick the runs of one, as with "
+            "--where \"problem == 'regression'\"."
+        )
 
 
 def has_metric(runs: pd.DataFrame, metric: str) -> pd.Series:

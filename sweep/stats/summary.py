@@ -22,7 +22,14 @@ from sweep.stats.intervals import (
     means,
     quantiles,
 )
-from sweep.stats.scores import direction, is_diverged, require_one_epoch, scored, values_of
+from sweep.stats.scores import (
+    direction,
+    is_diverged,
+    keep_problems_apart,
+    require_one_epoch,
+    scored,
+    values_of,
+)
 
 
 def summarize(runs: pd.DataFrame, by: Names = None, metric: str | None = None) -> pd.DataFrame:
@@ -38,6 +45,7 @@ def summarize(runs: pd.DataFrame, by: Names = None, metric: str | None = None) -
     runs, metric = scored(runs, metric)
     keys = cell_keys(runs) if by is None else column_names(runs, by, "by")
     require_one_epoch(runs, keys)
+    keys = keep_problems_apart(runs, keys)
     group, values = codes(runs, keys), values_of(runs, metric)
     shown = column_names(runs, [*varying(runs), *keys], "runs") if by is None else keys
     table = runs[shown].iloc[first_rows(group)].reset_index(drop=True)
@@ -62,7 +70,8 @@ def summarize(runs: pd.DataFrame, by: Names = None, metric: str | None = None) -
     starts = first_rows(league[order])
     best = order[starts][league]
     tied = _tied(replicates, units, best, league, metric)
-    tied[(failures > failures[best]) | _is_far_worse(mean.mean, mean.mean[best], metric)] = False
+    has_failed = (failures > failures[best]) | (failures == 1)
+    tied[has_failed | _is_far_worse(mean.mean, mean.mean[best], metric)] = False
     summary = table.iloc[order].reset_index(drop=True)
     summary = summary.assign(
         rank=np.arange(len(order)) - starts[league[order]] + 1, tied_with_best=tied[order]

@@ -2,10 +2,22 @@
 
 from collections.abc import Sequence
 
+import numpy as np
 import pandas as pd
 
 from sweep.errors import InputError
-from sweep.stats.design import axes_of, cells_of, codes, count, data_columns, parents, splits_of, varying
+from sweep.stats.design import (
+    axes_of,
+    cells_of,
+    codes,
+    data_columns,
+    decides,
+    first_rows,
+    nesting,
+    repeats_of,
+    splits_of,
+    varying,
+)
 from sweep.stats.scores import has_metric, on_split
 from sweep.stats.summary import summarize
 
@@ -21,30 +33,37 @@ def tuning_metric(runs: pd.DataFrame, metric: str) -> str:
     )
 
 
-def nested_in(runs: pd.DataFrame, keys: Sequence[str], tune: Sequence[str]) -> list[str]:
-    """The other axes whose cases each give the tuned ones their own values to choose from."""
-    cells, axes = cells_of(runs), axes_of(runs)
-    above = axes[: max((axes.index(name) if name in axes else len(axes) for name in tune), default=0)]
-    leave_a_choice = (
-        name for name in above if name not in tune and count(cells, [name, *tune]) > count(cells, [name])
-    )
-    return parents(cells, tune, leave_a_choice, within=keys)
+def tuned_within(runs: pd.DataFrame, tune: Sequence[str]) -> list[str]:
+    """The other axes whose cases decide which values the tuned ones have, or whether they apply."""
+    cells, nested = cells_of(runs), nesting(runs)
+    above = [axis for name in tune for axis in nested.get(name, [])]
+    for name in tune:
+        if name not in nested and cells[name].isna().any():
+            applies = cells.assign(status=cells[name].notna())  # no label can have this name
+            above += [
+                axis for axis in axes_of(cells) if axis not in tune and decides(applies, [axis], "status")
+            ][:1]
+    return [axis for axis in varying(cells, dict.fromkeys(above)) if axis not in tune]
 
 
-def tuned(runs: pd.DataFrame, keys: Sequence[str], tune: Sequence[str], metric: str) -> pd.DataFrame:
+def tuned(
+    runs: pd.DataFrame, keys: Sequence[str], tune: Sequence[str], shared: Sequence[str], metric: str
+) -> pd.DataFrame:
     """The runs at the best setting of `tune` for each group of `keys`, in each data set and split."""
     cells = cells_of(runs)
-    data = [*data_columns(runs, on_split("test", metric)), *splits_of(runs)]
+    data = [*data_columns(runs, metric), *data_columns(runs, on_split("test", metric)), *splits_of(runs)]
     for name in tune:
-        if name in keys:
-            raise InputError(f"tune: {name} cannot be both tuned and compared or grouped by.")
-        if name in ("seed", "fold", *splits_of(runs)):
+        if name in repeats_of(runs):
             raise InputError(f"tune: {name} repeats a cell, and is no setting to choose.")
-        if varying(cells, [name]) and count(cells, [*data, name]) == count(cells, data):
+        if varying(cells, [name]) and decides(cells, data, name):
             raise InputError(f"tune: {name} changes the data, so its values cannot be ranked. Put it in by.")
-    choice = codes(runs, [*keys, *data, *tune])
-    choices = runs[["cell_id", "seed", "status", "problem", metric]].assign(
-        choice=choice, chooser=codes(runs, [*keys, *data])
-    )
-    best = summarize(choices, ["chooser", "choice"], metric).drop_duplicates("chooser")
-    return runs[choices["choice"].isin(best["choice"]).to_numpy()]
+    chooser, choice = codes(runs, [*keys, *data]), codes(runs, [*keys, *data, *tune])
+    choices = runs[["cell_id", "seed", "status", "problem", metric]].assign(chooser=chooser, choice=choice)
+    # Settings compete on the seeds and cells that all of them have, or else on the seeds, if there are any.
+    n_choices, is_fair = np.bincount(chooser[first_rows(choice)]), np.ones(len(runs), bool)
+    for names in (repeats_of(runs), [*repeats_of(runs), *shared]):
+        contest = codes(runs, [*keys, *data, *names])
+        has_all = np.bincount(contest[first_rows(contest << 32 | choice)])[contest] == n_choices[chooser]
+        is_fair = np.where(np.bincount(chooser, has_all)[chooser] > 0, has_all, is_fair)
+    best = summarize(choices[is_fair], ["chooser", "choice"], metric).drop_duplicates("chooser")
+    return runs[np.isin(choice, best["choice"])]

@@ -1,11 +1,32 @@
 """Which axis matters: the shares of a metric's variance."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import pandas as pd
 
-from sweep.stats.design import Names, axes_of, cells_of, codes, first_rows, parents, splits_of
+from sweep.stats.design import (
+    Names,
+    axes_of,
+    cells_of,
+    codes,
+    count,
+    data_axes,
+    data_columns,
+    first_rows,
+    parents,
+    repeats_of,
+    splits_of,
+)
 from sweep.stats.intervals import means
-from sweep.stats.scores import direction, measure_of, require_one_epoch, scored, values_of
+from sweep.stats.scores import (
+    direction,
+    measure_of,
+    require_one_epoch,
+    require_one_problem,
+    scored,
+    values_of,
+)
 from sweep.text import label, listed
 
 _BLOWN_UP = 100  # times the median error
@@ -21,6 +42,7 @@ def variance_shares(runs: pd.DataFrame, axes: Names = None, metric: str | None =
     """
     runs, metric = scored(runs, metric)
     require_one_epoch(runs, [])
+    require_one_problem(runs, metric, [])
     names = axes_of(runs, axes) + [name for name in splits_of(runs) if runs[name].nunique() > 1]
     values, of = values_of(runs, metric), metric
     if _is_blown_up(values, metric):
@@ -41,7 +63,7 @@ def variance_shares(runs: pd.DataFrame, axes: Names = None, metric: str | None =
         rows.append((name, "axis", tuple(within), weights @ effect**2))
         left = left - effect
     rows.sort(key=lambda row: -row[-1])
-    if len(cells) > 1 and (len(names) != 1 or axes is not None):
+    if len(cells) > 1 and (len(names) != 1 or count(cells, names) < len(cells)):
         rows.append(("interactions", "interactions", (), weights @ left**2))
     shares = pd.DataFrame(
         [*rows, ("seeds", "seeds", (), seeds)], columns=["source", "kind", "within", "share"]
@@ -49,6 +71,17 @@ def variance_shares(runs: pd.DataFrame, axes: Names = None, metric: str | None =
     shares["share"] /= values @ values or np.nan
     shares.attrs.update(metric=metric, of=of)
     return shares
+
+
+def shares_within_data(runs: pd.DataFrame, axes: Sequence[str], metric: str) -> pd.DataFrame:
+    """The shares once each run is ranked among those of its own data set and seed."""
+    contest = codes(runs, [*data_columns(runs, metric), *repeats_of(runs)])
+    ranks = pd.Series(values_of(runs, metric)).groupby(contest).rank(pct=True).to_numpy()
+    data = data_axes(runs, axes, metric)
+    # From 2 to 3, no metric looks blown up.
+    return variance_shares(
+        runs.assign(**{metric: 2 + ranks}), [name for name in axes if name not in data], metric
+    )
 
 
 def source_names(shares: pd.DataFrame) -> list[str]:

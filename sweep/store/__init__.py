@@ -2,7 +2,7 @@
 
 from sweep.store.folder import Folder, replacing
 from sweep.store.schema import StoredGrid
-from sweep.store.tables import curves_table, rebuild, runs_table, stored_ids
+from sweep.store.tables import curves_table, rebuild, runs_table, stored_ids, to_frame
 from sweep.store.writer import PartWriter
 
 __all__ = [
@@ -14,4 +14,5 @@ __all__ = [
     "replacing",
     "runs_table",
     "stored_ids",
+    "to_frame",
 ]

@@ -40,6 +40,7 @@ class StoredGrid(NamedTuple):
     metrics: list[str]  # columns of the runs table
     curves: list[str]  # columns of the curves table
     cells: pa.Table  # labels, settings, `cell_id`, `n_params` and `seeds`
+    nested: dict[str, list[str]] | None = None  # the axes that a column is nested in
     recipe: dict[str, Any] | None = None  # the grid and overrides as they were given
 
     @classmethod
@@ -67,7 +68,13 @@ class StoredGrid(NamedTuple):
         curves = (f"{split}_{name}" for split, s in splits for name in curve_measures(s.problem))
         table = pa.table(columns)
         return cls(
-            grid.name, grid.axes, [*dict.fromkeys(metrics)], [*dict.fromkeys(curves)], table, grid.recipe
+            grid.name,
+            grid.axes,
+            [*dict.fromkeys(metrics)],
+            [*dict.fromkeys(curves)],
+            table,
+            grid.nested,
+            grid.recipe,
         )
 
     @classmethod

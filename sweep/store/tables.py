@@ -1,5 +1,6 @@
 """The runs and curves tables, built from the parts."""
 
+import json
 from collections.abc import Iterator
 
 import numpy as np
@@ -11,6 +12,7 @@ import pyarrow.parquet as pq
 from sweep.store.folder import CURVES, RUNS, Folder, replacing
 from sweep.store.schema import CURVE, MODEL, RUN_FIELDS, StoredGrid, concat
 
+_ATTRS = b"PANDAS_ATTRS"  # where pandas keeps `DataFrame.attrs`
 _CURVE_ROWS_PER_GROUP = 1 << 20
 # Integer and boolean columns that can hold a null get pandas' nullable types, in every folder alike.
 _NEVER_NULL = {
@@ -40,7 +42,7 @@ def runs_table(folder: Folder, grids: list[StoredGrid]) -> pa.Table:
     cells, runs = _finished(grids, stored)
     columns = {name: cells[name] for name in cells.column_names if name != "n_params"}
     columns |= {name: runs[name] for name in RUN_FIELDS.names} | {"n_params": cells["n_params"]}
-    return _for_pandas(pa.table(columns | {name: runs[name] for name in metrics}))
+    return _for_pandas(pa.table(columns | {name: runs[name] for name in metrics}), grids)
 
 
 def curves_table(folder: Folder, grids: list[StoredGrid], run_ids: pd.Series | None = None) -> pa.Table:
@@ -49,7 +51,14 @@ def curves_table(folder: Folder, grids: list[StoredGrid], run_ids: pd.Series | N
     cells, runs = _finished(grids, stored)
     for name in cells.column_names[::-1]:
         runs = runs.add_column(0, name, cells[name])
-    return _for_pandas(_row_per_epoch(runs))
+    return _for_pandas(_row_per_epoch(runs), grids)
+
+
+def to_frame(table: pa.Table) -> pd.DataFrame:
+    """As `pandas.read_parquet` would give it."""
+    frame = table.to_pandas()
+    frame.attrs = json.loads(table.schema.metadata[_ATTRS])
+    return frame
 
 
 def rebuild(folder: Folder, grid: StoredGrid) -> pa.Table:
@@ -128,11 +137,13 @@ def _row_per_epoch(runs: pa.Table) -> pa.Table:
     return pa.table(columns)
 
 
-def _for_pandas(table: pa.Table) -> pa.Table:
-    """Records each column's pandas type, which would otherwise depend on whether it holds a null."""
+def _for_pandas(table: pa.Table, grids: list[StoredGrid]) -> pa.Table:
+    """Records the grid's axes, and each column's pandas type, which would otherwise depend on its nulls."""
     example = table.schema.empty_table().to_pandas()
     for field in table.schema:
         if field.type in _NULLABLE_DTYPES and field.name not in _NEVER_NULL:
             example[field.name] = pd.array([], _NULLABLE_DTYPES[field.type])
     described = pa.Table.from_pandas(example, table.schema.remove_metadata(), preserve_index=False)
-    return table.replace_schema_metadata(described.schema.metadata)
+    is_known = len(grids) == 1 and grids[0].nested is not None
+    attrs = {"axes": grids[0].axes, "nested": grids[0].nested} if is_known else {}
+    return table.replace_schema_metadata(described.schema.metadata | {_ATTRS: json.dumps(attrs)})

@@ -5,7 +5,7 @@ import os
 import pandas as pd
 
 from sweep.errors import InputError
-from sweep.store import Folder, StoredGrid, runs_table
+from sweep.store import Folder, StoredGrid, runs_table, to_frame
 from sweep.studies.hara import HARA
 from sweep.studies.pomerat import POMERAT
 from sweep.studies.results import Results
@@ -28,4 +28,4 @@ def verdicts(out: str | os.PathLike[str]) -> pd.DataFrame:
         raise InputError(
             f"{folder.path} holds the grid {grid.name}. Only hara and pomerat have claims to test."
         )
-    return study.verdicts(Results(folder, grid, runs_table(folder, [grid]).to_pandas()))
+    return study.verdicts(Results(folder, grid, to_frame(runs_table(folder, [grid]))))

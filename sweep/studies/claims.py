@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from sweep.stats.intervals import ALPHA, estimate
+from sweep.stats.intervals import ALPHA, estimate, median_interval
 from sweep.studies.results import Missing, Results
 
 FAILS, UNCLEAR, HOLDS = VERDICTS = ("does not hold", "cannot be told", "holds")
@@ -66,7 +66,7 @@ class Finding(NamedTuple):
     needs: str = ""
     paper: float = math.nan
     n_seeds: int = 0
-    reason: str = ""  # why there is no interval
+    reason: str = ""  # why it has no t interval
 
 
 def findings(claim: Claim, results: Results, *reading: Any) -> list[Finding]:
@@ -82,26 +82,36 @@ def verdict(found: Iterable[Finding]) -> str:
 
 
 def paired(first: pd.Series, second: pd.Series) -> pd.Series:
-    """`first` less `second`, for the seeds that both have. Where both diverged, it is NaN."""
+    """`first` minus `second`, for the seeds that both have. Where both diverged, it is NaN."""
     first, second = first.align(second, join="inner")
     if first.empty:
         raise Missing("the runs that it compares have no seed in common")
     return first - second
 
 
+def _centre(effects: np.ndarray, alpha: float) -> tuple[float, float, float]:
+    """The mean and its interval. Where a run diverged, the median, a seed on which both did being a tie."""
+    if np.isnan(effects).all():
+        return math.nan, math.nan, math.nan
+    if not np.isfinite(effects).all():
+        return median_interval(np.where(np.isnan(effects), 0, effects), alpha)
+    found = estimate(np.zeros(len(effects), int), effects, np.zeros(1), alpha)
+    return found.mean[0], found.low[0], found.high[0]
+
+
 def _judge(check: Check) -> Finding:
-    effects = list(check.effects.values())
-    group = np.repeat(np.arange(len(effects)), [*map(len, effects)])
-    found = estimate(group, np.concatenate(effects), np.zeros(len(effects)), ALPHA / len(effects))
-    mean, low, high = map(check.unit.of_mean, (found.mean, found.low, found.high))
+    effects = [each.to_numpy() for each in check.effects.values()]
+    mean, low, high = check.unit.of_mean(
+        np.array([_centre(each, ALPHA / len(effects)) for each in effects]).T
+    )
     is_inside, is_outside = (low > check.low) & (high < check.high), (high < check.low) | (low > check.high)
     grade = 1 + is_inside.astype(int) - is_outside
     worst = np.lexsort((np.fmin(mean - check.low, check.high - mean), grade))[0]
-    n_seeds, reason = int(found.n[worst]), ""
-    if np.isnan(low[worst]):
-        reason = (
-            "one seed gives no interval" if n_seeds == 1 else "some of its runs diverged or did not learn"
-        )
+    n_seeds, reason = len(effects[worst]), ""
+    if n_seeds == 1:
+        reason = "one seed gives no interval"
+    elif not np.isfinite(effects[worst]).all():
+        reason = "some runs diverged or did not learn, so this is the median"
     return Finding(
         list(check.effects)[worst],
         VERDICTS[2 - grade[worst] if check.is_negated else grade[worst]],

@@ -17,11 +17,12 @@ from sweep.text import counted, listed
 def study_sections(study: Study, results: Results) -> tuple[list[Block], list[Section]]:
     """The opening lines, and the sections."""
     verdicts = study.verdicts(results)
-    opening: list[Block] = [Lead(f"{study.authors}.", _tally(study, verdicts)), overview(study, verdicts)]
-    if departures := study.departures(results):
-        text = (
-            f"The verdicts are about this grid, which differs from the shipped one: {'; '.join(departures)}."
-        )
+    opening: list[Block] = [
+        Lead(f"{study.authors}.", _tally(study, results, verdicts)),
+        overview(study, verdicts),
+    ]
+    if changes := study.changes(results.grid):
+        text = f"This is not the shipped grid: {changes}. Cells along any added axis are averaged."
         opening.append(Lead("Changed settings.", text))
     claims: list[Block] = [
         f"{study.authors}, \N{LEFT DOUBLE QUOTATION MARK}{study.title}\N{RIGHT DOUBLE QUOTATION MARK}, "
@@ -40,33 +41,32 @@ def study_sections(study: Study, results: Results) -> tuple[list[Block], list[Se
     return opening, [Section("The paper's claims", claims), Section("Its tables and figures", exhibits)]
 
 
-def _tally(study: Study, verdicts: pd.DataFrame) -> str:
-    def sentence(rows: pd.DataFrame) -> str:
-        parts = []
-        for verdict, plural in [(HOLDS, "hold"), (FAILS, "do not hold"), (UNCLEAR, UNCLEAR)]:
-            numbers = [*map(str, rows.loc[rows["verdict"] == verdict, "claim"].unique())]
-            if numbers:
-                parts.append(
-                    f"claims {listed(numbers)} {plural}" if numbers[1:] else f"claim {numbers[0]} {verdict}"
-                )
-        return "; ".join(parts)
+def _tally(study: Study, results: Results, verdicts: pd.DataFrame) -> str:
+    readings = dict([*verdicts.groupby("reading", sort=False)]) if study.readings else {"": verdicts}
+    sentences = []
+    if (verdicts["verdict"] == HOLDS).all():
+        sentences.append("The paper is reproduced.")
+    elif all((rows["verdict"] == FAILS).any() for rows in readings.values()):
+        sentences.append("The paper is not reproduced in full.")
+    for name, rows in readings.items():
+        if not name:
+            sentences.append(f"{_by_verdict(rows).capitalize()}.")
+        elif name in results.values("reading"):
+            sentences.append(f"Under the reading '{name}', {_by_verdict(rows)}.")
+        else:
+            sentences.append(f"The reading '{name}' was not run.")
+    return " ".join(sentences)
 
-    is_reproduced = (verdicts["verdict"] == HOLDS).all()
-    failed = (
-        (verdicts["verdict"] == FAILS).groupby(verdicts["reading"] if study.readings else lambda _: 0).any()
-    )
-    text = (
-        "The paper is reproduced. "
-        if is_reproduced
-        else "The paper is not reproduced in full. " * int(failed.all())
-    )
-    if not study.readings:
-        return f"{text}{sentence(verdicts).capitalize()}."
-    each = (
-        f"Under the reading '{name}', {sentence(rows)}."
-        for name, rows in verdicts.groupby("reading", sort=False)
-    )
-    return text + " ".join(each)
+
+def _by_verdict(rows: pd.DataFrame) -> str:
+    parts = []
+    for verdict, plural in [(HOLDS, "hold"), (FAILS, "do not hold"), (UNCLEAR, UNCLEAR)]:
+        numbers = [*map(str, rows.loc[rows["verdict"] == verdict, "claim"].unique())]
+        if numbers:
+            parts.append(
+                f"claims {listed(numbers)} {plural}" if numbers[1:] else f"claim {numbers[0]} {verdict}"
+            )
+    return "; ".join(parts)
 
 
 def overview(study: Study, verdicts: pd.DataFrame) -> Table:
@@ -92,10 +92,11 @@ def _sentence(row: dict[str, Any]) -> str:
     reading = f"Reading {row['reading']!r}. " if "reading" in row else ""
     if not row["check"]:
         return f"{reading}Not tested: {row['reason']}."
-    size = f" {signed(row['effect'])}{row['unit']}" if math.isfinite(row["effect"]) else " not finite"
-    spread = f"{signed(row['ci_low'])} to {signed(row['ci_high'])}, over {counted(row['n_seeds'], 'seed')}"
+    size = " not defined" if math.isnan(row["effect"]) else f" {signed(row['effect'])}{row['unit']}"
+    bounds = f"{signed(row['ci_low'])} to {signed(row['ci_high'])}, over {counted(row['n_seeds'], 'seed')}"
+    spread = "; ".join(filter(None, ["" if math.isnan(row["ci_low"]) else bounds, row["reason"]]))
     paper = "" if math.isnan(row["paper"]) else f" The paper has {signed(row['paper'])}{row['unit']}."
-    return f"{reading}{row['check']}:{size} ({row['reason'] or spread}). It must be {row['needs']}.{paper}"
+    return f"{reading}{row['check']}:{size} ({spread}). It must be {row['needs']}.{paper}"
 
 
 def signed(value: float) -> str:

@@ -8,7 +8,6 @@ import pandas as pd
 from sweep.grid import read_grid
 from sweep.grid.source import shipped_path
 from sweep.reporting.blocks import Block
-from sweep.settings.declared import SETTINGS
 from sweep.store import StoredGrid
 from sweep.studies.claims import Claim, findings, verdict
 from sweep.studies.results import Missing, Results
@@ -47,23 +46,18 @@ class Study(NamedTuple):
                 rows += [about | finding._asdict() for finding in found]
         return pd.DataFrame(rows)
 
-    def departures(self, results: Results) -> list[str]:
-        """How a grid differs from the shipped one, in words."""
+    def changes(self, grid: StoredGrid) -> str:
+        """How a grid differs from the shipped one, in words. Empty if it does not."""
         shipped = self.shipped()
-        ours, theirs = results.cells, shipped.cells.drop_columns("seeds").to_pandas()
-        # What cases set is compared only within the cases that are left.
-        named = [axis for axis in shipped.axes if axis in ours]
-        alike = theirs.merge(ours[named].drop_duplicates()) if named else theirs
-        changes = []
-        for name in dict.fromkeys([*shipped.axes, *SETTINGS]):
-            base = theirs if name in shipped.axes or alike.empty else alike
-            here, there = (
-                [*map(label, each.get(name, pd.Series()).dropna().unique())] for each in (ours, base)
-            )
-            if here and {*here} != {*there}:
-                changes.append(f"{name} = {', '.join(here[:16])}{', ...' * (len(here) > 16)}")
-        seeds, shipped_seeds = (len(grid.cells["seeds"][0]) for grid in (results.grid, shipped))
-        return changes + [f"seeds = {seeds}"] * (seeds != shipped_seeds)
+        if {*grid.runs()[1].to_pylist()} == {*shipped.runs()[1].to_pylist()}:
+            return ""
+        ours, theirs = grid.recipe or {}, shipped.recipe or {}
+        overrides = "; ".join(
+            f"{name} = {label(str(value))}" for name, value in ours.get("overrides", {}).items()
+        )
+        if ours.get("text") == theirs["text"]:
+            return f"it was run with {overrides}"
+        return "it is an edited copy" + f", run with {overrides}" * bool(overrides)
 
 
 def attempt(exhibit: Exhibit, results: Results) -> list[Block]:

@@ -108,7 +108,10 @@ def _mixes_are_their_own(results: Results) -> Iterator[Check]:
 
 CLAIMS = (
     Claim("One sigmoid unit fails where one sine or Gaussian unit works.", _one_sigmoid_fails),
-    Claim("Without noise, Gaussian units are the most accurate.", _gaussian_is_best_when_clean),
+    Claim(
+        "Without noise, Gaussian units are the most accurate of the three kinds.",
+        _gaussian_is_best_when_clean,
+    ),
     Claim("Gaussian units converge fastest, and sigmoid units slowest.", _gaussian_is_fastest),
     Claim("With noise, sigmoid and sine units beat Gaussian ones.", _gaussian_is_worst_when_noisy),
     Claim("Training with noise makes networks robust to it.", _noise_makes_robust),

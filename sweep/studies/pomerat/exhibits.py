@@ -36,7 +36,7 @@ def data(results: Results) -> Iterator[Block]:
         )
         seed = int(results.runs["seed"].min())
         caption = f"Reading '{reading}': scaled training rows of degree {settings['degree']} and seed {seed}."
-        pictures.append(Picture(f"data-{reading}", caption, partial(_draw_data, settings, seed), 3.2))
+        pictures.append(Picture(f"data-{reading}", caption, partial(_draw_data, settings, seed)))
     yield Gallery(pictures)
 
 
@@ -76,7 +76,7 @@ def _by_degree(results: Results, axis: str, epoch: int | None, **where: Any) -> 
         if axis not in runs:
             raise Missing(f"it needs cells with an {axis}, which this grid lacks")
         draw = on_axes(plot.effect, runs, "degree", axis, MSE)
-        pictures.append(Picture(f"{axis}s-{reading}", f"Reading '{reading}'.", draw, 3.2))
+        pictures.append(Picture(f"{axis}s-{reading}", f"Reading '{reading}'.", draw))
     yield "Test MSE on scaled targets: the median over layouts, with its 95% interval over seeds."
     yield Gallery(pictures)
 
