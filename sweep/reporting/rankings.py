@@ -101,9 +101,7 @@ class Ranking(NamedTuple):
             notes = ["Ranked on test rows, as there are no validation rows, so the best score is optimistic."]
         notes += interval_notes(self.summary["ci_over"])
         if direction(self.metric) < 0 and (self.leaders["ci_low"] < 0).any():
-            notes.append(
-                "An interval that reaches below 0 is a sign of too few seeds for so uneven an error."
-            )
+            notes.append("An interval that reaches below 0 means too few seeds for so uneven an error.")
         if (self.summary["tied_with_best"] & (self.summary["rank"] > 1)).any():
             notes.append(
                 "Tied: a paired test, corrected for the number of rows, cannot tell it from the best."

@@ -7,6 +7,7 @@ from typing import Any
 import pandas as pd
 
 from sweep.reporting.blocks import Block, Fold, Heading, Lead, Note, Section
+from sweep.reporting.rankings import divergence_notes
 from sweep.reporting.table import Column, Table
 from sweep.studies.claims import FAILS, HOLDS, RULE, UNCLEAR
 from sweep.studies.results import Results
@@ -30,7 +31,7 @@ def study_sections(study: Study, results: Results) -> tuple[list[Block], list[Se
         Heading("What the paper leaves unstated"),
         study.unstated,
         Heading("The evidence"),
-        Note(RULE),
+        Note(" ".join([RULE, *divergence_notes(results.runs)])),
         *_evidence(verdicts),
     ]
     exhibits = [
