@@ -275,6 +275,14 @@ def test_layouts_are_tuned_and_nested_axes_tune_within_their_cases(nested):
         assert (row.baseline_mean, row.mean) == pytest.approx(means.tolist())
 
 
+def test_shares_follow_the_grids_nesting_when_a_cell_is_missing(nested):
+    shares = sweep.variance_shares(nested[nested["cell_id"] != nested["cell_id"].iloc[-1]])
+    assert {row.source: row.within for row in shares.itertuples() if row.within} == {
+        "init_scale": ("recipe",)
+    }
+    assert {"width", "depth"} < {*shares["source"]} and shares["share"].sum() == pytest.approx(1)
+
+
 def test_values_with_no_cell_in_common_are_not_compared(nested):
     some = nested.query("(activation == 'relu') == (width == 2)")
     assert sweep.compare(some, "activation")["difference"].isna().all()

@@ -98,9 +98,10 @@ def _conditional_last(cells: pd.DataFrame, names: list[str]) -> list[str]:
 def nesting(runs: pd.DataFrame) -> dict[str, list[str]]:
     """The axes that each column is nested in: as the grid recorded, or else as the optimizers suggest."""
     if "nested" in runs.attrs:
-        return {
+        nested = {
             name: [axis for axis in above if axis in runs] for name, above in runs.attrs["nested"].items()
         }
+        return nested | {"width": nested.get("hidden", [])}
     cells = cells_of(runs)
     options = {
         name
@@ -128,13 +129,11 @@ def is_crossed(
     return bool((n_both == n_these * n_those).all())
 
 
-def parents(
-    cells: pd.DataFrame, axes: Sequence[str], candidates: Iterable[str], within: Sequence[str] = ()
-) -> list[str]:
-    """The candidates that decide which values these axes take, as `optimizer` does for `momentum`."""
+def parents(cells: pd.DataFrame, axis: str, candidates: Iterable[str]) -> list[str]:
+    """The candidates that decide which values an axis takes, as `optimizer` does for `momentum`."""
     found: list[str] = []
     for name in candidates:
-        if not is_crossed(cells, axes, [name], [*within, *found]):
+        if not is_crossed(cells, [axis], [name], found):
             found.append(name)
     return found
 

@@ -72,7 +72,7 @@ def _is_hopeless(runs: pd.DataFrame, keys: Sequence[str], group: np.ndarray) -> 
 def lines_for(runs: pd.DataFrame, axis: str, axes: Sequence[str], metric: str) -> list[str]:
     """The axes that divide an effect into lines: those that it is nested in and, if few, the data's."""
     cells = cells_of(runs[runs[axis].notna()])
-    within = parents(cells, [axis], axes[: axes.index(axis)] if axis in axes else [])
+    within = parents(cells, axis, axes[: axes.index(axis)] if axis in axes else [])
     data = [name for name in data_axes(cells, axes, metric) if name != axis and name not in within]
     for names in (within + data, within):
         if count(cells, names) <= MAX_LINES and count(cells, [*names, axis]) > count(cells, names):

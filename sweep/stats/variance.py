@@ -14,6 +14,7 @@ from sweep.stats.design import (
     data_axes,
     data_columns,
     first_rows,
+    nesting,
     parents,
     repeats_of,
     splits_of,
@@ -57,7 +58,10 @@ def variance_shares(runs: pd.DataFrame, axes: Names = None, metric: str | None =
 
     rows = []
     for index, name in enumerate(names):
-        within = parents(cells, [name], names[:index])
+        above = names[:index]
+        if "nested" in runs.attrs and cells[name].notna().all():  # cells that are only missing nest nothing
+            above = [axis for axis in above if axis in nesting(cells).get(name, [])]
+        within = parents(cells, name, above)
         group = codes(cells, [*within, name])
         effect = (np.bincount(group, weights * left) / np.bincount(group, weights))[group]
         rows.append((name, "axis", tuple(within), weights @ effect**2))
