@@ -3,6 +3,7 @@
 import pandas as pd
 import pyarrow.compute as pc
 
+from sweep.stats.scores import is_diverged
 from sweep.store import Folder, StoredGrid, stored_ids
 from sweep.text import counted
 
@@ -11,7 +12,7 @@ def describe_folder(folder: Folder, grid: StoredGrid, runs: pd.DataFrame) -> str
     """Names the grid, and counts its runs and those outside it."""
     outside = runs_outside(folder, len(runs))
     text = f"{grid.name}: {len(runs):,} of {counted(grid.n_runs, 'run')} finished, "
-    text += f"{(runs['status'] == 'diverged').sum():,} diverged."
+    text += f"{is_diverged(runs).sum():,} diverged."
     return text + (f" The folder also keeps {outside}." if outside else "")
 
 

@@ -73,7 +73,7 @@ class Ranking(NamedTuple):
         if rows["tied_with_best"].count() > 1 and rows["rank"].max() > 1:
             columns.append(Column("mark", _marks(rows)[:limit], "verdict"))
         rest = rows.iloc[len(first) :]
-        n_tied = (rest["tied_with_best"] & (rest["rank"] > 1)).sum()
+        n_tied = _is_tied(rest).sum()
         more = f"Not shown: {len(rest):,} more" + (f", {n_tied:,} of them tied." if n_tied else ".")
         return Table(f"{label(self.metric)} {name}".strip(), columns, [more] if len(rest) else [])
 
@@ -102,7 +102,7 @@ class Ranking(NamedTuple):
         notes += interval_notes(self.summary["ci_over"])
         if direction(self.metric) < 0 and (self.leaders["ci_low"] < 0).any():
             notes.append("An interval that reaches below 0 means too few seeds for so uneven an error.")
-        if (self.summary["tied_with_best"] & (self.summary["rank"] > 1)).any():
+        if _is_tied(self.summary).any():
             notes.append(
                 "Tied: a paired test, corrected for the number of rows, cannot tell it from the best."
             )
@@ -113,10 +113,14 @@ class Ranking(NamedTuple):
         return notes + divergence_notes(self.runs)
 
 
+def _is_tied(rows: pd.DataFrame) -> pd.Series:
+    """Tied with the best, and not the best itself."""
+    return rows["tied_with_best"].fillna(False).astype(bool) & (rows["rank"] > 1)
+
+
 def _marks(rows: pd.DataFrame) -> list[str]:
     is_best = (rows["rank"] == 1) & (rows["rank"].shift(-1) == 2) & (rows["n_diverged"] < rows["n"])
-    is_tied = rows["tied_with_best"].fillna(False).astype(bool) & (rows["rank"] > 1)
-    return np.select([is_best, is_tied], ["best", "tied"], "").tolist()
+    return np.select([is_best, _is_tied(rows)], ["best", "tied"], "").tolist()
 
 
 def interval_notes(over: pd.Series) -> list[str]:

@@ -21,11 +21,11 @@ from sweep.stats.pairing import Match, Matcher, Others
 from sweep.stats.scores import (
     ROWS,
     direction,
-    is_diverged,
     keep_problems_apart,
     require_one_epoch,
     scored,
     split_of,
+    tally,
 )
 from sweep.stats.tuning import tuned, tuning_metric
 from sweep.text import assignments, counted, label, listed
@@ -77,23 +77,23 @@ def compare(
         runs = tuned(runs, [*by, axis, *cases], tune, others.shared, tuned_on)
 
     side, group = codes(runs, [*by, axis]), codes(runs, by)
-    sides = runs[[*by, axis]].iloc[first_rows(side)].reset_index(drop=True)
-    value, base = _pairs(sides, group[first_rows(side)], axis, baseline)
-    rows = np.split(np.argsort(side, kind="stable"), np.bincount(side).cumsum()[:-1])
+    sides, group_of_side = tally(runs, [*by, axis], side), group[first_rows(side)]
+    value, base = _pairs(sides, group_of_side, axis, baseline)
+    rows = np.split(np.argsort(side, kind="stable"), sides["n"].to_numpy().cumsum()[:-1])
     units = Units.of(runs, group, metric)
     matcher = Matcher(runs, others, metric, units.of_run)
     matches = [matcher.match(rows[one], rows[other]) for one, other in zip(value, base, strict=True)]
 
-    table = sides.iloc[value].reset_index(drop=True).assign(baseline=sides[axis].array[base])
+    table = sides[[*by, axis]].iloc[value].reset_index(drop=True).assign(baseline=sides[axis].array[base])
     if tune:
         settings = np.array([_settings(runs[tune].iloc[some]) for some in rows], object)
         table = table.assign(tuned=settings[value], baseline_tuned=settings[base])
-    diverged = np.bincount(side, is_diverged(runs)).astype(int)
+    diverged = sides["n_diverged"].to_numpy()
     table = table.assign(
-        n=np.bincount(side)[value],
+        n=sides["n"].to_numpy()[value],
         n_diverged=diverged[value],
         baseline_n_diverged=diverged[base],
-        **_tests(matches, units, group[first_rows(side)][value], metric),
+        **_tests(matches, units, group_of_side[value], metric),
     )
     averaged = [
         name for name in others.shared + others.own if any(name in match.averaged for match in matches)

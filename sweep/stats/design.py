@@ -42,6 +42,11 @@ def first_rows(group: np.ndarray) -> np.ndarray:
     return np.unique(group, return_index=True)[1]
 
 
+def n_distinct(group: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """How many different values each group has."""
+    return np.bincount(group[first_rows(group << 32 | values)])
+
+
 def cells_of(runs: pd.DataFrame) -> pd.DataFrame:
     return runs.drop_duplicates("cell_id")
 
@@ -123,8 +128,7 @@ def is_crossed(
     """Whether each combination of `these` occurs with each of `those`, in every group of `within`."""
     group = codes(runs, within)
     n_these, n_those, n_both = (
-        np.bincount(group[first_rows(codes(runs, [*within, *names]))])
-        for names in (these, those, [*these, *those])
+        n_distinct(group, codes(runs, names)) for names in (these, those, [*these, *those])
     )
     return bool((n_both == n_these * n_those).all())
 

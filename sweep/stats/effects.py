@@ -13,12 +13,13 @@ from sweep.stats.design import (
     data_columns,
     first_rows,
     is_crossed,
+    n_distinct,
     other_axes,
     parents,
     splits_of,
 )
 from sweep.stats.intervals import Replicates, Units, holm, quantiles
-from sweep.stats.scores import direction, is_diverged, require_one_problem, values_of
+from sweep.stats.scores import direction, is_diverged, require_one_problem, tally, values_of
 from sweep.text import assignments
 
 MAX_LINES = 8
@@ -53,8 +54,7 @@ def _effects(runs: pd.DataFrame, keys: Sequence[str], metric: str) -> tuple[pd.D
     rows = first_rows(repeat)
     units = Units.of(kept.iloc[rows], group[counts][rows], metric)
     mean, replicates = units.mean(quantiles(repeat, values_of(kept, metric), 0.5))
-    table = runs[[*keys]].iloc[first_rows(group)].reset_index(drop=True)
-    table = table.assign(n=np.bincount(group), n_diverged=np.bincount(group, is_diverged(runs)).astype(int))
+    table = tally(runs, keys, group)
     return table.assign(mean=mean.mean, ci_low=mean.low, ci_high=mean.high), units, replicates
 
 
@@ -64,7 +64,7 @@ def _is_hopeless(runs: pd.DataFrame, keys: Sequence[str], group: np.ndarray) -> 
     if not diverged.any():
         return diverged
     setting = codes(runs, other_axes(runs, keys))
-    n_groups = np.bincount(setting[first_rows(setting << 32 | group)])
+    n_groups = n_distinct(setting, group)
     is_hopeless = ((n_groups == group.max() + 1) & (np.bincount(setting, ~diverged) == 0))[setting]
     return is_hopeless & (np.bincount(group, ~is_hopeless) > 0).all()
 

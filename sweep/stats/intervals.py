@@ -135,6 +135,12 @@ def estimate(group: np.ndarray, values: np.ndarray, overlap: np.ndarray, alpha: 
     return Estimate(n, mean, mean - margin, mean + margin, p_value)
 
 
+def mean_interval(values: np.ndarray, alpha: float = ALPHA) -> tuple[float, float, float]:
+    """The mean of one sample and its t interval."""
+    found = estimate(np.zeros(len(values), int), values, np.zeros(1), alpha)
+    return found.mean[0], found.low[0], found.high[0]
+
+
 def median_interval(values: np.ndarray, alpha: float = ALPHA) -> tuple[float, float, float]:
     """The median and the sign test's interval for it (from 6 values), defined for infinite ones too."""
     ranked, n = np.sort(values), len(values)

@@ -1,6 +1,6 @@
 """Which metric scores which runs, which way is better, and what a diverged run is worth."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pandas as pd
@@ -8,7 +8,7 @@ import pandas as pd
 from sweep.columns import is_metric, score_of
 from sweep.errors import InputError, suggest
 from sweep.settings.registry import CLASSIFICATION, REGRESSION
-from sweep.stats.design import column_names, decides
+from sweep.stats.design import column_names, decides, first_rows
 
 ROWS = {"train": "training rows", "val": "validation rows", "test": "test rows"}
 _RANKED_ON = ("val", "test", "train")
@@ -80,6 +80,12 @@ def values_of(runs: pd.DataFrame, metric: str) -> np.ndarray:
 
 def is_diverged(runs: pd.DataFrame) -> np.ndarray:
     return (runs["status"] == "diverged").to_numpy(bool)
+
+
+def tally(runs: pd.DataFrame, names: Sequence[str], group: np.ndarray) -> pd.DataFrame:
+    """A row per group: these columns, `n` and `n_diverged`."""
+    table = runs[[*names]].iloc[first_rows(group)].reset_index(drop=True)
+    return table.assign(n=np.bincount(group), n_diverged=np.bincount(group, is_diverged(runs)).astype(int))
 
 
 def direction(metric: str) -> int:

@@ -24,10 +24,10 @@ from sweep.stats.intervals import (
 )
 from sweep.stats.scores import (
     direction,
-    is_diverged,
     keep_problems_apart,
     require_one_epoch,
     scored,
+    tally,
     values_of,
 )
 
@@ -48,13 +48,10 @@ def summarize(runs: pd.DataFrame, by: Names = None, metric: str | None = None) -
     keys = keep_problems_apart(runs, keys)
     group, values = codes(runs, keys), values_of(runs, metric)
     shown = column_names(runs, [*varying(runs), *keys], "runs") if by is None else keys
-    table = runs[shown].iloc[first_rows(group)].reset_index(drop=True)
 
     units = Units.of(runs, group, metric)
     mean, replicates = units.mean(values)
-    table = table.assign(
-        n=np.bincount(group),
-        n_diverged=np.bincount(group, is_diverged(runs)).astype(int),
+    table = tally(runs, shown, group).assign(
         mean=mean.mean,
         std=deviations(group, values),
         median=quantiles(group, values, 0.5),

@@ -12,7 +12,7 @@ from sweep.stats.design import (
     codes,
     data_columns,
     decides,
-    first_rows,
+    n_distinct,
     nesting,
     repeats_of,
     splits_of,
@@ -60,10 +60,10 @@ def tuned(
     chooser, choice = codes(runs, [*keys, *data]), codes(runs, [*keys, *data, *tune])
     choices = runs[["cell_id", "seed", "status", "problem", metric]].assign(chooser=chooser, choice=choice)
     # Settings compete on the seeds and cells that all of them have, or else on the seeds, if there are any.
-    n_choices, is_fair = np.bincount(chooser[first_rows(choice)]), np.ones(len(runs), bool)
+    n_choices, is_fair = n_distinct(chooser, choice), np.ones(len(runs), bool)
     for names in (repeats_of(runs), [*repeats_of(runs), *shared]):
         contest = codes(runs, [*keys, *data, *names])
-        has_all = np.bincount(contest[first_rows(contest << 32 | choice)])[contest] == n_choices[chooser]
+        has_all = n_distinct(contest, choice)[contest] == n_choices[chooser]
         is_fair = np.where(np.bincount(chooser, has_all)[chooser] > 0, has_all, is_fair)
     best = summarize(choices[is_fair], ["chooser", "choice"], metric).drop_duplicates("chooser")
     return runs[np.isin(choice, best["choice"])]

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from sweep.stats.intervals import ALPHA, estimate, median_interval
+from sweep.stats.intervals import ALPHA, mean_interval, median_interval
 from sweep.studies.results import Missing, Results
 
 FAILS, UNCLEAR, HOLDS = VERDICTS = ("does not hold", "cannot be told", "holds")
@@ -95,8 +95,7 @@ def _centre(effects: np.ndarray, alpha: float) -> tuple[float, float, float]:
         return math.nan, math.nan, math.nan
     if not np.isfinite(effects).all():
         return median_interval(np.where(np.isnan(effects), 0, effects), alpha)
-    found = estimate(np.zeros(len(effects), int), effects, np.zeros(1), alpha)
-    return found.mean[0], found.low[0], found.high[0]
+    return mean_interval(effects, alpha)
 
 
 def _judge(check: Check) -> Finding:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from sweep.stats.scores import values_of
+from sweep.stats.scores import is_diverged, values_of
 from sweep.store import Folder, StoredGrid, curves_table
 from sweep.text import assignments
 
@@ -54,7 +54,7 @@ class Results:
                 raise Missing(f"it needs epoch {epoch}, which these runs did not record")
             runs = runs[runs["run_id"].isin(then.index)]
             runs = runs.assign(**{metric: then[runs["run_id"]].to_numpy()})
-        runs = runs[runs[metric].notna() | (runs["status"] == "diverged")]
+        runs = runs[runs[metric].notna() | is_diverged(runs)]
         if runs.empty:
             raise Missing("its runs have not finished, or were left out")
         return runs

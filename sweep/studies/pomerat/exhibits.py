@@ -13,7 +13,7 @@ from sweep.reporting.blocks import Block, Gallery, Picture, on_axes
 from sweep.reporting.table import Column, Table
 from sweep.settings.declared import settings_of
 from sweep.settings.values import Settings
-from sweep.stats.intervals import estimate
+from sweep.stats.intervals import mean_interval
 from sweep.studies.pomerat.published import MSE, PAIRINGS, READINGS, TABLE_1
 from sweep.studies.results import Missing, Results
 from sweep.tasks import generate
@@ -104,5 +104,5 @@ def _mse(results: Results, reading: str, name: str, epoch: int) -> tuple[str, st
         values = results.per_seed(MSE, epoch, reading=reading, **PAIRINGS[name]).to_numpy()
     except Missing:
         return "-", "-"
-    found = estimate(np.zeros(len(values), int), values, np.zeros(1))
-    return number(found.mean[0]), interval(found.low[0], found.high[0])
+    mean, low, high = mean_interval(values)
+    return number(mean), interval(low, high)
