@@ -31,8 +31,8 @@ _INTRODUCTIONS = {
     "Leaderboard": "Best first, among cells that are scored on the same data. Click a heading to sort by it.",
     "What matters": "",
     "Each axis": "A point is the typical result: each seed's median over the other axes, with diverged "
-    "runs as the worst, averaged over seeds. Settings at which every run diverged are left out. Its thin "
-    "bar is a 95% interval. Its thick bar is that of the paired difference from the best value: if it "
+    "runs as the worst, averaged over seeds. Settings at which every run diverged are left out. A thin "
+    "bar is a 95% interval. A thick bar is that of the paired difference from the best value: if it "
     "stops short of the best value's level, seeds alone are unlikely to explain the gap. The tables "
     "correct for the number of comparisons.",
     "Learning curves": "A line is the median over seeds, and its band holds the middle half of them.",
