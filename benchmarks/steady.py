@@ -14,7 +14,7 @@ from benchmarks.plain_jax import Problem, time_batches
 from benchmarks.workloads import WORKLOADS, Size, Workload, learning_rates
 from sweep.engine.batches import batch_rows
 from sweep.planning.hardware import Hardware
-from sweep.tasks import generate
+from sweep.tasks.generated import generate
 from sweep.workers import stop_workers
 
 _SHORT = 0.2  # of the long sweep's epochs

@@ -11,14 +11,17 @@ if TYPE_CHECKING:
     from sweep.report_builder import Report, report
     from sweep.stats import compare, summarize, variance_shares
     from sweep.studies import verdicts
-    from sweep.trained import Model, model
+    from sweep.trained import Ensemble, Model, model
+    from sweep.trained.exporting import export
 
 __all__ = [
+    "Ensemble",
     "InputError",
     "Model",
     "Report",
     "SweepError",
     "compare",
+    "export",
     "load",
     "model",
     "plan",
@@ -43,12 +46,14 @@ _MODULES = {
     "verdicts": "studies",
     "model": "trained",
     "Model": "trained",
+    "Ensemble": "trained",
+    "export": "trained.exporting",
 }
 
 
 def __getattr__(name: str) -> Any:
-    if name == "plot":
-        return importlib.import_module("sweep.plot")
+    if name in ("plot", "sklearn"):
+        return importlib.import_module(f"sweep.{name}")
     if name not in _MODULES:
         raise AttributeError(f"module 'sweep' has no attribute '{name}'")
     return getattr(importlib.import_module(f"sweep.{_MODULES[name]}"), name)

@@ -21,6 +21,7 @@ def run(
     grid: GridSource,
     overrides: Mapping[str, Any] | None = None,
     *,
+    data: Any = None,
     out: str | os.PathLike[str] | None = None,
     device: str | None = None,
     workers: int | None = None,
@@ -30,26 +31,29 @@ def run(
 
     Args:
         grid: A TOML file, the name of a shipped grid ("hara", "pomerat"), or a dict shaped like the file.
+            A dict may hold functions, DataFrames and `(X, y)` where the file would name them.
         overrides: As on the command line: a value replaces a setting or an axis, a list makes an axis,
             and names pick among named cases.
+        data: A DataFrame, `(X, y)` or a file, in place of the grid's `data`.
         out: The output folder. By default `outputs/<grid name>`, and `outputs/grid` for a dict.
         device: "cpu", "gpu" or "tpu". By default, the one that JAX would choose.
         workers: How many CPU cores to use. By default, all.
-        progress: Whether to show progress on standard error.
+        progress: Whether to show what was understood of a table, and progress, on standard error.
     """
-    return to_frame(Launch(grid, overrides, out, device, workers).run(progress))
+    return to_frame(Launch(grid, _with_data(overrides, data), out, device, workers).run(progress))
 
 
 def plan(
     grid: GridSource,
     overrides: Mapping[str, Any] | None = None,
     *,
+    data: Any = None,
     out: str | os.PathLike[str] | None = None,
     device: str | None = None,
     workers: int | None = None,
 ) -> Plan:
     """Checks a grid and estimates what `run` would take with the same arguments. It writes nothing."""
-    return Launch(grid, overrides, out, device, workers).plan
+    return Launch(grid, _with_data(overrides, data), out, device, workers).plan
 
 
 def load(
@@ -69,3 +73,7 @@ def load(
     if all:
         grids = list(folder.grids())
     return to_frame((runs_table if table == "runs" else curves_table)(folder, grids))
+
+
+def _with_data(overrides: Mapping[str, Any] | None, data: Any) -> Mapping[str, Any] | None:
+    return overrides if data is None else {**(overrides or {}), "data": data}

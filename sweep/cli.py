@@ -37,8 +37,12 @@ Device = Annotated[
 ]
 Workers = Annotated[int | None, typer.Option(metavar="N", help="CPU cores to use. Default: all.")]
 Results = Annotated[str, typer.Argument(metavar="DIR", help="An output folder.")]
-Metric = Annotated[str | None, typer.Option(metavar="M", help="Default: test_accuracy or test_rmse.")]
+Metric = Annotated[
+    str | None,
+    typer.Option(metavar="M", help="Default: the accuracy or RMSE on validation rows, or else on test rows."),
+]
 Where = Annotated[str | None, typer.Option(metavar="CONDITION", help="Keep the runs that meet it.")]
+Run = Annotated[str | None, typer.Option("--run", metavar="ID", help="Use this run, not the best cell.")]
 Form = Annotated[
     Literal["text", "csv", "markdown", "latex"],
     typer.Option("--format", help="All but text give every row."),
@@ -157,7 +161,9 @@ def compare(
     by: Annotated[
         str | None, typer.Option(metavar="A,B", help="Compare within each of these groups.")
     ] = None,
-    metric: Metric = None,
+    metric: Annotated[
+        str | None, typer.Option(metavar="M", help="Default: the accuracy or RMSE on test rows.")
+    ] = None,
     where: Where = None,
     form: Form = "text",
 ) -> None:
@@ -193,18 +199,63 @@ def report(
 
 
 @app.command()
+def predict(
+    out: Results,
+    file: Annotated[str, typer.Argument(metavar="FILE", help="Raw rows: CSV, TSV or Parquet.")],
+    to: Annotated[str, typer.Option("--out", metavar="FILE", help="A .csv, .tsv or .parquet file to write.")],
+    run_id: Run = None,
+    where: Where = None,
+    metric: Metric = None,
+    keep: Annotated[
+        str | None, typer.Option(metavar="A,B", help="Columns of FILE to copy over, such as its ids.")
+    ] = None,
+) -> None:
+    """Predict new rows, by default with the best cell's runs averaged.
+
+    Example: sweep predict outputs/mine new.csv --out predicted.csv --keep id
+    """
+    from sweep.trained.predictions import write_predictions
+
+    with _messages():
+        print(write_predictions(out, file, to, run_id, where, metric, _names(keep)))
+
+
+@app.command()
+def export(
+    out: Results,
+    to: Annotated[str, typer.Option("--out", metavar="FILE", help="The .onnx file to write.")],
+    run_id: Run = None,
+    where: Where = None,
+    metric: Metric = None,
+) -> None:
+    """Write one network as ONNX, by default the best cell's median run.
+
+    Example: sweep export outputs/mine --out model.onnx
+    """
+    from sweep import display
+    from sweep.trained import exporting
+
+    with _messages():
+        display.print_export(exporting.export(out, to, run_id, where=where, metric=metric))
+
+
+@app.command()
 def init(
     name: Annotated[str, typer.Argument(metavar="NAME", help="The grid is written to NAME.toml.")],
+    data: Annotated[str | None, typer.Option(metavar="FILE", help="A table to write the grid for.")] = None,
+    target: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="Its column to predict, or A,B.")
+    ] = None,
 ) -> None:
     """Write a commented grid to start from.
 
-    Example: sweep init mine
+    Example: sweep init mine --data sales.csv --target churned
     """
     from sweep.starter import write_starter
 
     with _messages():
-        path = write_starter(name)
-    print(f"Wrote {path}. Edit it, then: sweep run {shlex.quote(str(path))}")
+        path, findings = write_starter(name, data, target)
+    print(f"{findings}Wrote {path}. Edit it, then: sweep run {shlex.quote(str(path))}")
 
 
 def _names(text: str | None) -> list[str]:

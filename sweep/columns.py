@@ -6,8 +6,8 @@ from sweep.settings.registry import CLASSIFICATION
 
 SPLITS = ("train", "val", "test")
 MAX_CLASS_COLUMNS = 32
-CELL_COLUMNS = ("problem", "width", "n_params", "cell_id")
-RUN_COLUMNS = ("seed", "fold", "run_id", "status", "diverged_epoch", "epoch")
+CELL_COLUMNS = ("problem", "width", "n_params", "cell_id", "data_id", "rows_train", "rows_val", "rows_test")
+RUN_COLUMNS = ("seed", "fold", "run_id", "status", "diverged_epoch", "best_epoch", "epoch")
 STATISTICS = (
     *("n", "n_diverged", "mean", "std", "median", "iqm", "ci_low", "ci_high", "ci_over"),
     *(
@@ -21,7 +21,7 @@ STATISTICS = (
     ),
     *("difference", "median_difference", "paired_margin", "wins", "losses", "p_value", "p_holm", "metric"),
 )
-_SETTINGS_LIKE_METRICS = ("test_noise", "test_fraction", "val_fraction")
+_SETTINGS_LIKE_METRICS = ("test_noise", "test_data", "test_fraction", "val_fraction")
 
 
 def is_metric(column: str) -> bool:
@@ -41,7 +41,7 @@ def class_measures(classes: Sequence[object]) -> list[str]:
     return [f"accuracy_{name}" for name in classes] if len(classes) <= MAX_CLASS_COLUMNS else []
 
 
-def run_measures(problem: str, classes: Sequence[object]) -> list[str]:
+def run_measures(problem: str, classes: Sequence[object], has_auc: bool) -> list[str]:
     """Each of these gives a column `<split>_<measure>` for every split that has rows."""
     others = ["balanced_accuracy", *class_measures(classes)] if problem == CLASSIFICATION else ["mae", "r2"]
-    return [*curve_measures(problem), *others]
+    return [*curve_measures(problem), *others, *["auc"] * has_auc]

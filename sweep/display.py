@@ -3,6 +3,7 @@
 import itertools
 import sys
 from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
 
 import pandas as pd
 
@@ -17,12 +18,17 @@ from sweep.stats.design import column_names
 from sweep.stats.scores import by_metric
 from sweep.store import Folder
 from sweep.text import counted, label
+from sweep.understanding import understood
+
+if TYPE_CHECKING:
+    from sweep.trained.exporting import Export
 
 _ROWS_IN_ALL = 48
 _MOST_DATA_SETS = 24
 
 
 def print_plan(plan: Plan, folder: Folder) -> None:
+    print(*understood(plan.grid), sep="", end="")
     axes = f"over {', '.join(plan.grid.axes)}" if plan.grid.axes else ""
     lines = {
         "Grid": plan.grid.name,
@@ -41,6 +47,18 @@ def print_plan(plan: Plan, folder: Folder) -> None:
         }
     for name, value in lines.items():
         print(f"{name:<10}{value}".rstrip())
+
+
+def print_export(export: "Export") -> None:
+    if export.reason:
+        print(export.reason)
+    print(
+        f"Wrote {'its median run' if export.reason else 'run'} {export.run_id} to {export.path}. ONNX "
+        "Runtime reproduces it."
+    )
+    for name, columns in export.inputs.items():
+        kind = export.number_type if name == "X" else "strings"
+        print(f'Its input "{name}" takes {kind}, with the columns {", ".join(map(label, columns))}.')
 
 
 def print_summary(

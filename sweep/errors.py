@@ -1,7 +1,10 @@
 """The errors that users are meant to read."""
 
+import contextlib
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+
+_MOST_NAMES = 80
 
 
 class SweepError(Exception):
@@ -12,8 +15,23 @@ class InputError(SweepError, ValueError):
     """A grid, an option or a folder cannot be used as given. The command exits with status 2."""
 
 
+class MissingExtra(SweepError, ImportError):
+    """An optional library is not installed."""
+
+
+@contextlib.contextmanager
+def missing_extra(name: str) -> Iterator[None]:
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        fix = f'In a checkout of sweep, run: pip install ".[{name}]"'
+        raise MissingExtra(f"This needs {error.name}, which is not installed. {fix}") from None
+
+
 def suggest(word: str, known: Iterable[str]) -> str:
     """The fix for an unknown word: its nearest known one, or else all of them."""
     names = list(known)
-    nearest = difflib.get_close_matches(word.lower(), names, n=1)
-    return f'Did you mean "{nearest[0]}"?' if nearest else f"Choose from: {', '.join(names)}."
+    spelt = {str(name).lower(): name for name in names}
+    for nearest in difflib.get_close_matches(word.lower(), spelt, n=1):
+        return f'Did you mean "{spelt[nearest]}"?'
+    return f"Choose from: {', '.join(names[:_MOST_NAMES])}{', ...' if len(names) > _MOST_NAMES else '.'}"

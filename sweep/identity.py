@@ -1,7 +1,8 @@
-"""Cell ids. A run's id is its cell's id, a dash and its seed."""
+"""Cell ids. A run's id is its cell's id, its seed and any fold, joined by dashes."""
 
 import hashlib
 import json
+from typing import Any
 
 from sweep.settings.declared import SETTINGS
 from sweep.settings.values import Settings
@@ -9,8 +10,14 @@ from sweep.settings.values import Settings
 # Raise this with any fix that changes what a run computes: runs then retrain, and the old rows stay.
 REVISION = 1
 
+_OFF = {name: setting.off for name, setting in SETTINGS.items()}
 
-def cell_id(settings: Settings) -> str:
+
+def digest(*parts: Any) -> str:
+    """Of anything that JSON can hold."""
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def cell_id(content: Settings) -> str:
     """A hash of resolved settings. Those that are off stay out, so that adding a setting changes no id."""
-    active = {name: value for name, value in settings.items() if value != SETTINGS[name].off}
-    return hashlib.sha256(json.dumps([REVISION, active], sort_keys=True).encode()).hexdigest()[:16]
+    return digest(REVISION, {name: value for name, value in content.items() if value != _OFF.get(name)})

@@ -4,6 +4,7 @@ import contextlib
 import importlib.metadata
 import os
 import platform
+import sys
 from collections.abc import Mapping
 from concurrent.futures import BrokenExecutor
 from pathlib import Path
@@ -18,6 +19,7 @@ from sweep.grid import GridSource, read_grid
 from sweep.planning.planner import Plan, make_plan
 from sweep.progress import reporter
 from sweep.store import Folder, PartWriter, StoredGrid, rebuild, stored_ids
+from sweep.understanding import understood
 from sweep.workers import cpu_hardware, warm_pool
 
 _LIBRARIES = ("jaxsweep", "jax", "jaxlib", "optax", "numpy", "pyarrow")
@@ -34,19 +36,21 @@ class Launch:
         device: str | None,
         workers: int | None,
     ) -> None:
-        grid = read_grid(source, overrides)
+        self._pool, cpu = warm_pool(device), cpu_hardware(workers)
+        grid = read_grid(source, overrides, self._pool.examine)
         self.folder = Folder(Path("outputs", grid.name) if out is None else out)
         self.folder.check_usable()
-        self.grid = StoredGrid.of(grid)
+        self.grid = StoredGrid.of(grid, self.folder.path)
         stored = stored_ids(self.folder, verified=True)
         missing = ~pc.is_in(self.grid.runs()[1], stored).to_numpy(zero_copy_only=False)
-        self._pool, cpu = warm_pool(device), cpu_hardware(workers)
         self.plan: Plan = make_plan(
             grid, missing, (self._pool.accelerator() or cpu) if missing.any() else cpu
         )
 
     def run(self, progress: bool) -> pa.Table:
         """Trains what is missing, and returns the content of runs.parquet."""
+        if progress:
+            print(*understood(self.plan.grid), sep="", end="", file=sys.stderr, flush=True)
         if self.plan.jobs:
             if next(self.folder.grids(), None) != self.grid:
                 self._publish()  # so that a kill does not leave the tables of another grid in place

@@ -19,6 +19,7 @@ from sweep.reporting.rankings import Ranking
 from sweep.reporting.recipe import run_again
 from sweep.stats import variance_shares
 from sweep.stats.design import axes_of
+from sweep.stats.sampling import binned
 from sweep.stats.scores import by_metric, is_diverged
 from sweep.stats.selection import select
 from sweep.store import Folder, StoredGrid, runs_table, to_frame
@@ -117,8 +118,8 @@ def _analysis(
         opening += [*answers.best(ranking, scope), *answers.what_matters(some, axes, shares)]
         parts["Leaderboard"] += answers.leaderboard(ranking)
         if axes and not is_diverged(some).all():
-            parts["What matters"] += evidence.overview(some, axes, shares, prefix)
-            parts["Each axis"] += evidence.axis_effects(some, axes, shares, prefix)
+            parts["What matters"] += evidence.overview(binned(some), axes, shares, prefix)
+            parts["Each axis"] += evidence.axis_effects(binned(some), axes, shares, prefix)
         parts["Learning curves"] += learning_curves(
             folder, grid, ranking, evidence.ranked_axes(shares), prefix
         )

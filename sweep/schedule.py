@@ -10,6 +10,8 @@ from sweep.planning.program import Program
 from sweep.planning.tile import Paused, Tile
 from sweep.results import Results
 from sweep.store import PartWriter
+from sweep.tasks.source import NotHeld
+from sweep.tasks.table import supplier
 from sweep.workers import train_tile
 
 _SLICE_SECONDS = 4.0  # a tile that takes longer reports back, so that progress keeps moving
@@ -21,7 +23,7 @@ class Sent(NamedTuple):
     worker: int
     job: Job
     tile: Tile
-    progress: float
+    paused: Paused | None = None
 
 
 class Backlog:
@@ -65,17 +67,21 @@ def train(
 ) -> None:
     """Trains every tile of the plan. `report` gets the runs finished and the estimated share of work done."""
     backlog = Backlog(plan)
-    pending: dict[Future[Results | Paused], Sent] = {}
+    pending: dict[Future[Results | Paused | NotHeld], Sent] = {}
     load = [0] * len(executors)
     finished, work_done, work = 0, 0.0, sum(job.seconds for job in plan.jobs)
 
-    def send(sent: Sent, paused: Paused | None) -> None:
-        pending[executors[sent.worker].submit(train_tile, sent.tile, paused, _SLICE_SECONDS)] = sent
+    supply = supplier(plan.grid.data)
+
+    def send(sent: Sent, *, with_table: bool = False) -> None:
+        supplied = {each: supply(each) for each in sent.tile.sources} if with_table else {}
+        job = train_tile, sent.tile, supplied, sent.paused, _SLICE_SECONDS
+        pending[executors[sent.worker].submit(*job)] = sent
         load[sent.worker] += 1
 
     def feed(worker: int) -> None:
         while load[worker] < 2 and (job := backlog.take(worker)):
-            send(Sent(worker, job, job.tile(), 0.0), None)
+            send(Sent(worker, job, job.tile()))
             if job.seconds > _SHORT_SECONDS or backlog.count < 4 * len(executors):
                 break
 
@@ -86,11 +92,14 @@ def train(
             for future in wait(pending, _TICK_SECONDS, FIRST_COMPLETED).done:
                 outcome, sent = future.result(), pending[future]
                 load[sent.worker] -= 1
-                progress = outcome.progress if isinstance(outcome, Paused) else 1.0
-                work_done += (progress - sent.progress) * sent.job.seconds
-                if isinstance(outcome, Paused):
-                    send(sent._replace(progress=progress), outcome)
+                before = sent.paused.progress if sent.paused else 0.0
+                if isinstance(outcome, NotHeld):
+                    send(sent, with_table=True)
+                elif isinstance(outcome, Paused):
+                    work_done += (outcome.progress - before) * sent.job.seconds
+                    send(sent._replace(paused=outcome))
                 else:
+                    work_done += (1 - before) * sent.job.seconds
                     if not load[sent.worker] or backlog.count >= 4 * len(executors):
                         feed(sent.worker)
                     writer.add(outcome)

@@ -1,10 +1,21 @@
 """The commented grid that `sweep init` writes, and the list of settings in it and in the docs."""
 
+import json
+import os
 import textwrap
 from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 from sweep.errors import InputError
 from sweep.settings.declared import GRID_KEYS
+from sweep.settings.registry import CLASSIFICATION, REGRESSION
+from sweep.tables.cells import UnfitColumn
+from sweep.tables.sheet import is_number, read_file
+from sweep.tables.table import Roles, Table, UnclearProblem, read_table
+from sweep.text import label
+from sweep.understanding import describe
 
 _GRID = """\
 # `sweep plan FILE` checks this grid, and `sweep run FILE` trains it.
@@ -26,17 +37,100 @@ small = { hidden = 8 }
 deep = { hidden = "8x8x8", init = "he" }
 
 """
+_FOR_A_TABLE = """\
+# `sweep plan FILE` checks this grid, and `sweep run FILE` trains it.
+
+# The table. A fifth of its rows are test rows, which choose nothing.
+{table}
+
+# Settings that every run shares. All of them are listed at the end.
+{training}
+keep = "best"  # each run keeps its epoch with the lowest validation loss
+
+# Every combination of the axes is a cell. Any setting can be an axis.
+[axes]
+hidden = [0, 32, "32x32"]  # 0 is a linear model
+learning_rate = [0.001, 0.01]
+weight_decay = {decays}
+
+"""
+_MOST_GUESSED_CLASSES = 20
 
 
-def write_starter(name: str) -> Path:
+def write_starter(name: str, data: str | None = None, target: str | None = None) -> tuple[Path, str]:
+    """The grid's file, and what was understood of the table."""
     path = Path(name if name.endswith(".toml") else f"{name}.toml").expanduser()
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with path.open("x", encoding="utf-8") as file:
-            file.write(_GRID + _settings_comment())
-    except FileExistsError:
-        raise InputError(f"{path} exists already. Choose another name.") from None
-    return path
+    if path.exists():
+        raise InputError(f"{path} exists already. Choose another name.")
+    if (data is None) != (target is None):
+        raise InputError("A grid for a table needs both --data FILE and --target COLUMN.")
+    grid, findings = _for_table(path.parent, data, target) if data and target else (_GRID, "")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with path.open("x", encoding="utf-8") as file:
+        file.write(grid + _settings_comment())
+    return path, findings
+
+
+def _for_table(folder: Path, data: str, target: str) -> tuple[str, str]:
+    file = Path(data).expanduser()
+    table, roles, notes = _read(file, data, target)
+    where = file if file.is_absolute() else Path(os.path.relpath(file.resolve(), folder.resolve()))
+    lines = {
+        "data": where.as_posix(),
+        "header": None if table.has_names else False,
+        "target": [*table.targets] if len(table.targets) > 1 else next(iter(table.targets)),
+        "problem": table.problem,
+        "drop": [*roles.drop] or None,
+    }
+    size, counts = len(table), np.bincount(table.labels.codes) if table.labels else np.array([len(table)])
+    folds = min(5, int(0.8 * counts.min()))
+    training: dict[str, Any] = {"folds": folds if size <= 20_000 and folds > 1 else None}
+    training["seeds"] = 3 if size <= 200_000 else 2
+    training["batch_size"] = 32 if size <= 5_000 else 128 if size <= 100_000 else 512
+    training["epochs"] = 100 if size <= 20_000 else 30 if size <= 200_000 else 10
+    if counts.max() > 4 * counts.min():
+        training["class_weight"] = "balanced"
+        notes["class_weight"] = "the classes are uneven, so cells are ranked by their balanced accuracy"
+    decays = [0, 0.001, 0.01] if size <= 20_000 else [0, 0.0001]
+    grid = _FOR_A_TABLE.format(table=_toml(lines, notes), training=_toml(training, notes), decays=decays)
+    decisions = (f"  Set {key}: {note}.\n" for key, note in notes.items())
+    return grid, "".join([*describe(table), *decisions])
+
+
+def _read(file: Path, name: str, target: str) -> tuple[Table, Roles, dict[str, str]]:
+    """Where a grid would be asked to decide, this decides, with a note for each setting."""
+    sheet, notes = read_file(file, name), {}
+    targets = (target,) if target in sheet.names else tuple(target.split(","))
+    if all(each.isdecimal() and each not in sheet.names for each in targets) and any(
+        map(is_number, sheet.names)
+    ):
+        sheet, notes["header"] = read_file(file, name, header=False), "the first row holds numbers"
+    roles = Roles(targets)
+    while True:
+        try:
+            return read_table(sheet, roles), roles, notes
+        except UnfitColumn as error:
+            if error.column in (*roles.drop, *targets):
+                raise
+            roles = roles._replace(drop=(*roles.drop, error.column))
+            notes["drop"] = "; ".join(
+                filter(None, [notes.get("drop"), f"{label(error.column)} {error.reason}"])
+            )
+        except UnclearProblem as error:
+            is_coded = len(error.values) <= _MOST_GUESSED_CLASSES and np.ptp(error.values) < len(error.values)
+            roles = roles._replace(problem=CLASSIFICATION if is_coded else REGRESSION)
+            notes["problem"] = (
+                f"{roles.problem} is a guess from {len(error.values)} whole numbers, so check it"
+            )
+
+
+def _toml(settings: dict[str, Any], notes: dict[str, str]) -> str:
+    """These values are spelt alike in JSON and TOML."""
+    return "\n".join(
+        f"{key} = {json.dumps(value, ensure_ascii=False)}" + (f"  # {notes[key]}" if key in notes else "")
+        for key, value in settings.items()
+        if value is not None
+    )
 
 
 def _settings_comment() -> str:

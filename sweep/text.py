@@ -6,6 +6,8 @@ from typing import Any
 
 import pandas as pd
 
+ROWS = {"train": "training rows", "val": "validation rows", "test": "test rows"}
+
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -14,6 +14,7 @@ import signal
 import threading
 import time
 import warnings
+from collections.abc import Hashable
 from concurrent.futures import BrokenExecutor, Executor
 from typing import TYPE_CHECKING, Any
 
@@ -27,7 +28,9 @@ from sweep.settings.values import choice, integer
 
 if TYPE_CHECKING:
     from sweep.planning.tile import Paused, Tile
+    from sweep.plugins.collection import Findings, Request
     from sweep.results import Results
+    from sweep.tasks.source import NotHeld, Source
 
 _PLATFORMS = {"cpu": "cpu", "gpu": "cuda", "tpu": "tpu"}
 _IDLE_SECONDS = 300  # workers stay warm this long, with their compiled programs
@@ -93,6 +96,18 @@ class Pool:
                 ) from None
         return self._device if self._device and self._device.platform != "cpu" else None
 
+    def examine(self, request: Request) -> Findings:
+        """Tries a plug-in out where it will run, which also leaves the caller's JAX alone."""
+        try:
+            self.accelerator()
+            return self.executors(1)[0].submit(examine_plugin, request).result()
+        except BrokenExecutor:
+            self.stop()
+            raise InputError(f"{request.packed.name}: it crashed the process that tried it out.") from None
+        except KeyboardInterrupt:
+            self.stop()
+            raise
+
     def stop(self) -> None:
         """Kills the workers, whatever they are doing. The next job starts new ones."""
         while self._executors:
@@ -155,10 +170,18 @@ def _has_accelerator_plugin() -> bool:
 # The rest runs in a worker.
 
 
-def train_tile(tile: Tile, paused: Paused | None, seconds: float) -> Results | Paused:
+def examine_plugin(request: Request) -> Findings:
+    from sweep.engine.examination import examine
+
+    return examine(request)
+
+
+def train_tile(
+    tile: Tile, supplied: dict[Hashable, Source], paused: Paused | None, seconds: float
+) -> Results | Paused | NotHeld:
     from sweep.engine.loop import train
 
-    return train(tile, paused, seconds)
+    return train(tile, supplied, paused, seconds)
 
 
 def _start(parent: int) -> None:

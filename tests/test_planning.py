@@ -44,14 +44,15 @@ def test_each_missing_run_is_in_one_tile_that_can_hold_it(axes, seeds, hardware,
     grid = read_grid({"task": "multifrequency", "seeds": seeds, "axes": axes})
     missing = np.random.default_rng(0).random(grid.n_runs) < share
     every = [(cell.id, seed) for cell in grid.cells for seed in cell.seeds]
-    settings, planned = {cell.id: cell.settings for cell in grid.cells}, []
+    settings, planned = {cell.id: cell for cell in grid.cells}, []
     for job in make_plan(grid, missing, hardware).jobs:
         tile, recipe = job.tile(), job.program.recipe
         planned += zip(tile.cell_ids, tile.seeds.tolist(), strict=True)
         assert len(tile.seeds) <= job.program.runs and len(tile.sources) <= job.program.sources
         for cell in map(settings.get, set(tile.cell_ids)):
-            assert recipe.union(Recipe.of(cell)) == recipe and Recipe.of(cell).family == recipe.family
-            assert tile.timeline.epochs == cell["epochs"]
+            least = Recipe.of(cell, cell.data.shapes[0])
+            assert recipe.union(least) == recipe and least.family == recipe.family
+            assert tile.timeline.epochs == cell.settings["epochs"]
     assert sorted(planned) == sorted(run for run, wanted in zip(every, missing, strict=True) if wanted)
 
 
@@ -121,15 +122,15 @@ def test_a_run_too_large_for_memory_is_refused():
 
 @given(st.integers(1, 100_000), st.integers(1, 200))
 def test_recorded_epochs(epochs, record):
-    recorded = Timeline(epochs, record, True).recorded_epochs()
+    recorded = Timeline(epochs, record, True, False, None).recorded_epochs()
     gaps = np.diff([0, *recorded])
     assert len(recorded) == min(epochs, record) and recorded[-1] == epochs
     assert 1 <= gaps.min() <= gaps.max() <= 3 * epochs / len(recorded) + 1
 
 
 def test_recorded_epochs_are_dense_early():
-    assert Timeline(3000, 50, True).recorded_epochs()[:5] == [1, 2, 3, 5, 7]
-    assert Timeline(0, 50, True).recorded_epochs() == [0]
+    assert Timeline(3000, 50, True, False, None).recorded_epochs()[:5] == [1, 2, 3, 5, 7]
+    assert Timeline(0, 50, True, False, None).recorded_epochs() == [0]
 
 
 def test_eta_moves_from_the_estimate_to_the_measured_pace():

@@ -140,7 +140,7 @@ def test_model_messages(tmp_path):
         (lambda: sweep.model(tmp_path, "nothing"), "has no readable run"),
         (lambda: sweep.model(tmp_path / "nowhere", with_weights), "holds no sweep"),
         (lambda: model.predict([[1, 2]]), r"shape \(rows, 1\)"),
-        (lambda: model.predict([1, None]), "Row 1"),
+        (lambda: model.predict([1, None]), "row 1"),
     ]:
         with pytest.raises(sweep.InputError, match=message):
             action()

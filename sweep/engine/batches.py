@@ -1,4 +1,4 @@
-"""The order in which training rows are read. It depends only on the epoch and the row count."""
+"""The order of the training rows. It depends on the epoch, the row count and, in a table, the seed."""
 
 from __future__ import annotations
 
@@ -8,7 +8,9 @@ import cachetools
 import jax
 import numpy as np
 
-from sweep.randomness import bit_stream
+from sweep.engine.step import Batches
+from sweep.planning.program import FULL
+from sweep.randomness import bit_stream, stream
 
 if TYPE_CHECKING:
     from jaxtyping import UInt32
@@ -20,25 +22,35 @@ _ROWS_PER_BLOCK = 1 << 16
 def batch_rows(n_rows: int, batch_size: int, first: int, count: int) -> UInt32[np.ndarray, "step batch"]:
     """The rows of `count` steps from step `first` on. A short batch repeats its last row."""
     epoch, step = np.divmod(np.arange(first, first + count), -(-n_rows // batch_size))
-    stream, offset = np.divmod(epoch, _epochs_per_stream(n_rows))
+    streams, offset = np.divmod(epoch, _epochs_per_stream(n_rows))
     rows = np.minimum(step[:, None] * batch_size + np.arange(batch_size), n_rows - 1)
-    for index in range(stream[0], stream[-1] + 1):
-        own = stream == index
+    for index in range(streams[0], streams[-1] + 1):
+        own = streams == index
         rows[own] = _stream_orders(n_rows, index)[offset[own, None], rows[own]]
     return rows.astype(np.uint32)
 
 
-@cachetools.cached(cachetools.LRUCache(64 << 20, getsizeof=lambda block: block.nbytes))
-def batch_block(n_rows: int, batch_size: int, block: int) -> UInt32[jax.Array, "step batch"]:
-    """The rows of consecutive steps, as many in every block, on the device."""
-    if batch_size == n_rows:  # a full batch is read as it lies
-        return jax.device_put(np.zeros((_ROWS_PER_BLOCK, 1), np.uint32))
-    steps = max(1, _ROWS_PER_BLOCK // batch_size)
-    return jax.device_put(batch_rows(n_rows, batch_size, block * steps, steps))
+@cachetools.cached(cachetools.LRUCache(64 << 20, getsizeof=lambda block: 2 * block.rows.nbytes))
+def batch_block(n_rows: int, batch_size: int, block: int) -> Batches:
+    """Consecutive steps, as many in every block, on the device."""
+    steps = block_steps(batch_size)
+    if batch_size == FULL:  # it is read as it lies
+        rows, sizes = np.zeros((steps, 1), np.uint32), np.full(steps, n_rows)
+    else:
+        rows = batch_rows(n_rows, batch_size, block * steps, steps)
+        done = np.arange(block * steps, (block + 1) * steps) % -(-n_rows // batch_size) * batch_size
+        sizes = np.minimum(n_rows - done, batch_size)
+    return Batches(*jax.device_put((rows, sizes.astype(np.uint32))))
 
 
-def block_steps(n_rows: int, batch_size: int) -> int:
-    return len(batch_block(n_rows, batch_size, 0))
+def block_steps(batch_size: int) -> int:
+    return max(1, _ROWS_PER_BLOCK // max(1, batch_size))
+
+
+@cachetools.cached(cachetools.LRUCache(32 << 20, getsizeof=lambda order: order.nbytes + 400))
+def seed_order(n_rows: int, seed: int) -> UInt32[np.ndarray, "row"]:
+    """Seeds share a table's rows, so each reads the shared order through a permutation of its own."""
+    return stream("rows", seed).permutation(np.arange(n_rows, dtype=np.uint32))
 
 
 def _epochs_per_stream(n_rows: int) -> int:
@@ -46,7 +58,7 @@ def _epochs_per_stream(n_rows: int) -> int:
 
 
 @cachetools.cached(cachetools.LRUCache(2))
-def _stream_orders(n_rows: int, stream: int) -> UInt32[np.ndarray, "epoch row"]:
+def _stream_orders(n_rows: int, index: int) -> UInt32[np.ndarray, "epoch row"]:
     """Sorts random keys whose low half is the row, so that no tie is left to the sorting algorithm."""
-    bits = bit_stream("epochs", n_rows, stream).random_raw((_epochs_per_stream(n_rows), n_rows))
+    bits = bit_stream("epochs", n_rows, index).random_raw((_epochs_per_stream(n_rows), n_rows))
     return np.sort(bits << np.uint64(32) | np.arange(n_rows, dtype=np.uint64)).astype(np.uint32)

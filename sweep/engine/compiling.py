@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import jax
 
 from sweep.engine.evaluation import Evaluator, evaluate
+from sweep.engine.objective import Objective
 from sweep.engine.step import advance, run_axis, start
 from sweep.planning.program import Program
 
@@ -34,9 +35,10 @@ class Compiled(NamedTuple):
 
 @functools.lru_cache(_PROGRAMS_KEPT)
 def compiled(program: Program) -> Compiled:
-    recipe = program.recipe
+    objective, family = Objective.of(program.recipe), program.recipe.family
+    has_scores = family.is_table and family.has_classes and family.n_outputs == 2
     evaluator = Evaluator(
-        recipe.family.data, recipe.activations, recipe.family.loss, run_axis(program), program.eval_runs
+        objective, family.has_classes, has_scores, program.n_splits, run_axis(program), program.eval_runs
     )
     return Compiled(
         _jit(start, program),

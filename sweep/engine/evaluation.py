@@ -11,9 +11,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from sweep.nn.losses import LOSSES
-from sweep.nn.network import Params, forward
-from sweep.tasks import DataShape
+from sweep.engine.objective import Objective, Wiring
+from sweep.nn.network import Params
 
 if TYPE_CHECKING:
     from jaxtyping import Bool, Float, Int
@@ -22,9 +21,10 @@ if TYPE_CHECKING:
 class Evaluator(NamedTuple):
     """The static side of evaluation. Programs that differ only in how they train share it."""
 
-    data: DataShape
-    activations: tuple[tuple[str, ...], ...]
-    loss: str
+    objective: Objective
+    has_classes: bool
+    has_scores: bool  # for the AUC
+    n_splits: int
     run_axis: int
     runs_at_once: int
 
@@ -35,57 +35,65 @@ class EvaluationRows(NamedTuple):
     split: Int[Array, "chunk row"]  # an index into the splits, or -1 for filling
 
 
+class Evaluated(NamedTuple):
+    sums: Float[Array, "run chunk split sum"]
+    is_finite: Bool[Array, "run"]  # its weights
+    scores: Float[Array, "at_once chunk row"] | None  # of the runs evaluated last: class 1 less class 0
+
+
 def evaluate(
-    evaluator: Evaluator,
-    params: Params,
-    choices: list[Array],
-    source: Array,
-    rows: EvaluationRows,
-    live: Array,
-) -> tuple[Float[Array, "run chunk split sum"], Bool[Array, "run"]]:
-    """The sums of the first `live` runs, and whether each run's weights are finite."""
-    params, choices = jax.tree.map(lambda leaf: jnp.moveaxis(leaf, evaluator.run_axis, 0), (params, choices))
-    n_runs, n_chunks, at_once = len(source), len(rows.split), evaluator.runs_at_once
-    n_splits = len(evaluator.data.splits)
-    n_terms = 1 + evaluator.data.n_outputs * (1 if evaluator.data.classes else 2)
+    evaluator: Evaluator, params: Params, wiring: Wiring, source: Array, rows: EvaluationRows, span: Array
+) -> Evaluated:
+    """Of the runs `start` to `stop`, on the first `n_chunks` chunks of rows."""
+    start, stop, n_chunks = span
+    params, wiring = jax.tree.map(lambda leaf: jnp.moveaxis(leaf, evaluator.run_axis, 0), (params, wiring))
+    n_runs, at_once, n_splits = len(source), evaluator.runs_at_once, evaluator.n_splits
+    n_terms = 1 + rows.targets.shape[2] * (1 if evaluator.has_classes else 2)
 
-    def run_sums(chunk: Array, params: Params, choices: list[Array], source: Array) -> Array:
+    def of_run(chunk: Array, params: Params, wiring: Wiring, source: Array) -> tuple[Array, Array]:
         layers = [{"w": layer["w"], "b": layer["b"][:, None]} for layer in params]
+        wiring = jax.tree.map(lambda leaf: leaf[:, None] if leaf.ndim else leaf, wiring)
         inputs, targets = rows.inputs[source, chunk][None], rows.targets[source, chunk][None]
-        _, outputs = forward(evaluator.activations, layers, [choice[:, None] for choice in choices], inputs)[
-            -1
-        ]
-        terms = _row_terms(evaluator, outputs, targets)
-        splits = range(n_splits)
-        return jnp.stack([jnp.where(rows.split[chunk] == split, terms, 0).sum(-1) for split in splits])
+        outputs, losses = evaluator.objective(layers, wiring, inputs, targets)
+        terms = _row_terms(evaluator.has_classes, losses, outputs[0], targets[0])
+        sums = [jnp.where(rows.split[chunk] == split, terms, 0).sum(-1) for split in range(n_splits)]
+        return jnp.stack(sums), outputs[0, -1] - outputs[0, 0]
 
-    def fill(index: Array, sums: Array) -> Array:
+    def fill(index: Array, found: tuple[Array, Array | None]) -> tuple[Array, Array | None]:
         # The last runs overlap the ones before them rather than run past the tile's end.
-        first, chunk = jnp.minimum(index // n_chunks * at_once, n_runs - at_once), index % n_chunks
+        first, chunk = jnp.minimum(start + index // n_chunks * at_once, n_runs - at_once), index % n_chunks
         some: Any = jax.tree.map(
-            lambda leaf: jax.lax.dynamic_slice_in_dim(leaf, first, at_once), (params, choices, source)
+            lambda leaf: jax.lax.dynamic_slice_in_dim(leaf, first, at_once), (params, wiring, source)
         )
         if at_once == 1:  # plain matrix products, not batched ones
-            found = run_sums(chunk, *jax.tree.map(lambda leaf: leaf[0], some))[None]
+            sums, scores = (each[None] for each in of_run(chunk, *jax.tree.map(lambda leaf: leaf[0], some)))
         else:
-            found = jax.vmap(run_sums, (None, 0, 0, 0))(chunk, *some)
+            sums, scores = jax.vmap(of_run, (None, 0, 0, 0))(chunk, *some)
         # A scatter, unlike a slice update, keeps XLA from compiling the loop as one kernel: in one, matrix
         # products are naive loops, up to a hundred times slower.
         run = first + jnp.arange(at_once)[:, None, None]
-        return sums.at[run, chunk, jnp.arange(n_splits)[:, None], jnp.arange(n_terms)].set(found)
+        return (
+            found[0].at[run, chunk, jnp.arange(n_splits)[:, None], jnp.arange(n_terms)].set(sums),
+            None if found[1] is None else jax.lax.dynamic_update_index_in_dim(found[1], scores, chunk, 1),
+        )
 
-    empty = jnp.zeros((n_runs, n_chunks, n_splits, n_terms))
+    empty = (
+        jnp.zeros((n_runs, len(rows.split), n_splits, n_terms)),
+        jnp.zeros((at_once, *rows.split.shape)) if evaluator.has_scores else None,
+    )
+    sums, scores = jax.lax.fori_loop(0, -((start - stop) // at_once) * n_chunks, fill, empty)
     finite = [jnp.isfinite(leaf).reshape(n_runs, -1).all(1) for leaf in jax.tree.leaves(params)]
-    return jax.lax.fori_loop(0, -(-live // at_once) * n_chunks, fill, empty), jnp.stack(finite).all(0)
+    return Evaluated(sums, jnp.stack(finite).all(0), scores)
 
 
 def _row_terms(
-    evaluator: Evaluator, outputs: Float[Array, "1 unit row"], targets: Float[Array, "1 unit row"]
+    has_classes: bool,
+    loss: Float[Array, "1 row"],
+    outputs: Float[Array, "unit row"],
+    targets: Float[Array, "unit row"],
 ) -> Float[Array, "sum row"]:
     """The loss, then either a hit for each class, or each output's squared and absolute error."""
-    loss = LOSSES[evaluator.loss](outputs, targets)
-    outputs, targets = outputs[0], targets[0]
-    if not evaluator.data.classes:
+    if not has_classes:
         return jnp.concatenate([loss, jnp.square(outputs - targets), jnp.abs(outputs - targets)])
     unit = jax.lax.broadcasted_iota(jnp.int32, outputs.shape, 0)
     first_largest = jnp.where(outputs == outputs.max(0), unit, len(outputs)).min(0)  # argmax is slower

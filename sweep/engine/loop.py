@@ -1,10 +1,11 @@
-"""The host loop of one tile: it owns the curves, divergence and pausing."""
+"""The host loop of one tile: it owns the curves, divergence, the best epoch and pausing."""
 
 from __future__ import annotations
 
 import math
 import time
-from typing import TYPE_CHECKING, Any
+from collections.abc import Hashable, Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
 import numpy as np
@@ -12,74 +13,150 @@ import numpy as np
 from sweep.columns import curve_measures
 from sweep.engine.batches import batch_block, block_steps
 from sweep.engine.compiling import compiled
-from sweep.engine.metrics import measure
-from sweep.engine.staging import Staged, stage, starting_params, unpadded_weights
+from sweep.engine.evaluation import Evaluated
+from sweep.engine.sources import Placed, place
+from sweep.engine.staging import stage, starting_params, unpadded_weights
+from sweep.engine.step import run_axis
+from sweep.metrics import TargetFacts, auc, measure
 from sweep.planning.tile import Paused, Tile
 from sweep.results import NEVER, Ragged, Results
+from sweep.tasks.source import NotHeld, Source
 
 if TYPE_CHECKING:
-    from jaxtyping import Bool, Float
-
-    Record = tuple[Float[np.ndarray, "run split sum"], Bool[np.ndarray, "run"]]  # sums, and who is finite
+    from jaxtyping import Bool, Float, Int
 
 _SETUP_SECONDS = 0.1  # a tile that takes longer than this to resume pauses that much less often
 
 
-def train(tile: Tile, paused: Paused | None = None, seconds: float = math.inf) -> Results | Paused:
+class Record(NamedTuple):
+    sums: Float[np.ndarray, "run split sum"]
+    is_finite: Bool[np.ndarray, "run"]  # and has been at every record so far
+
+
+class Best(NamedTuple):
+    """Each run's record with the lowest validation loss. A run keeps its latest until one is finite."""
+
+    record: Int[np.ndarray, "run"]
+    loss: Float[np.ndarray, "run"]
+    params: Any
+
+
+def train(
+    tile: Tile, supplied: Mapping[Hashable, Source], paused: Paused | None = None, seconds: float = math.inf
+) -> Results | Paused | NotHeld:
     """Trains a tile to its end, or for about `seconds`."""
     began = time.perf_counter()
-    family, functions, staged = tile.program.recipe.family, compiled(tile.program), stage(tile)
+    if (placed := place(tile, supplied)) is None:
+        return NotHeld()
+    trainer = _Trainer(tile, placed)
     if paused:
-        step, state, records = paused.step, jax.device_put(paused.state), list(paused.records)
+        step, state, records, best = paused.step, jax.device_put(paused.state), [*paused.records], paused.best
     else:
-        step, state, records = 0, functions.start(starting_params(tile), staged.runs.numbers), []
+        step, state, records, best = 0, trainer.functions.start(starting_params(tile), trainer.runs), [], None
     setup = time.perf_counter() - began if paused else 0
     deadline = began + seconds * max(1, setup / _SETUP_SECONDS)
-    epochs, n_runs = tile.timeline.recorded_epochs(), len(tile.seeds)
-    per_block = block_steps(family.data.n_train, family.batch_size)
-    while len(records) < len(epochs):
-        target = epochs[len(records)] * family.steps_per_epoch
-        if step < target:
-            block, first = divmod(step, per_block)
-            count = min(target - step, per_block - first, tile.span)
-            batches = batch_block(family.data.n_train, family.batch_size, block)
-            span = np.array([(step - first) % 2**32, first, first + count], np.uint32)
-            state = functions.advance(
-                jax.block_until_ready(state), staged.runs, staged.training, batches, span
-            )
-            step += count
-        if step == target:
-            found = functions.evaluate(
-                state.params, staged.runs.choices, staged.runs.source, staged.evaluation, np.int32(n_runs)
-            )
-            sums, finite = (np.asarray(each)[:n_runs] for each in found)
-            with np.errstate(invalid="ignore"):
-                sums = sums.sum(axis=1, dtype=np.float64)
-            finite = finite & np.isfinite(sums[:, 0, 0]) & (records[-1][1] if records else True)
-            records += [(sums, finite)] * (1 if finite.any() else len(epochs) - len(records))
-        if len(records) < len(epochs) and time.perf_counter() >= deadline:
-            return Paused(step, step / (epochs[-1] * family.steps_per_epoch), jax.device_get(state), records)
-    return _results(tile, staged, state.params, records)
+    per_epoch = tile.program.recipe.steps_per_epoch(tile.timeline.data.n_train)
+    targets = [epoch * per_epoch for epoch in tile.timeline.recorded_epochs()]
+    while len(records) < len(targets):
+        if step < targets[len(records)]:
+            state, step = trainer.advance(state, step, targets[len(records)])
+        if step == targets[len(records)]:
+            record = trainer.record(state.params, records[-1].is_finite if records else True)
+            if tile.timeline.keeps_best:
+                best = trainer.better(best, len(records), record, state.params)
+            records += [record] * (1 if record.is_finite.any() else len(targets) - len(records))
+        if len(records) < len(targets) and time.perf_counter() >= deadline:
+            return Paused(step, step / targets[-1], jax.device_get(state), records, best)
+    return trainer.results(best.params if best else state.params, records, best)
 
 
-def _results(tile: Tile, staged: Staged, params: Any, records: list[Record]) -> Results:
-    data, epochs = tile.program.recipe.family.data, tile.timeline.recorded_epochs()
-    sums, finite = (np.stack(each) for each in zip(*records, strict=True))
-    measured = {
-        name: np.where(finite, each, np.nan) for name, each in measure(data, staged.facts, sums).items()
-    }
-    curves = [f"{split}_{name}" for split, _ in data.splits for name in curve_measures(data.problem)]
-    model = {}
-    if tile.timeline.save_weights:
-        model["weights"] = unpadded_weights(tile, params)
-        for name, values in staged.scalers.items():
-            model[name] = Ragged(values.ravel(), np.full(len(values), values.shape[1]))
-    return Results(
-        tile.cell_ids,
-        tile.seeds,
-        np.where(finite[-1], NEVER, np.array(epochs)[finite.argmin(axis=0)]),
-        {name: values[-1] for name, values in measured.items()},
-        epochs,
-        {name: measured[name].T for name in curves},
-        model,
-    )
+class _Trainer:
+    """What stays the same while a tile trains."""
+
+    def __init__(self, tile: Tile, placed: Placed) -> None:
+        self._tile, self._placed, self._data = tile, placed, tile.timeline.data
+        self._facts = TargetFacts(*(each[tile.source_of_run] for each in placed.facts))
+        self._n_runs = len(tile.seeds)
+        self.functions, self.runs = compiled(tile.program), stage(tile, self._facts)
+
+    def advance(self, state: Any, step: int, target: int) -> tuple[Any, int]:
+        """Takes some of the steps up to `target`."""
+        order = self._data.n_train, self._tile.program.recipe.family.batch_size
+        block, first = divmod(step, per_block := block_steps(order[1]))
+        count = min(target - step, per_block - first, self._tile.span)
+        batches, span = (
+            batch_block(*order, block),
+            np.array([(step - first) % 2**32, first, first + count], np.uint32),
+        )
+        state = jax.block_until_ready(state)
+        return self.functions.advance(state, self.runs, self._placed.training, batches, span), step + count
+
+    def record(self, params: Any, was_finite: np.ndarray | bool) -> Record:
+        found = self._evaluate(params, 0, self._n_runs)
+        with np.errstate(invalid="ignore"):
+            sums = np.asarray(found.sums)[: self._n_runs, :, : len(self._data.splits)].sum(
+                1, dtype=np.float64
+            )
+        return Record(
+            sums, np.asarray(found.is_finite)[: self._n_runs] & np.isfinite(sums[:, 0, 0]) & was_finite
+        )
+
+    def better(self, best: Best | None, index: int, record: Record, params: Any) -> Best:
+        loss = np.nan_to_num(record.sums[:, 1, 0], nan=np.inf, posinf=np.inf)
+        if best is None:
+            return Best(np.full(self._n_runs, index), loss, jax.tree.map(np.array, params))
+        runs, axis = np.flatnonzero((loss < best.loss) | (best.loss == np.inf)), run_axis(self._tile.program)
+        best.record[runs], best.loss[runs] = index, loss[runs]
+        for kept, now in zip(jax.tree.leaves(best.params), jax.tree.leaves(params), strict=True):
+            np.moveaxis(kept, axis, 0)[runs] = np.moveaxis(np.asarray(now), axis, 0)[runs]
+        return best
+
+    def results(self, params: Any, records: list[Record], best: Best | None) -> Results:
+        tile, data, epochs = self._tile, self._data, np.array(self._tile.timeline.recorded_epochs())
+        sums, finite = map(np.stack, zip(*records, strict=True))
+        measured, ok = measure(data, self._facts, sums), finite[-1]
+        kept = (best.record, np.arange(self._n_runs)) if best else -1
+        metrics = {name: values[kept] for name, values in measured.items()} | self._aucs(params)
+        curves = [f"{split}_{name}" for split, _ in data.splits for name in curve_measures(data.problem)]
+        return Results(
+            tile.cell_ids,
+            tile.seeds,
+            tile.folds,
+            np.where(ok, NEVER, epochs[finite.argmin(axis=0)]),
+            np.where(ok, epochs[best.record], NEVER) if best else np.full(self._n_runs, NEVER),
+            {name: np.where(ok, values, np.nan) for name, values in metrics.items()},
+            epochs.tolist(),
+            {name: np.where(finite, measured[name], np.nan).T for name in curves},
+            self._model(params) if tile.timeline.save_weights else {},
+        )
+
+    def _evaluate(self, params: Any, start: int, stop: int) -> Evaluated:
+        span = np.array([start, stop, -(-self._data.n_rows // self._tile.program.eval_rows)], np.int32)
+        return self.functions.evaluate(
+            params, self.runs.wiring, self.runs.source, self._placed.evaluation, span
+        )
+
+    def _aucs(self, params: Any) -> dict[str, Float[np.ndarray, "run"]]:
+        """They need each row's score, so runs are evaluated once more, a few at a time."""
+        if (is_positive := self._placed.is_positive) is None:
+            return {}
+        program, slices, params = self._tile.program, self._data.slices(), jax.device_put(params)
+        found = np.empty((len(slices), self._n_runs))
+        for start in range(0, self._n_runs, program.eval_runs):
+            start = min(start, program.runs - program.eval_runs)
+            scores = np.asarray(self._evaluate(params, start, start + 1).scores).reshape(
+                program.eval_runs, -1
+            )
+            for run, own in zip(range(start, self._n_runs), scores, strict=False):
+                classes = is_positive[self._tile.source_of_run[run]]
+                found[:, run] = [auc(own[rows], classes[rows]) for rows in slices.values()]
+        return {f"{split}_auc": values for split, values in zip(slices, found, strict=True)}
+
+    def _model(self, params: Any) -> dict[str, Ragged]:
+        source, model = self._tile.source_of_run, {"weights": unpadded_weights(self._tile, params)}
+        for name, values in self._placed.scalers.items():
+            lengths = (
+                self._placed.n_inputs if name.startswith("input") else np.full(len(values), values.shape[1])
+            )
+            model[name] = Ragged.of(values[source], lengths[source])
+        return model

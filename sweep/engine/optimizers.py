@@ -1,11 +1,13 @@
 """Optax optimizers, built inside the traced step so that their numbers are data."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from typing import Any
 
 import jax.numpy as jnp
 import optax
 from jax import Array
 
+from sweep.nn import plugged
 from sweep.nn.activations import cospi
 from sweep.nn.network import Params
 from sweep.planning.program import SHAREABLE, Recipe
@@ -14,8 +16,43 @@ from sweep.settings.registry import OPTIMIZERS, SCHEDULES
 Numbers = Mapping[str, Array]
 
 
-def build_optimizer(recipe: Recipe, numbers: Numbers, step: Array) -> optax.GradientTransformation:
-    """One run's optimizer: clipping, then the L2 term, then the rule itself."""
+def build_optimizer(
+    recipe: Recipe,
+    numbers: Numbers,
+    options: plugged.Options,
+    step: Array,
+    loss: Callable[[Params], Array] | None = None,
+) -> optax.GradientTransformation:
+    """One run's optimizer: clipping, then the L2 term, then the rule itself. `loss` is that of its batch."""
+    name = recipe.family.optimizer
+    plugin = None if name in OPTIMIZERS else plugged.find(name, recipe.plugins)
+    own = {*plugin.fixed, *plugin.traced} if plugin else {*OPTIMIZERS[name].defaults}
+    has_l2 = "weight_decay" in recipe.features and "weight_decay" not in own
+    before = [optax.clip_by_global_norm(numbers["clip_norm"])] if recipe.family.clipped else []
+    if has_l2:
+        before.append(optax.add_decayed_weights(numbers["weight_decay"], mask=_weights_only))
+    factor = _schedule_factor(numbers, step) if "schedule" in recipe.features else 1.0
+    if not plugin:
+        return optax.chain(*before, _built_in(recipe, numbers, numbers["learning_rate"] * factor))
+
+    def objective(params: Params) -> Array:
+        assert loss is not None
+        squares = sum(jnp.square(layer["w"]).sum() for layer in params)
+        return loss(params) + (numbers["weight_decay"] / 2 * squares if has_l2 else 0)
+
+    rule = plugged.optimizer(plugin, options)
+
+    def update(gradients: Params, state: Any, params: Params) -> tuple[Params, Any]:
+        # What a line search needs. The compiler drops it where the rule does not look at it.
+        return rule.update(
+            gradients, state, params, value=objective(params), grad=gradients, value_fn=objective
+        )
+
+    # A plug-in may keep its rate in its state, so a schedule scales what it returns.
+    return optax.chain(*before, optax.GradientTransformation(rule.init, update), optax.scale(factor))
+
+
+def _built_in(recipe: Recipe, numbers: Numbers, rate: Array) -> optax.GradientTransformation:
     name = recipe.family.optimizer
     own = OPTIMIZERS[name].defaults
     options: dict[str, object] = {key: numbers[key] for key in SHAREABLE if key in own}
@@ -23,15 +60,9 @@ def build_optimizer(recipe: Recipe, numbers: Numbers, step: Array) -> optax.Grad
         options["momentum"] = None  # keeps no trace
     if "nesterov" in own:
         options["nesterov"] = recipe.family.nesterov
-    before = [optax.clip_by_global_norm(numbers["clip_norm"])] if recipe.family.clipped else []
     if "weight_decay" in own:
         options |= {"weight_decay": numbers["weight_decay"], "mask": _weights_only}
-    elif "weight_decay" in recipe.features:
-        before.append(optax.add_decayed_weights(numbers["weight_decay"], mask=_weights_only))
-    rate = numbers["learning_rate"]
-    if "schedule" in recipe.features:
-        rate = rate * _schedule_factor(numbers, step)
-    return optax.chain(*before, getattr(optax, name)(rate, **options))
+    return getattr(optax, name)(rate, **options)
 
 
 def _weights_only(params: Params) -> list[dict[str, bool]]:

@@ -1,76 +1,48 @@
-"""A tile's arrays: padded, stacked and put on the device, and its trained weights taken back out."""
+"""A tile's runs as padded and stacked arrays, and their trained weights taken back out."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
-import cachetools
 import jax
 import numpy as np
 
-from sweep.engine.evaluation import EvaluationRows
-from sweep.engine.metrics import TargetFacts
-from sweep.engine.step import Runs, TrainingRows, run_axis
+from sweep.engine.batches import seed_order
+from sweep.engine.objective import Wiring
+from sweep.engine.step import Runs, run_axis
+from sweep.metrics import TargetFacts
 from sweep.nn.initial import HostParams, initial_params, layer_units, unflatten
 from sweep.planning.program import PADDING, Program
 from sweep.planning.tile import Blueprint, Tile
 from sweep.results import Ragged
 from sweep.settings.architecture import count_params
-from sweep.tasks import DataKey, generate
 
 if TYPE_CHECKING:
     from jaxtyping import Float, Int
 
 
-class Source(NamedTuple):
-    """One data set, scaled, with the rows of its splits end to end on the last axis."""
-
-    inputs: Float[np.ndarray, "unit row"]
-    targets: Float[np.ndarray, "unit row"]
-    facts: TargetFacts
-    scalers: dict[str, np.ndarray]
-
-
-class Staged(NamedTuple):
-    runs: Runs
-    training: TrainingRows
-    evaluation: EvaluationRows
-    facts: TargetFacts  # of each run
-    scalers: dict[str, Float[np.ndarray, "run unit"]]
-
-
-def stage(tile: Tile) -> Staged:
-    program, family = tile.program, tile.program.recipe.family
-    sources = [_source(key, seed) for key, seed in tile.sources]
-    source_of_run = _fill(tile.source_of_run.astype(np.uint32), program.runs)
-    numbers = {**tile.numbers, "total_steps": np.array(tile.timeline.epochs * family.steps_per_epoch)}
-    runs = (
-        {name: _fill(values.astype(np.float32), program.runs) for name, values in numbers.items()},
-        _fill(tile.seeds.astype(np.uint32), program.runs),
-        [_to_layout(program, choice) for choice in _choices(tile)],
-        source_of_run,
+def stage(tile: Tile, facts: TargetFacts) -> Runs:
+    """`facts` are those of each run."""
+    program, recipe, n_train = tile.program, tile.program.recipe, tile.timeline.data.n_train
+    steps = np.array(tile.timeline.epochs * recipe.steps_per_epoch(n_train))
+    numbers, options = (
+        {name: _fill(values.astype(np.float32), program.runs) for name, values in each.items()}
+        for each in (tile.numbers | {"total_steps": steps}, tile.options)
     )
-    inputs = _fill(np.stack([source.inputs for source in sources]), program.sources)
-    targets = _fill(np.stack([source.targets for source in sources]), program.sources)
-    training = [_training_rows(program, each, source_of_run) for each in (inputs, targets)]
-    split_of_row = np.repeat(np.arange(len(family.data.splits)), [count for _, count in family.data.splits])
-    evaluation = (
-        _chunks(inputs, program.eval_rows, 0),
-        _chunks(targets, program.eval_rows, 0),
-        _chunks(split_of_row.astype(np.int32)[None], program.eval_rows, -1)[:, 0],
+    weights = _to_layout(program, _class_weights(tile, facts)) if "class_weight" in recipe.features else None
+    *arrays, choices, options, weights = jax.device_put(
+        [
+            numbers,
+            _fill(tile.seeds.astype(np.uint32), program.runs),
+            _fill(tile.source_of_run.astype(np.uint32), program.runs),
+            _orders(tile) if recipe.family.is_shuffled else None,
+            [_to_layout(program, choice) for choice in _choices(tile)],
+            options,
+            weights,
+        ]
     )
-    facts, scalers = jax.tree.map(
-        lambda *values: np.stack(values)[tile.source_of_run],
-        *((each.facts, each.scalers) for each in sources),
-    )
-    return Staged(
-        Runs(*jax.device_put(runs)),
-        TrainingRows(*jax.device_put(training)),
-        EvaluationRows(*jax.device_put(evaluation)),
-        facts,
-        scalers,
-    )
+    return Runs(Wiring(choices, options, weights), *arrays)
 
 
 def starting_params(tile: Tile) -> HostParams:
@@ -97,7 +69,7 @@ def unpadded_weights(tile: Tile, params: Any) -> Ragged:
                 padded["w"][runs, :fan_in, :fan_out],
                 padded["b"][runs, :fan_out],
             )
-    return Ragged(flat[np.arange(flat.shape[1]) < lengths[:, None]], lengths)
+    return Ragged.of(flat, lengths)
 
 
 def _by_blueprint(tile: Tile) -> Iterator[tuple[Blueprint, Int[np.ndarray, "run"]]]:
@@ -116,19 +88,21 @@ def _choices(tile: Tile) -> list[Int[np.ndarray, "run unit"]]:
     ]
 
 
-def _training_rows(
-    program: Program, values: Float[np.ndarray, "source unit row"], source_of_run: np.ndarray
-) -> np.ndarray:
-    values = values[..., : program.recipe.family.data.n_train]
-    if program.layout == "matrix":
-        return values.swapaxes(1, 2)
-    return values.T.take(source_of_run, axis=-1) if program.rows_per_run else values.T
+def _class_weights(tile: Tile, facts: TargetFacts) -> Float[np.ndarray, "run unit"]:
+    """Balanced ones average 1 over the training rows."""
+    counts = facts.total[:, 0]
+    even = tile.timeline.data.n_train / np.count_nonzero(counts, axis=1, keepdims=True)
+    is_weighted = tile.numbers["is_balanced"][:, None] & (counts > 0)
+    return np.where(is_weighted, even / np.maximum(counts, 1), 1).astype(np.float32)
 
 
-def _chunks(values: Float[np.ndarray, "*source unit row"], size: int, filling: int) -> np.ndarray:
-    chunks = np.full((*values.shape[:-1], -(-values.shape[-1] // size) * size), filling, values.dtype)
-    chunks[..., : values.shape[-1]] = values
-    return chunks.reshape(*values.shape[:-1], -1, size).swapaxes(-2, -3)
+def _orders(tile: Tile) -> np.ndarray:
+    program, n_train = tile.program, tile.timeline.data.n_train
+    seeds, seed_of_run = np.unique(_fill(tile.seeds, program.runs), return_inverse=True)
+    orders = np.zeros((program.runs, program.recipe.n_train), np.uint32)
+    for index, seed in enumerate(seeds.tolist()):
+        orders[seed_of_run == index, :n_train] = seed_order(n_train, seed)
+    return np.moveaxis(orders, 0, run_axis(program))
 
 
 def _fill(values: np.ndarray, count: int) -> np.ndarray:
@@ -140,24 +114,3 @@ def _fill(values: np.ndarray, count: int) -> np.ndarray:
 
 def _to_layout(program: Program, values: np.ndarray) -> np.ndarray:
     return np.ascontiguousarray(np.moveaxis(_fill(values, program.runs), 0, run_axis(program)))
-
-
-@cachetools.cached(
-    cachetools.LRUCache(
-        128 << 20, getsizeof=lambda source: source.inputs.nbytes + source.targets.nbytes + 2000
-    )
-)
-def _source(key: DataKey, seed: int) -> Source:
-    dataset = generate(dict(key), seed)
-    rows = np.concatenate(list(dataset.splits.values()))
-    scalers = {"input": dataset.input_scaler, "target": dataset.target_scaler}
-    return Source(
-        np.ascontiguousarray(dataset.input_scaler.apply(dataset.inputs).T[:, rows]),
-        np.ascontiguousarray(dataset.target_scaler.apply(dataset.targets).T[:, rows]),
-        TargetFacts.of(dataset),
-        {
-            f"{side}_{part}": values
-            for side, each in scalers.items()
-            for part, values in each._asdict().items()
-        },
-    )

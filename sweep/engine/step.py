@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
@@ -10,11 +11,11 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
+from sweep.engine.objective import Objective, Wiring
 from sweep.engine.optimizers import Numbers, build_optimizer
 from sweep.nn.dropout import dropout
-from sweep.nn.losses import LOSSES
-from sweep.nn.network import Params, forward
-from sweep.planning.program import Program, Recipe
+from sweep.nn.network import Params
+from sweep.planning.program import FULL, Program, Recipe
 
 if TYPE_CHECKING:
     from jaxtyping import UInt32
@@ -28,63 +29,71 @@ class State(NamedTuple):
 class Runs(NamedTuple):
     """What tells the runs of a tile apart and does not change while they train."""
 
+    wiring: Wiring
     numbers: Numbers
     seed: Array
-    choices: list[Array]
     source: Array  # an index into the tile's data sets
+    order: Array | None  # its seed's permutation of a table's training rows
 
 
 class TrainingRows(NamedTuple):
-    """Axes "source row unit" in the matrix layout and "row unit source" in lanes."""
+    """Axes "source row unit", or "row unit source" where lanes all read the same rows."""
 
     inputs: Array
     targets: Array
+
+
+class Batches(NamedTuple):
+    """Those of consecutive steps."""
+
+    rows: UInt32[Array, "step batch"]
+    sizes: UInt32[Array, "step"]  # how many of those rows count
 
 
 def run_axis(program: Program) -> int:
     return -1 if program.layout == "lanes" else 0
 
 
-def start(program: Program, params: Params, numbers: Numbers) -> State:
-    def init(params: Params, numbers: Numbers) -> Any:
-        return build_optimizer(program.recipe, numbers, jnp.uint32(0)).init(params)
+def start(program: Program, params: Params, runs: Runs) -> State:
+    def init(params: Params, run: Runs) -> Any:
+        return build_optimizer(program.recipe, run.numbers, run.wiring.options, jnp.uint32(0)).init(params)
 
     axis = run_axis(program)
-    in_axes = (axis, _axes(numbers, 0))
-    # The step count stays one scalar for the tile, so Adam's bias correction is not computed per run.
-    counts = jax.eval_shape(jax.vmap(init, in_axes), params, numbers)
-    out_axes = jax.tree.map(lambda leaf: None if jnp.issubdtype(leaf.dtype, jnp.integer) else axis, counts)
-    return State(params, jax.vmap(init, in_axes, out_axes)(params, numbers))
+    in_axes, out_axes = (axis, _axes(runs, axis)), axis
+    if not program.recipe.family.exact_widths:
+        # The step count stays one scalar for the tile, so Adam's bias correction is not computed per run.
+        counts = jax.eval_shape(jax.vmap(init, in_axes), params, runs)
+        out_axes = jax.tree.map(
+            lambda leaf: None if jnp.issubdtype(leaf.dtype, jnp.integer) else axis, counts
+        )
+    return State(params, jax.vmap(init, in_axes, out_axes)(params, runs))
 
 
 def advance(
-    program: Program,
-    state: State,
-    runs: Runs,
-    rows: TrainingRows,
-    block: UInt32[Array, "step batch"],
-    span: UInt32[Array, "3"],
+    program: Program, state: State, runs: Runs, rows: TrainingRows, block: Batches, span: UInt32[Array, "3"]
 ) -> State:
     """Takes the steps `first` to `last` of a block of batches that begins at step `offset`."""
     offset, first, last = span
     recipe, axis = program.recipe, run_axis(program)
-    number_axes, state_axes = _axes(runs.numbers, 0), _axes(state, axis)
+    run_axes, state_axes = _axes(runs, axis), _axes(state, axis)
+
+    def over_runs(function: Callable[..., Any], *in_axes: Any) -> Callable[..., Any]:
+        return function if program.layout == "lanes" else jax.vmap(function, in_axes)
 
     def train_step(index: Array, state: State) -> State:
-        step, batch = offset + index, block[index]
+        step = offset + index
+        loss = functools.partial(_batch_loss, recipe, step, block.sizes[index])
 
-        def gradient(params: Params, runs: Runs) -> Params:
-            inputs, targets = (_take(program, values, runs.source, batch) for values in rows)
-            return jax.grad(functools.partial(_batch_loss, recipe))(params, runs, inputs, targets, step)
-
-        def update(state: State, gradients: Params, numbers: Numbers) -> State:
-            optimizer = build_optimizer(recipe, numbers, step)
+        def update(state: State, gradients: Params, run: Runs, batch: TrainingRows) -> State:
+            optimizer = build_optimizer(
+                recipe, run.numbers, run.wiring.options, step, lambda at: loss(at, run, batch)
+            )
             changes, after = optimizer.update(gradients, state.optimizer, state.params)
             return State(optax.apply_updates(state.params, changes), after)
 
-        over_runs = gradient if program.layout == "lanes" else jax.vmap(gradient, (0, _axes(runs, 0)))
-        gradients = over_runs(state.params, runs)
-        return jax.vmap(update, (state_axes, axis, number_axes), state_axes)(state, gradients, runs.numbers)
+        batch = over_runs(functools.partial(_take, program, rows, block.rows[index]), run_axes)(runs)
+        gradients = over_runs(jax.grad(loss), 0, run_axes, 0)(state.params, runs, batch)
+        return jax.vmap(update, (state_axes, axis, run_axes, axis), state_axes)(state, gradients, runs, batch)
 
     def several_steps(turn: Array, state: State) -> State:
         for index in range(program.unroll):
@@ -99,29 +108,35 @@ def advance(
 
 
 def _batch_loss(
-    recipe: Recipe, params: Params, runs: Runs, inputs: Array, targets: Array, step: Array
+    recipe: Recipe, step: Array, size: Array, params: Params, runs: Runs, batch: TrainingRows
 ) -> Array:
     """The mean over rows. In lanes it is summed over runs, which leaves each run its own gradient."""
     drop = None
     if "dropout" in recipe.features:
         drop = functools.partial(dropout, runs.numbers["dropout"], runs.seed, step)
-    family = recipe.family
-    _, outputs = forward(recipe.activations, params, runs.choices, inputs, drop)[-1]
-    per_row = LOSSES[family.loss](outputs, targets)
-    if family.data.n_train % family.batch_size == 0:
+    _, per_row = Objective.of(recipe)(params, runs.wiring, batch.inputs, batch.targets, drop)
+    if "short_batch" not in recipe.features:
         return per_row.mean(0).sum()
-    size = jnp.minimum(family.data.n_train - step % family.steps_per_epoch * family.batch_size, len(inputs))
     is_real = jax.lax.broadcasted_iota(jnp.uint32, per_row.shape, 0) < size
     return jnp.where(is_real, per_row, 0).sum() / size.astype(jnp.float32)
 
 
-def _take(program: Program, values: Array, source: Array, batch: Array) -> Array:
-    """One batch of inputs or targets. A full batch needs no shuffle."""
-    rows = slice(None) if program.recipe.family.steps_per_epoch == 1 else batch
-    if program.layout == "matrix":
-        return values.at[source, rows].get(mode="promise_in_bounds")
-    taken = values.at[rows].get(mode="promise_in_bounds")
-    return taken if program.rows_per_run else taken.at[..., source].get(mode="promise_in_bounds")
+def _take(program: Program, rows: TrainingRows, batch: Array, runs: Runs) -> TrainingRows:
+    """One batch, with its units on axis 1. A full batch needs no shuffle."""
+
+    def get(values: Array, *index: Any) -> Array:
+        return values.at[index].get(mode="promise_in_bounds")
+
+    def take(values: Array) -> Array:
+        if runs.order is not None:
+            places = runs.source * values.shape[1] + get(runs.order, batch)
+            return jnp.moveaxis(get(values.reshape(-1, values.shape[2]), places), -1, 1)
+        some = slice(None) if program.recipe.family.batch_size == FULL else batch
+        if program.layout == "matrix":
+            return get(values, runs.source, some)
+        return get(values, some) if program.rows_per_run else get(get(values, some), ..., runs.source)
+
+    return TrainingRows(*map(take, rows))
 
 
 def _axes(tree: Any, axis: int) -> Any:

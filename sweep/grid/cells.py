@@ -4,14 +4,21 @@ import itertools
 from collections import defaultdict
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
+from sweep.columns import STATISTICS
 from sweep.errors import InputError
+from sweep.grid.resources import Resources
 from sweep.grid.tree import Axis, Block
 from sweep.identity import cell_id
-from sweep.settings.declared import SETTINGS
-from sweep.settings.resolve import resolve
+from sweep.plugins.faults import PluginError
+from sweep.plugins.packing import Bound
+from sweep.settings.architecture import hidden_widths
+from sweep.settings.declared import TRAINING_SETTINGS
+from sweep.settings.resolve import resolve, with_depth
 from sweep.settings.values import Settings
+from sweep.tasks.source import Data
 
 MAX_CELLS = 1_000_000
 MAX_RUNS = 10_000_000
@@ -19,32 +26,47 @@ MAX_RUNS = 10_000_000
 Picks = tuple[tuple[Axis, Any], ...]  # the case taken on each axis
 
 
-@dataclass
+@dataclass(slots=True)
 class Cell:
     id: str
-    settings: Settings
+    data: Data
+    settings: Settings  # as results show them
+    training: Settings  # those of the network and its training, with plug-ins by their tokens
+    plugins: tuple[Bound, ...]
     labels: dict[str, str]
     seeds: tuple[int, ...]
+
+    @property
+    def n_runs(self) -> int:
+        return len(self.seeds) * len(self.data.shapes)
 
 
 @dataclass(frozen=True)
 class Grid:
     name: str
-    axes: list[str]  # settings and labels, in the order written
+    axes: list[str]  # settings and labels, in the order written, and then the sampled settings
     cells: list[Cell]
     nested: dict[str, list[str]]  # for each column that a nested axis decides, the axes that it is within
+    labels: list[str]
+    sampled: list[str]
+    options: dict[str, str]  # the settings that its plug-ins add, each with its plug-in's role
+    probes: dict[str, list[Any]]  # some values of each plugged activation
+    folders: list[Path]  # where its plug-ins were looked for first
+    n_merged: int  # combinations that differ from an earlier one only in the name of a file or function
     recipe: dict[str, Any] = field(default_factory=dict)  # what the user gave: enough to run it again
 
     @property
-    def labels(self) -> list[str]:
-        return [axis for axis in self.axes if axis not in SETTINGS]
+    def n_runs(self) -> int:
+        return sum(cell.n_runs for cell in self.cells)
 
     @property
-    def n_runs(self) -> int:
-        return sum(len(cell.seeds) for cell in self.cells)
+    def data(self) -> list[Data]:
+        return [*dict.fromkeys(cell.data for cell in self.cells)]
 
 
-def expand(name: str, root: Block, overridden: Collection[str] = ()) -> tuple[Grid, dict[str, str]]:
+def expand(
+    name: str, root: Block, resources: Resources, overridden: Collection[str] = ()
+) -> tuple[Grid, dict[str, str]]:
     """The grid, and a complaint for each key that changes nothing in it."""
     if (count := root.count()) > MAX_CELLS:
         raise InputError(f"axes: they make {count:,} cells, and the limit is {MAX_CELLS:,}. Split the grid.")
@@ -53,37 +75,86 @@ def expand(name: str, root: Block, overridden: Collection[str] = ()) -> tuple[Gr
     cells: dict[str, Cell] = {}
     ids_by_case: defaultdict[tuple[Axis, Any], set[str]] = defaultdict(set)
     uses: set[tuple[str, bool]] = set()
-    n_runs = 0
-    for given, picks in _combinations(root):
-        seeds = given.pop("seeds", (0,))
-        if (n_runs := n_runs + len(seeds)) > MAX_RUNS:
-            raise InputError(f"seeds: the grid has more than {MAX_RUNS:,} runs, the limit. Split it.")
-        try:
-            settings, applied = resolve(given)
-            for key in overridden:
-                if key in settings and key not in given:
-                    raise ValueError(
-                        f"override {key}: it is an axis of some cases only. Pick those, or edit the grid."
-                    )
-        except ValueError as error:
-            cell_name = ", ".join(f"{axis.name}={case}" for axis, case in picks)
-            raise InputError(f"{error} (In the cell {cell_name}.)" if picks else str(error)) from None
-        uses.update(applied.items())
-        labels = {axis.name: case for axis, case in picks if axis.is_label}
-        cell = Cell(cell_id(settings), settings, labels, seeds)
-        if (same := cells.setdefault(cell.id, cell)) is not cell:
-            same.labels = dict(same.labels.items() & labels.items())
-            same.seeds = same.seeds if same.seeds == seeds else tuple(sorted({*same.seeds, *seeds}))
-        for axis, case in picks:
-            if axis.named:
-                ids_by_case[axis, case].add(cell.id)
+    n_runs = n_merged = 0
+    points = root.sample.points() if root.sample else [{}]
+    for combination, picks in _combinations(root):
+        for point in points:
+            cell, applied = _cell(combination | point, picks, resources, overridden)
+            if (n_runs := n_runs + cell.n_runs) > MAX_RUNS:
+                raise InputError(f"seeds: the grid has more than {MAX_RUNS:,} runs, the limit. Split it.")
+            uses.update(applied.items())
+            if (same := cells.setdefault(cell.id, cell)) is not cell:
+                same.labels = dict(same.labels.items() & cell.labels.items())
+                if same.seeds != cell.seeds:
+                    same.seeds = tuple(sorted({*same.seeds, *cell.seeds}))
+                n_merged += same.settings != cell.settings
+            for axis, case in picks:
+                if axis.named:
+                    ids_by_case[axis, case].add(cell.id)
+    keys = resources.keys
     complaints = {
-        key: f"{key}: it applies to no cell, only to {SETTINGS[key].applies.replace('`', '')}. Remove it."
+        key: f"{key}: it applies to no cell, only to {keys[key].applies.replace('`', '')}. Remove it."
         for key, _ in sorted(uses)
         if (key, True) not in uses
     }
-    axes = list(dict.fromkeys(axis.name for axis in root.all_axes()))
-    return Grid(name, axes, list(cells.values()), root.nesting()), complaints | _twin_cases(ids_by_case)
+    sampled = [*root.sample.quantiles] if root.sample else []
+    grid = Grid(
+        name,
+        [*dict.fromkeys([*(axis.name for axis in root.all_axes()), *sampled])],
+        [*cells.values()],
+        root.nesting(),
+        [*dict.fromkeys(axis.name for axis in root.all_axes() if axis.is_label)],
+        sampled,
+        resources.plugins.roles,
+        resources.plugins.probes,
+        resources.folders,
+        n_merged,
+    )
+    _check_options(grid)
+    return grid, complaints | _twin_cases(ids_by_case)
+
+
+def _cell(
+    given: dict[str, Any], picks: Picks, resources: Resources, overridden: Collection[str]
+) -> tuple[Cell, dict[str, bool]]:
+    """With whether each given setting applied."""
+    seeds, plugins = given.pop("seeds", (0,)), resources.plugins
+    try:
+        data, (layered, has_depth) = resources.data(given), with_depth(given)
+        training = resolve(TRAINING_SETTINGS, layered, data.facts, plugins.defaults)
+        settings = {**data.settings, **training}
+        for key in overridden:
+            if key in settings and key not in given:
+                raise ValueError(
+                    f"override {key}: it is an axis of some cases only. Pick those, or edit the grid."
+                )
+        widths = data.shapes[0].widths(hidden_widths(training["hidden"]))
+        training, bound = plugins.bind_training(training, widths)
+    except PluginError:
+        raise
+    except ValueError as error:
+        name = ", ".join(f"{axis.name}={case}" for axis, case in picks)
+        is_about_a_table = isinstance(error, InputError)
+        raise InputError(
+            f"{error} (In the cell {name}.)" if picks and not is_about_a_table else str(error)
+        ) from None
+    applied = {key: key in settings for key in layered} | ({} if has_depth is None else {"depth": has_depth})
+    labels = {axis.name: case for axis, case in picks if axis.is_label}
+    return Cell(
+        cell_id({**data.content, **training}), data, settings, training, bound, labels, seeds
+    ), applied
+
+
+def _check_options(grid: Grid) -> None:
+    for name in grid.options:
+        values = {(type(value := cell.settings.get(name)), value) for cell in grid.cells}
+        if len({kind for kind, value in values if value is not None}) > 1:
+            raise InputError(f"{name}: its values must be all numbers, all text, or all true or false.")
+        if name in STATISTICS and len(values) > 1:
+            raise InputError(
+                f'{name}: summaries have a column "{name}", so a setting of that name cannot vary between '
+                "cells. Rename the function's argument."
+            )
 
 
 def _combinations(block: Block) -> Iterator[tuple[dict[str, Any], Picks]]:

@@ -4,11 +4,13 @@ import copy
 import json
 import re
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import Any
 
 from sweep.errors import InputError, suggest
-from sweep.grid.tree import Block, parse_value, require_setting, value_axis
-from sweep.settings.declared import GRID_KEYS
+from sweep.grid.sample import CONTROLS
+from sweep.grid.tree import Block, Keys, parse_control, parse_value, require_setting, value_axis
+from sweep.settings.declared import COLUMN_LISTS, PATHS
 from sweep.settings.values import is_list, shown
 
 
@@ -25,18 +27,30 @@ def split_arguments(arguments: Iterable[str]) -> dict[str, str]:
     return overrides
 
 
-def apply_overrides(written: Block, overrides: Mapping[str, Any]) -> Block:
+def apply_overrides(written: Block, overrides: Mapping[str, Any], keys: Keys) -> Block:
     root = copy.deepcopy(written)
     names = tuple(axis.name for axis in root.all_axes() if axis.named)
+    controls = {f"sample.{name}": name for name in CONTROLS if root.sample}
     # Cases are picked first: one that is left out no longer stands in the way of an override.
-    for key in sorted(overrides, key=lambda key: (key not in names, key in GRID_KEYS)):
+    for key in sorted(overrides, key=lambda key: (key not in names, key in keys)):
         path, value = f"override {key}", overrides[key]
-        if key in names and key not in GRID_KEYS:
+        if root.sample and key in controls:
+            root.sample.controls[controls[key]] = parse_control(controls[key], value, path)
+        elif key in names and key not in keys:
             _pick_labels(root, written, key, value, path)
         else:
-            require_setting(key, path, others=names)
-            _replace(root, key, value, path)
+            require_setting(keys, key, path, others=(*names, *controls))
+            _replace(root, keys, key, value, path)
     return root
+
+
+def overridden_paths(written: Block, overrides: Mapping[str, Any]) -> set[tuple[str, str]]:
+    """The files that overrides name, but for those that only pick a named case."""
+    cases = {(axis.name, name) for axis in written.all_axes() if axis.named for name in axis.cases}
+    given = (
+        (key, each) for key in PATHS if key in overrides for each in _alternatives(key, overrides[key], key)
+    )
+    return {(key, str(value).strip()) for key, value in given} - cases
 
 
 def _pick_labels(root: Block, written: Block, key: str, value: Any, path: str) -> None:
@@ -53,16 +67,18 @@ def _pick_labels(root: Block, written: Block, key: str, value: Any, path: str) -
             axis.cases = {name: case for name, case in axis.cases.items() if name in picked}
 
 
-def _replace(root: Block, key: str, value: Any, path: str) -> None:
+def _replace(root: Block, keys: Keys, key: str, value: Any, path: str) -> None:
     """Replaces the setting wherever it stands. Where named cases give its values, it picks among them."""
     for axis in root.all_axes():
         if axis.name != key and any(key in case.settings for case in axis.cases.values()):
             raise InputError(f'{path}: the cases of "{axis.name}" set {key}. Change it in the grid file.')
     values = _alternatives(key, value, path)
+    if root.sample:
+        root.sample.quantiles.pop(key, None)
     if key == "seeds":
-        root.settings[key] = parse_value(key, values if len(values) != 1 else values[0], path)
+        root.settings[key] = parse_value(keys, key, values if len(values) != 1 else values[0], path)
         return
-    new, axes = value_axis(key, values, path), [axis for axis in root.all_axes() if axis.name == key]
+    new, axes = value_axis(keys, key, values, path), [axis for axis in root.all_axes() if axis.name == key]
     for axis in axes:
         kept = {name: case for name, case in axis.cases.items() if axis.named and name in new.cases}
         axis.cases = kept | {name: case for name, case in new.cases.items() if name not in kept}
@@ -76,6 +92,12 @@ def _replace(root: Block, key: str, value: Any, path: str) -> None:
 
 def _alternatives(key: str, value: Any, path: str) -> Any:
     """The values that an override lists; a list that is itself the value comes back as the only one."""
+    if key in COLUMN_LISTS:
+        if isinstance(value, str):
+            value = [*filter(None, _split_commas(re.sub(r"^\[(.*)]$", r"\1", value)))]
+        return [value]
+    if key in PATHS and isinstance(value, str):
+        return [value] if Path(value).is_file() else _split_commas(value)
     if isinstance(value, str):
         if re.search(r"\d,0\d", value):
             raise InputError(f"{path}: a comma separates values. Write numbers as 1000 or 0.01, not {value}.")

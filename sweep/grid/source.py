@@ -10,8 +10,10 @@ from typing import Any
 
 from sweep.errors import InputError
 from sweep.grid.cells import Grid, expand
-from sweep.grid.overrides import apply_overrides
-from sweep.grid.tree import parse_block
+from sweep.grid.overrides import apply_overrides, overridden_paths
+from sweep.grid.resources import Resources
+from sweep.grid.tree import parse_grid
+from sweep.plugins.collection import Examiner, Findings, Request
 from sweep.settings.values import is_list
 
 GridSource = str | os.PathLike[str] | Mapping[str, Any]
@@ -20,21 +22,35 @@ SHIPPED = ("hara", "pomerat")
 _PACKAGE = Path(__file__).parent.parent
 
 
-def read_grid(source: GridSource, overrides: Mapping[str, Any] | None = None) -> Grid:
-    """A checked grid from a file, the name of a shipped grid, or a dict."""
+def read_grid(
+    source: GridSource, overrides: Mapping[str, Any] | None = None, examine: Examiner | None = None
+) -> Grid:
+    """A checked grid from a file, the name of a shipped grid, or a dict. Its tables are read too."""
+    given: dict[str, Any] = {}
     if isinstance(source, Mapping):
-        name, table, origin = "grid", source, "grid"
-        given: dict[str, Any] = {"dict": source}
+        name, table, origin, folder = "grid", source, "grid", Path()
     else:
         path = _locate(source)
         text, table = _read_toml(path)
-        name, origin = path.stem, str(path)
+        name, origin, folder = path.stem, str(path), path.parent
         given = {"file": path.name if path == Path(source).expanduser() else name, "text": text}
+    resources = Resources(folder, examine or _cannot_examine)
     try:
-        grid = _check(name, table, overrides or {})
+        table, overrides = resources.adopt(table), resources.adopt(overrides or {})
+        grid = _check(name, table, overrides, resources)
     except InputError as error:
         raise InputError(f"{origin}: {error}") from None
-    return dataclasses.replace(grid, recipe=_plain(given | {"overrides": overrides or {}}))
+    return dataclasses.replace(grid, recipe=_plain((given or {"dict": table}) | {"overrides": overrides}))
+
+
+def written_keys(source: GridSource) -> set[str]:
+    """Every key that a grid has anywhere, unchecked."""
+    table = source if isinstance(source, Mapping) else _read_toml(_locate(source))[1]
+    return {*table}.union(*(written_keys(each) for each in table.values() if isinstance(each, Mapping)))
+
+
+def _cannot_examine(request: Request) -> Findings:
+    raise TypeError("A grid with plug-ins needs an examiner.")
 
 
 def _plain(value: Any) -> Any:
@@ -48,14 +64,16 @@ def _plain(value: Any) -> Any:
     return value if isinstance(value, int | float) else str(value)
 
 
-def _check(name: str, table: Mapping[str, Any], overrides: Mapping[str, Any]) -> Grid:
-    written = parse_block(table)
-    grid, complaints = expand(name, apply_overrides(written, overrides) if overrides else written, overrides)
+def _check(name: str, table: Mapping[str, Any], overrides: Mapping[str, Any], resources: Resources) -> Grid:
+    written = parse_grid(table, resources.keys)
+    root = apply_overrides(written, overrides, resources.keys) if overrides else written
+    resources.overridden = overridden_paths(written, overrides)
+    grid, complaints = expand(name, root, resources, overrides)
     if complaints and overrides:
         # `optimizer=adam` may leave the file's `momentum` with no cell. That is no fault of the file.
         with contextlib.suppress(InputError):
             changed = {axis.name for axis in written.all_axes() if axis.columns() & overrides.keys()}
-            at_fault = expand(name, written)[1].keys() | overrides.keys() | changed
+            at_fault = expand(name, written, resources)[1].keys() | overrides.keys() | changed
             complaints = {key: text for key, text in complaints.items() if key in at_fault}
     if complaints:
         raise InputError(next(iter(complaints.values())))

@@ -11,8 +11,11 @@ from typing import Any
 
 from sweep.columns import CELL_COLUMNS, RUN_COLUMNS, STATISTICS, is_metric
 from sweep.errors import InputError, suggest
-from sweep.settings.declared import GRID_KEYS
+from sweep.grid.sample import CONTROLS, Quantile, Sample, among, distribution, is_distribution
+from sweep.settings.declared import COLUMN_LISTS, PATHS, Setting
 from sweep.settings.values import MAX_RANGE, expand_range, is_list, is_range, shown
+
+Keys = Mapping[str, Setting]  # what a grid may set: sweep's own settings, and the options of its plug-ins
 
 MAX_NESTING = 8
 _OTHER_NAMES = {"lr": "learning_rate", "seed": "seeds", "width": "hidden", "layers": "depth"}
@@ -24,6 +27,7 @@ class Block:
 
     settings: dict[str, Any] = field(default_factory=dict)
     axes: dict[str, Axis] = field(default_factory=dict)
+    sample: Sample | None = None  # only at the top level
 
     def walk(self) -> Iterator[Block]:
         """This block and all the named cases within it."""
@@ -47,7 +51,8 @@ class Block:
 
     def count(self) -> int:
         """Combinations, before equal cells are merged."""
-        return math.prod(sum(case.count() for case in axis.cases.values()) for axis in self.axes.values())
+        sizes = (sum(case.count() for case in axis.cases.values()) for axis in self.axes.values())
+        return math.prod(sizes, start=len(self.sample) if self.sample else 1)
 
 
 @dataclass(eq=False)
@@ -55,10 +60,7 @@ class Axis:
     name: str
     cases: dict[Any, Block]  # by the setting's value, or by the case's name on a label axis
     named: bool  # written as a table of cases, not as a list of values
-
-    @property
-    def is_label(self) -> bool:
-        return self.name not in GRID_KEYS
+    is_label: bool = False
 
     def columns(self) -> set[str]:
         """Every setting and label that this axis decides."""
@@ -66,7 +68,17 @@ class Axis:
         return {self.name}.union(*(block.settings.keys() | block.axes.keys() for block in blocks))
 
 
-def parse_block(table: Mapping[Any, Any], path: str = "", nesting: int = 0) -> Block:
+def parse_grid(table: Mapping[Any, Any], keys: Keys) -> Block:
+    root = _parse_block({key: value for key, value in table.items() if key != "sample"}, keys, "", 0)
+    if "sample" in table:
+        root.sample = _parse_sample(table["sample"], keys)
+        for axis in root.axes.values():
+            for name in sorted(axis.columns() & root.sample.quantiles.keys()):
+                raise InputError(f'sample.{name}: the axis "{axis.name}" sets it too. Set it in one of them.')
+    return root
+
+
+def _parse_block(table: Mapping[Any, Any], keys: Keys, path: str, nesting: int) -> Block:
     """`path` is the dotted key of this table, for messages."""
     if nesting > MAX_NESTING:
         raise InputError(f"{path.rstrip('.')}: axes may be nested at most {MAX_NESTING} deep.")
@@ -74,8 +86,8 @@ def parse_block(table: Mapping[Any, Any], path: str = "", nesting: int = 0) -> B
     if not isinstance(axes, Mapping):
         raise InputError(f"{path}axes: expected a table of axes, got {shown(axes)}.")
     block = Block(
-        {key: parse_value(key, value, f"{path}{key}") for key, value in table.items() if key != "axes"},
-        {key: _parse_axis(key, value, f"{path}axes.{key}", nesting) for key, value in axes.items()},
+        {key: parse_value(keys, key, value, f"{path}{key}") for key, value in table.items() if key != "axes"},
+        {key: _parse_axis(keys, key, value, f"{path}axes.{key}", nesting) for key, value in axes.items()},
     )
     owners: dict[str, str] = {}
     for axis in block.axes.values():
@@ -88,18 +100,22 @@ def parse_block(table: Mapping[Any, Any], path: str = "", nesting: int = 0) -> B
     return block
 
 
-def require_setting(key: Any, path: str, others: tuple[str, ...] = ()) -> None:
-    if key not in GRID_KEYS:
-        fix = suggest(_OTHER_NAMES.get(key, str(key)), [*GRID_KEYS, *others])
+def require_setting(keys: Keys, key: Any, path: str, others: tuple[str, ...] = ()) -> None:
+    if key == "sample":
+        raise InputError(f"{path}: [sample] belongs at the top level.")
+    if key not in keys:
+        fix = suggest(_OTHER_NAMES.get(key, str(key)), [*keys, *others])
         raise InputError(f"{path}: unknown setting. {fix}")
 
 
-def parse_value(key: str, value: Any, path: str, *, on_axis: bool = False) -> Any:
-    require_setting(key, path, others=("axes",))
+def parse_value(keys: Keys, key: str, value: Any, path: str, *, on_axis: bool = False) -> Any:
+    require_setting(keys, key, path, others=("axes", "sample"))
+    if is_distribution(value):
+        raise InputError(f"{path}: a distribution belongs under [sample].")
     try:
-        return GRID_KEYS[key].parse(value)
+        return keys[key].parse(value)
     except ValueError as error:
-        is_many = (is_list(value) or is_range(value)) and key not in ("seeds", "frequencies")
+        is_many = (is_list(value) or is_range(value)) and key not in ("seeds", "frequencies", *COLUMN_LISTS)
         if is_many and not on_axis:
             raise InputError(
                 f"{path}: takes one value. A list of alternatives belongs under [axes]."
@@ -107,19 +123,18 @@ def parse_value(key: str, value: Any, path: str, *, on_axis: bool = False) -> An
         raise InputError(f"{path}: {error}") from None
 
 
-def value_axis(key: str, values: Any, path: str) -> Axis:
+def value_axis(keys: Keys, key: str, values: Any, path: str) -> Axis:
     """An axis from a list, a range or a list with ranges in it. Repeated values count once."""
-    require_setting(key, path)
+    require_setting(keys, key, path)
     if key == "seeds":
         raise InputError(f"{path}: seeds repeat every cell and are no axis. Move seeds to the top level.")
-    whole = GRID_KEYS[key].kind is int or key == "hidden"
     parsed: list[Any] = []
     for item in values if is_list(values) else [values]:
         try:
-            items = expand_range(item, whole=whole) if is_range(item) else [item]
+            items = expand_range(item, whole=_is_whole(keys, key)) if is_range(item) else [item]
         except ValueError as error:
             raise InputError(f"{path}: {error}") from None
-        parsed += [parse_value(key, each, path, on_axis=True) for each in items]
+        parsed += [parse_value(keys, key, each, path, on_axis=True) for each in items]
         if len(parsed) > MAX_RANGE:
             raise InputError(f"{path}: an axis may have at most {MAX_RANGE:,} values.")
     if not parsed:
@@ -127,27 +142,64 @@ def value_axis(key: str, values: Any, path: str) -> Axis:
     return Axis(key, {value: Block({key: value}) for value in parsed}, named=False)
 
 
-def _parse_axis(key: Any, content: Any, path: str, nesting: int) -> Axis:
+def _is_whole(keys: Keys, key: str) -> bool:
+    return keys[key].kind is int or key == "hidden"
+
+
+def _parse_sample(table: Any, keys: Keys) -> Sample:
+    if not isinstance(table, Mapping) or "n" not in table or table.keys() <= CONTROLS.keys():
+        raise InputError(
+            "sample: give the number of points and what to draw, such as n = 32 and learning_rate = "
+            '"loguniform(1e-4, 1e-1)".'
+        )
+    quantiles = {key: _quantile(keys, key, value) for key, value in table.items() if key not in CONTROLS}
+    controls = {key: parse_control(key, table[key], f"sample.{key}") for key in CONTROLS if key in table}
+    return Sample(controls, sorted(quantiles), quantiles)
+
+
+def parse_control(key: str, value: Any, path: str) -> int:
+    try:
+        return CONTROLS[key](value)
+    except ValueError as error:
+        raise InputError(f"{path}: {error}") from None
+
+
+def _quantile(keys: Keys, key: Any, value: Any) -> Quantile:
+    path = f"sample.{key}"
+    if is_list(value) or is_range(value) or key == "seeds":
+        return among([*value_axis(keys, key, value, path).cases])
+    require_setting(keys, key, path)
+    try:
+        if not is_distribution(value):
+            raise ValueError(
+                f"expected a list, uniform(a, b), loguniform(a, b) or integers(a, b), got {shown(value)}."
+            )
+        return distribution(value, keys[key].parse, whole=_is_whole(keys, key))
+    except ValueError as error:
+        raise InputError(f"{path}: {error}") from None
+
+
+def _parse_axis(keys: Keys, key: Any, content: Any, path: str, nesting: int) -> Axis:
     if not isinstance(content, Mapping) or key == "seeds":
-        return value_axis(key, content, path)
+        return value_axis(keys, key, content, path)
     if not content:
         raise InputError(f"{path}: the axis is empty. Give it a case or remove it.")
-    if key not in GRID_KEYS and _is_reserved(key):
+    if key not in keys and _is_reserved(key):
         raise InputError(f"{path}: {shown(key)} cannot name a column of labels. Rename the axis.")
-    axis = Axis(key, {}, named=True)
+    axis = Axis(key, {}, named=True, is_label=key not in keys)
     for name, table in content.items():
         where = f"{path}.{name}"
         if not isinstance(table, Mapping):
             raise InputError(f"{where}: a named case is a table of settings, such as {{ hidden = 8 }}.")
-        case = parse_block(table, f"{where}.", nesting + 1)
-        value = str(name) if axis.is_label else parse_value(key, name, where, on_axis=True)
+        case = _parse_block(table, keys, f"{where}.", nesting + 1)
+        value = str(name) if axis.is_label else parse_value(keys, key, name, where, on_axis=True)
         if any(key in inner.axes or inner.settings.get(key, value) != value for inner in case.walk()):
             raise InputError(f"{where}: the case's name already gives {key}. Do not set it again inside.")
         if not axis.is_label:
             case.settings[key] = value
         if axis.cases.setdefault(value, case) is not case:
             raise InputError(f"{where}: another case is also {shown(value)}. Remove one of them.")
-    if axis.is_label and (meant := _setting_meant(axis)):
+    if axis.is_label and (meant := _setting_meant(axis, keys)):
         raise InputError(
             f'{path}: this only labels its cases, and would not set {meant}. Did you mean "{meant}"? '
             "If not, rename the axis."
@@ -155,14 +207,17 @@ def _parse_axis(key: Any, content: Any, path: str, nesting: int) -> Axis:
     return axis
 
 
-def _setting_meant(axis: Axis) -> str | None:
+def _setting_meant(axis: Axis, keys: Keys) -> str | None:
     """The setting that a label resembles, if its cases are named after values of it but do not set it."""
     label = axis.name.lower()
-    alike = difflib.get_close_matches(_OTHER_NAMES.get(label, label), GRID_KEYS)
-    for name in alike + [name for name in GRID_KEYS if len(label) > 2 and name.startswith(label)]:
+    keys = {
+        name: each for name, each in keys.items() if name not in (*PATHS, *COLUMN_LISTS, "group")
+    }  # any text
+    alike = difflib.get_close_matches(_OTHER_NAMES.get(label, label), keys)
+    for name in alike + [name for name in keys if len(label) > 2 and name.startswith(label)]:
         with contextlib.suppress(ValueError):
             for case in axis.cases:
-                GRID_KEYS[name].parse(case)
+                keys[name].parse(case)
             return None if name in axis.columns() else name
     return None
 

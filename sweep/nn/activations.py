@@ -1,12 +1,14 @@
 """The activations, and the choice among them unit by unit."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from sweep.planning.program import PADDING
+
+Activation = Callable[[Array], Array]
 
 # sin(πx) / x as a polynomial in x², highest power first: the Taylor series, exact to float32 for |x| <= 1/2.
 _SINE_SERIES = (-0.0073704309, 0.0821458866, -0.5992645293, 2.5501640399, -5.1677127800, 3.1415926536)
@@ -68,7 +70,7 @@ def mish(x: Array) -> Array:
 mish.defjvps(lambda tangent, _, x: tangent * _mish_and_slope(x)[1])
 
 
-ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
+ACTIVATIONS: dict[str, Activation] = {
     "relu": jax.nn.relu,
     "sigmoid": jax.nn.sigmoid,
     "tanh": jnp.tanh,
@@ -86,14 +88,16 @@ ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
 }
 
 
-def activate(names: tuple[str, ...], choice: Array, x: Array) -> Array:
+def activate(
+    names: tuple[str, ...], choice: Array, x: Array, functions: Mapping[str, Activation] = ACTIVATIONS
+) -> Array:
     """Each unit's own activation: `choice` indexes `names`."""
     if len(names) == 1:
-        return ACTIVATIONS[names[0]](x)
+        return functions[names[0]](x)
     result = jnp.zeros_like(x)
     for index, name in enumerate(names):
         if name != PADDING:
             # The inner `where` keeps an overflow in an activation that was not chosen out of the gradient.
             chosen = choice == index
-            result = jnp.where(chosen, ACTIVATIONS[name](jnp.where(chosen, x, 0)), result)
+            result = jnp.where(chosen, functions[name](jnp.where(chosen, x, 0)), result)
     return result

@@ -13,7 +13,7 @@ import numpy as np
 from sweep.planning.tile import Blueprint
 from sweep.randomness import stream
 from sweep.settings.architecture import count_params, unit_activations
-from sweep.settings.registry import ACTIVATIONS
+from sweep.settings.registry import activation_entry
 
 if TYPE_CHECKING:
     from jaxtyping import Float, Int
@@ -72,7 +72,9 @@ def initial_params(
 
 def _midpoints(blueprint: Blueprint, index: int) -> tuple[np.ndarray, np.ndarray]:
     """A hidden unit starts at its own midpoint; the output layer takes those of the last hidden one."""
-    middles = [np.array([ACTIVATIONS[name].midpoint for name in units]) for units in layer_units(blueprint)]
+    middles = [
+        np.array([activation_entry(name).midpoint for name in units]) for units in layer_units(blueprint)
+    ]
     if 0 < index == len(middles) - 1:
         return middles[-2][:, None], middles[-2].mean(keepdims=True)
     return middles[index], middles[index]

@@ -9,14 +9,14 @@ Activations always have their units on axis 1, and only `dense` looks at the oth
 | evaluation             | 1 unit row       | in out         |
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from sweep.nn.activations import activate
+from sweep.nn.activations import Activation, activate
 
 Layer = dict[str, Array]  # "w" and "b"
 Params = list[Layer]
@@ -37,6 +37,7 @@ class Response(NamedTuple):
 
 def forward(
     activations: Sequence[tuple[str, ...]],
+    functions: Mapping[str, Activation],
     params: Params,
     choices: Sequence[Array],
     x: Array,
@@ -48,6 +49,6 @@ def forward(
         if dropout and index:
             x = dropout(index, x)
         inputs = dense(layer, x)
-        x = activate(names, choice, inputs)
+        x = activate(names, choice, inputs, functions)
         responses.append(Response(inputs, x))
     return responses

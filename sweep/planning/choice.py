@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
-from sweep.grid import Cell
 from sweep.planning.costs import Arrangement, CostModel, source_bytes, tile_memory, tile_seconds, work_of
-from sweep.planning.groups import timeline_of
+from sweep.planning.groups import Lot
 from sweep.planning.program import Family, Program, Recipe
 from sweep.planning.tile import Timeline
-from sweep.tasks import DataKey, data_key
+from sweep.tasks.source import Data
 
 _NEIGHBOURS = 8  # groups that a recipe may join; the latest ones are the nearest in size
 _MAX_EVAL_ROWS = 4096
@@ -23,37 +22,51 @@ class Demand:
     """The runs that one program would serve."""
 
     recipe: Recipe
-    cells: list[int] = field(default_factory=list)
+    lots: list[Lot] = field(default_factory=list)
     runs: Counter[Timeline] = field(default_factory=Counter)
-    seeds: Counter[DataKey] = field(default_factory=Counter)  # the most that any cell has on this data
+    sources: Counter[tuple[Data, int]] = field(default_factory=Counter)  # of each fold of each data
 
     def __add__(self, other: Demand) -> Demand:
         recipe = self.recipe.union(other.recipe)
-        return Demand(recipe, self.cells + other.cells, self.runs + other.runs, self.seeds | other.seeds)
+        return Demand(recipe, self.lots + other.lots, self.runs + other.runs, self.sources | other.sources)
 
 
-def choose_programs(cells: Sequence[Cell], model: CostModel, workers: int) -> list[tuple[Program, list[int]]]:
-    """Programs, each with the indexes of its cells."""
+def choose_programs(lots: Sequence[Lot], model: CostModel, workers: int) -> list[tuple[Program, list[Lot]]]:
+    """A table's test rows play no part here, so they cannot even change how its runs round."""
     families: defaultdict[Family, dict[Recipe, Demand]] = defaultdict(dict)
-    for index, cell in enumerate(cells):
-        recipe = Recipe.of(cell.settings)
+    for lot in lots:
+        recipe, timeline, n_seeds = Recipe.of(lot.cell, lot.shape), lot.timeline, len(lot.cell.seeds)
         demand = families[recipe.family].setdefault(recipe, Demand(recipe))
-        demand.cells.append(index)
-        demand.runs[timeline_of(cell.settings)] += len(cell.seeds)
-        data = data_key(cell.settings)
-        demand.seeds[data] = max(demand.seeds[data], len(cell.seeds))
+        if recipe.family.is_table:
+            splits = tuple(each for each in timeline.data.splits if each[0] != "test")
+            timeline = timeline._replace(data=timeline.data._replace(splits=splits))
+        demand.lots.append(lot)
+        demand.runs[timeline] += n_seeds
+        data = lot.cell.data, lot.fold
+        demand.sources[data] = max(demand.sources[data], 1 if recipe.family.is_table else n_seeds)
     groups = [group for demands in families.values() for group in _merge(list(demands.values()), model)]
     total = sum(seconds for seconds, _ in groups)
     return [
-        (_fastest(demand, model, max(1, round(workers * seconds / total)))[1], sorted(demand.cells))
+        (
+            _fastest(demand, model, max(1, round(workers * seconds / total)))[1],
+            sorted(demand.lots, key=lambda lot: lot.first_run),
+        )
         for seconds, demand in groups
     ]
+
+
+def room_for(timelines: Collection[Timeline]) -> tuple[int, int]:
+    """The most rows and the most splits."""
+    return max(each.data.n_rows for each in timelines), max(len(each.data.splits) for each in timelines)
 
 
 def _merge(demands: list[Demand], model: CostModel) -> list[tuple[float, Demand]]:
     """Largest first, each recipe joins the group where padding it costs least, or else gets a compile."""
     groups: list[tuple[float, Demand]] = []
-    for demand in sorted(demands, key=lambda each: (-work_of(each.recipe).params, each.recipe.activations)):
+    for demand in sorted(
+        demands,
+        key=lambda each: (-work_of(each.recipe).params, each.recipe.activations, -each.recipe.n_train),
+    ):
         extra, place, best = (alone := _fastest(demand, model, 1)[0]), len(groups), (alone, demand)
         for index in range(max(0, len(groups) - _NEIGHBOURS), len(groups)):
             before, joined = groups[index][0], groups[index][1] + demand
@@ -65,22 +78,35 @@ def _merge(demands: list[Demand], model: CostModel) -> list[tuple[float, Demand]
 
 def _fastest(demand: Demand, model: CostModel, workers: int) -> tuple[float, Program]:
     """The program that these workers would finish first, and in how many seconds."""
-    programs = [_program(demand, model, each) for each in model.arrangements(demand.runs.values())]
+    arrangements = model.arrangements(demand.runs.values())
+    is_table = demand.recipe.family.is_table  # which is never copied for each run
+    programs = [
+        _program(demand, model, each) for each in arrangements if not (each.rows_per_run and is_table)
+    ]
     records = max(timeline.n_recorded for timeline in demand.runs)
-    sizes = [tile_memory(program, records) - source_bytes(demand.recipe) for program in programs]
+    sizes = [tile_memory(program, records) - source_bytes(program) for program in programs]
     allowed = max(model.tile_bytes, min(sizes))
     fitting = (program for program, size in zip(programs, sizes, strict=True) if size <= allowed)
     return min((_seconds(demand, model, program, workers), program) for program in fitting)
 
 
 def _program(demand: Demand, model: CostModel, arrangement: Arrangement) -> Program:
-    recipe, runs, n_sources = demand.recipe, arrangement.runs, demand.seeds.total()
+    recipe, runs, n_sources = demand.recipe, arrangement.runs, demand.sources.total()
     sources = min(runs, n_sources, 1 + math.ceil(runs * n_sources / max(demand.runs.values())))
-    n_rows, row_bytes = recipe.family.data.n_rows, 4 * (recipe.widths[0] + work_of(recipe).units)
+    n_rows, n_splits = room_for(demand.runs)
+    row_bytes = 4 * (recipe.widths[0] + work_of(recipe).units)
     chunks = -(-n_rows // max(256, min(_MAX_EVAL_ROWS, model.eval_bytes // row_bytes)))
     eval_rows = -(-n_rows // (16 * chunks)) * 16
     eval_runs = model.eval_runs(runs, eval_rows * row_bytes)
-    return Program(recipe, sources=sources, eval_runs=eval_runs, eval_rows=eval_rows, **arrangement._asdict())
+    return Program(
+        recipe,
+        sources=sources,
+        n_rows=n_rows,
+        n_splits=n_splits,
+        eval_runs=eval_runs,
+        eval_rows=eval_rows,
+        **arrangement._asdict(),
+    )
 
 
 def _seconds(demand: Demand, model: CostModel, program: Program, workers: int) -> float:

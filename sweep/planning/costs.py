@@ -14,7 +14,7 @@ from sweep.planning.hardware import Hardware
 from sweep.planning.program import PADDING, Layout, Program, Recipe
 from sweep.planning.tile import Timeline
 from sweep.settings.architecture import count_params
-from sweep.settings.registry import ACTIVATIONS, OPTIMIZERS
+from sweep.settings.registry import activation_entry, optimizer_entry
 
 _NANOSECOND = 1e-9
 
@@ -39,7 +39,7 @@ def work_of(recipe: Recipe) -> Work:
     family, widths = recipe.family, recipe.widths
     layers, params, units = list(itertools.pairwise(widths)), count_params(widths), sum(widths[1:])
     per_unit = [
-        sum(ACTIVATIONS[name].cost for name in names if name != PADDING)
+        sum(activation_entry(name).cost for name in names if name != PADDING)
         + 0.06 * (len(names) - 1)
         + 0.3 * ("dropout" in recipe.features)
         for names in recipe.activations
@@ -49,13 +49,13 @@ def work_of(recipe: Recipe) -> Work:
         params=params,
         products=sum(map(math.prod, layers)),
         wide_products=sum(math.prod(layer) for layer in layers if max(layer) > 28),
-        matrices=sum(min(*layer, family.batch_size) > 1 for layer in layers),
+        matrices=sum(min(*layer, recipe.batch_size) > 1 for layer in layers),
         units=units,
         columns=widths[0] + widths[-1],
-        classes=len(family.data.classes),
+        classes=family.n_outputs * family.has_classes,
         activation=sum(cost * width for cost, width in zip(per_unit, widths[1:], strict=True)),
-        update=(OPTIMIZERS[family.optimizer].cost + extras) * params,
-        step_bytes=4 * (4 * params + family.batch_size * (widths[0] + 2 * units)),
+        update=(optimizer_entry(family.optimizer).cost + extras) * params,
+        step_bytes=4 * (4 * params + recipe.batch_size * (widths[0] + 2 * units)),
     )
 
 
@@ -102,7 +102,7 @@ class Cpu:
         return 0.7 + 0.1 * program.recipe.family.depth
 
     def step_seconds(self, program: Program) -> float:
-        work, batch, runs = work_of(program.recipe), program.recipe.family.batch_size, program.runs
+        work, batch, runs = work_of(program.recipe), program.recipe.batch_size, program.runs
         spill = math.log2(1 + runs * work.step_bytes / 2**20)  # past a core's cache
         if program.layout == "matrix":
             row = 0.016 * work.products + 1.8 * work.units + 4.2 * work.classes + 0.5 * work.columns
@@ -117,6 +117,7 @@ class Cpu:
             row = 0.065 * work.products + 0.06 * work.wide_products + 0.3 * work.classes + work.activation
             run = (batch * (row + 0.03 * work.units) + 0.66 * work.update) * (1 + 0.55 * spill)
         gather = 0 if program.rows_per_run else 0.3 * batch * (work.columns - 2)
+        gather += 2 * batch * program.recipe.family.is_shuffled
         return _NANOSECOND * (runs * (run + gather) + 60)
 
     def row_seconds(self, recipe: Recipe) -> float:
@@ -151,11 +152,11 @@ class Accelerator:
         return 1.2 + step * program.unroll
 
     def step_seconds(self, program: Program) -> float:
-        work, family = work_of(program.recipe), program.recipe.family
+        work, family, batch = work_of(program.recipe), program.recipe.family, program.recipe.batch_size
         if program.layout == "matrix":
-            run = 0.016 * work.params + 0.02 * family.batch_size * work.units + 2 * work.matrices
+            run = 0.016 * work.params + 0.02 * batch * work.units + 2 * work.matrices
         else:
-            run = 0.007 * work.params + 0.005 * family.batch_size * work.products
+            run = 0.007 * work.params + 0.005 * batch * work.products
         launches = (7500 if program.unroll == 1 else 1000) + 6500 * max(1, family.depth)
         return _NANOSECOND * math.hypot(launches, program.runs * run)
 
@@ -169,30 +170,31 @@ def cost_model(hardware: Hardware) -> CostModel:
 
 def tile_seconds(model: CostModel, program: Program, timeline: Timeline, live: float) -> float:
     """A tile with `live` runs in it. The others cost as much to train, but are not evaluated."""
-    work, family = work_of(program.recipe), program.recipe.family
-    training = timeline.epochs * family.steps_per_epoch * model.step_seconds(program)
-    evaluation = timeline.n_recorded * (1e-4 + live * family.data.n_rows * model.row_seconds(program.recipe))
-    values = program.sources * family.data.n_rows + program.rows_per_run * program.runs * family.data.n_train
+    recipe, data, work = program.recipe, timeline.data, work_of(program.recipe)
+    training = timeline.epochs * recipe.steps_per_epoch(data.n_train) * model.step_seconds(program)
+    passes = timeline.n_recorded + data.has_auc
+    evaluation = passes * (1e-4 + live * data.n_rows * model.row_seconds(recipe))
+    values = program.sources * program.n_rows + program.rows_per_run * program.runs * recipe.n_train
     staging = 2e-3 + live * 5e-6 + _NANOSECOND * (3 * values * work.columns + 20 * live * work.params)
     return training + evaluation + staging
 
 
-def source_seconds(recipe: Recipe) -> float:
-    """To generate one data set."""
-    return 2e-4 + 20 * _NANOSECOND * recipe.family.data.n_rows * work_of(recipe).columns
+def source_seconds(program: Program) -> float:
+    """To generate or encode one data set."""
+    return 2e-4 + 20 * _NANOSECOND * program.n_rows * work_of(program.recipe).columns
 
 
-def source_bytes(recipe: Recipe) -> int:
+def source_bytes(program: Program) -> int:
     """One data set, in the copies that staging makes of it."""
-    return 16 * recipe.family.data.n_rows * work_of(recipe).columns
+    return 16 * program.n_rows * work_of(program.recipe).columns
 
 
 def tile_memory(program: Program, n_recorded: int) -> int:
-    work, family = work_of(program.recipe), program.recipe.family
-    run = 2 * work.step_bytes + n_recorded * 64 * (2 + program.recipe.widths[-1])
+    recipe, work = program.recipe, work_of(program.recipe)
+    run = 2 * work.step_bytes + n_recorded * 64 * (2 + recipe.widths[-1])
+    run += 4 * recipe.n_train * recipe.family.is_shuffled
     if program.layout == "lanes":
         run += (
-            4 * family.batch_size * work.products
-            + 8 * program.rows_per_run * family.data.n_train * work.columns
+            4 * recipe.batch_size * work.products + 8 * program.rows_per_run * recipe.n_train * work.columns
         )
-    return program.runs * run + program.sources * source_bytes(program.recipe)
+    return program.runs * run + program.sources * source_bytes(program)

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Sequence
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 import numpy as np
 
 from sweep.grid import Cell
 from sweep.planning.program import SHAREABLE, Program, Recipe
 from sweep.planning.tile import Blueprint, Tile, Timeline
-from sweep.settings.architecture import hidden_widths
+from sweep.results import NEVER
 from sweep.settings.registry import SCHEDULES
 from sweep.settings.values import Settings
-from sweep.tasks import DataShape, data_key
+from sweep.tasks.dataset import DataShape
 
 if TYPE_CHECKING:
     from jaxtyping import Int
@@ -23,65 +23,99 @@ Key = TypeVar("Key", bound=Hashable)
 _PER_RUN = ("learning_rate", "weight_decay", "clip_norm", "dropout", "warmup", "init_scale", "bias_scale")
 
 
-def blueprint_of(settings: Settings, data: DataShape) -> Blueprint:
-    widths = data.widths(hidden_widths(settings["hidden"]))
-    return Blueprint(widths, settings.get("activation", ""), settings["output_activation"], settings["init"])
+class Lot(NamedTuple):
+    """A cell's runs on one fold."""
+
+    cell: Cell
+    fold: int  # 0 where there are no folds
+    first_run: int  # its position in the whole grid
+
+    @property
+    def shape(self) -> DataShape:
+        return self.cell.data.shapes[self.fold]
+
+    @property
+    def timeline(self) -> Timeline:
+        settings = self.cell.training
+        return Timeline(
+            settings["epochs"],
+            settings["record"],
+            settings["save_weights"],
+            settings["keep"] == "best",
+            DataShape(0, *self.shape[1:]),
+        )
 
 
-def timeline_of(settings: Settings) -> Timeline:
-    return Timeline(settings["epochs"], settings["record"], settings["save_weights"])
+def lots_of(cells: Iterable[Cell]) -> list[Lot]:
+    lots, first_run = [], 0
+    for cell in cells:
+        lots += [Lot(cell, fold, first_run + fold) for fold in range(len(cell.data.shapes))]
+        first_run += cell.n_runs
+    return lots
 
 
 class Group:
     """Runs are ordered by timeline and then by data set, so that a tile needs few data sets."""
 
-    def __init__(self, recipe: Recipe, cells: Sequence[Cell], first_runs: Int[np.ndarray, "cell"]) -> None:
-        """`first_runs` gives the position of each cell's first run in the whole grid."""
-        settings = [cell.settings for cell in cells]
-        self._ids = np.array([cell.id for cell in cells], object)
+    def __init__(self, recipe: Recipe, lots: Sequence[Lot]) -> None:
+        settings = [lot.cell.training for lot in lots]
+        self._ids = np.array([lot.cell.id for lot in lots], object)
+        self._folds = np.array([lot.fold if "folds" in lot.cell.settings else NEVER for lot in lots])
         self._numbers = _numbers(settings)
-        self._blueprints, self._blueprint_of_cell = _factorize(
-            blueprint_of(each, recipe.family.data) for each in settings
+        traced = sorted({name for plugin in recipe.plugins for name in plugin.traced})
+        self._options = {name: _values(settings, name) for name in traced}
+        self._blueprints, self._blueprint_of_lot = _factorize(
+            Blueprint.of(lot.cell.training, lot.shape.n_inputs, lot.shape.n_outputs) for lot in lots
         )
-        self._data_keys, data_of_cell = _factorize(map(data_key, settings))
-        timelines, timeline_of_cell = _factorize(map(timeline_of, settings))
+        self._data, data_of_lot = _factorize((lot.cell.data, lot.fold) for lot in lots)
+        timelines, timeline_of_lot = _factorize(lot.timeline for lot in lots)
 
-        counts = np.array([len(cell.seeds) for cell in cells])
-        self._cell = np.repeat(np.arange(len(cells)), counts)
-        self._seed = np.concatenate([np.array(cell.seeds, np.int64) for cell in cells])
-        self.source = data_of_cell[self._cell] << 32 | self._seed
-        self.position = np.arange(len(self._cell)) + np.repeat(
-            first_runs - (counts.cumsum() - counts), counts
-        )
-        timeline = timeline_of_cell[self._cell]
+        counts, strides, first_runs = np.array(
+            [(len(lot.cell.seeds), len(lot.cell.data.shapes), lot.first_run) for lot in lots]
+        ).T
+        self._lot = np.repeat(np.arange(len(lots)), counts)
+        self._seed = np.concatenate([np.array(lot.cell.seeds, np.int64) for lot in lots])
+        self.source = data_of_lot[self._lot] << 32 | (0 if recipe.family.is_table else self._seed)
+        place = np.arange(len(self._lot)) - (counts.cumsum() - counts)[self._lot]
+        self.position = first_runs[self._lot] + place * strides[self._lot]
+        timeline = timeline_of_lot[self._lot]
         order = np.lexsort((self.source, timeline))
         self.runs = dict(zip(timelines, np.split(order, np.bincount(timeline).cumsum()[:-1]), strict=True))
 
     def tile(self, program: Program, timeline: Timeline, runs: Int[np.ndarray, "run"], span: int) -> Tile:
-        cells = self._cell[runs]
-        blueprints, blueprint_of_run = np.unique(self._blueprint_of_cell[cells], return_inverse=True)
+        lots = self._lot[runs]
+        blueprints, blueprint_of_run = np.unique(self._blueprint_of_lot[lots], return_inverse=True)
         sources, source_of_run = np.unique(self.source[runs], return_inverse=True)
+        places = ((*self._data[source >> 32], source & 0xFFFFFFFF) for source in sources.tolist())
         return Tile(
             program,
             timeline,
-            self._ids[cells].tolist(),
+            self._ids[lots].tolist(),
             self._seed[runs],
-            {name: values[cells] if values.ndim else values for name, values in self._numbers.items()},
+            self._folds[lots],
+            {name: values[lots] if values.ndim else values for name, values in self._numbers.items()},
+            {name: values[lots] for name, values in self._options.items()},
             [self._blueprints[index] for index in blueprints],
             blueprint_of_run,
-            [(self._data_keys[source >> 32], source & 0xFFFFFFFF) for source in sources.tolist()],
+            tuple(data.reference(fold, seed) for data, fold, seed in places),
             source_of_run,
             span,
         )
 
 
+def _values(settings: Sequence[Settings], name: str) -> np.ndarray:
+    """0 where it is no number: an option can be text to another plug-in."""
+    return np.array([value if isinstance(value := each.get(name), float) else 0.0 for each in settings])
+
+
 def _numbers(settings: Sequence[Settings]) -> dict[str, np.ndarray]:
-    numbers = {name: np.array([each.get(name, 0.0) for each in settings]) for name in _PER_RUN + SHAREABLE}
+    numbers = {name: _values(settings, name) for name in _PER_RUN + SHAREABLE}
     numbers["schedule"] = np.array([SCHEDULES.index(each["schedule"]) for each in settings])
+    numbers["is_balanced"] = np.array([each.get("class_weight") == "balanced" for each in settings])
     return numbers | {name: np.array(numbers[name][0]) for name in SHAREABLE if np.ptp(numbers[name]) == 0}
 
 
-def _factorize(keys: Iterable[Key]) -> tuple[list[Key], Int[np.ndarray, "cell"]]:
+def _factorize(keys: Iterable[Key]) -> tuple[list[Key], Int[np.ndarray, "lot"]]:
     index: dict[Key, int] = {}
     codes = [index.setdefault(key, len(index)) for key in keys]
     return list(index), np.array(codes, np.int64)

@@ -12,7 +12,7 @@ import numpy as np
 
 from sweep.errors import InputError
 from sweep.grid import Grid
-from sweep.planning.choice import choose_programs
+from sweep.planning.choice import choose_programs, room_for
 from sweep.planning.costs import (
     CostModel,
     cost_model,
@@ -21,10 +21,11 @@ from sweep.planning.costs import (
     tile_memory,
     tile_seconds,
 )
-from sweep.planning.groups import Group
+from sweep.planning.groups import Group, lots_of
 from sweep.planning.hardware import Hardware
 from sweep.planning.program import Program
 from sweep.planning.tile import Tile
+from sweep.tasks.table import TableData
 
 if TYPE_CHECKING:
     from jaxtyping import Bool, Int
@@ -85,7 +86,9 @@ class Plan:
     @property
     def memory(self) -> int:
         """Bytes, for the workers and the parent."""
-        return _PROCESS_BYTES // 2 + self.workers * (_PROCESS_BYTES + self.tile_bytes)
+        tables = {each.table for each in self.grid.data if isinstance(each, TableData)}
+        held = sum(16 * len(table) * len(table.inputs) for table in tables)  # as read, and on its way out
+        return _PROCESS_BYTES // 2 + held + self.workers * (_PROCESS_BYTES + self.tile_bytes)
 
     @property
     def seconds(self) -> float:
@@ -101,15 +104,19 @@ class Plan:
 
 def make_plan(grid: Grid, missing: Bool[np.ndarray, "run"], hardware: Hardware) -> Plan:
     """Programs are chosen for the whole grid, so a resumed sweep rounds exactly as an unbroken one."""
-    model, counts = cost_model(hardware), np.array([len(cell.seeds) for cell in grid.cells])
-    first_runs, jobs, tile_bytes = counts.cumsum() - counts, [], 0
-    for program, indexes in choose_programs(grid.cells, model, hardware.workers) if missing.any() else []:
-        group = Group(program.recipe, [grid.cells[index] for index in indexes], first_runs[indexes])
+    model, jobs, tile_bytes = cost_model(hardware), [], 0
+    for program, lots in (
+        choose_programs(lots_of(grid.cells), model, hardware.workers) if missing.any() else []
+    ):
+        group = Group(program.recipe, lots)
+        n_rows, n_splits = room_for(group.runs)
+        program = program._replace(n_rows=n_rows, n_splits=n_splits)
         if its_jobs := _jobs(group, program, missing[group.position], model):
             jobs += its_jobs
             records = max(timeline.n_recorded for timeline in group.runs)
-            # Generating a data set, in float64, takes twice what holding it does.
-            needed = tile_memory(its_jobs[0].program, records) + 2 * source_bytes(program.recipe)
+            needed = tile_memory(its_jobs[0].program, records)
+            if not program.recipe.family.is_table:  # generating, in float64, takes twice what holding does
+                needed += 2 * source_bytes(program)
             _check_memory(program, needed, hardware)
             tile_bytes = max(tile_bytes, needed)
     compiles = {program: model.compile_seconds(program) for program in {job.program for job in jobs}}
@@ -126,7 +133,7 @@ def _jobs(group: Group, program: Program, missing: Bool[np.ndarray, "run"], mode
         sources=1 + max(int(np.count_nonzero(np.diff(group.source[tile]))) for tile in every)
     )
     span = max(1, int(_SPAN_SECONDS / model.step_seconds(program)))
-    generating = source_seconds(program.recipe) * len(np.unique(group.source)) / len(group.source)  # per run
+    generating = source_seconds(program) * len(np.unique(group.source)) / len(group.source)  # per run
     return [
         Job(
             program,
@@ -139,9 +146,9 @@ def _jobs(group: Group, program: Program, missing: Bool[np.ndarray, "run"], mode
 
 def _check_memory(program: Program, needed: int, hardware: Hardware) -> None:
     if needed > hardware.memory:
-        widths, family = "-".join(map(str, program.recipe.widths)), program.recipe.family
+        widths = "-".join(map(str, program.recipe.widths))
         raise InputError(
-            f"A network of widths {widths} on {family.data.n_rows:,} rows, in "
-            f"batches of {family.batch_size:,}, needs about {needed / 1e9:,.0f} GB, and there are "
+            f"A network of widths {widths} on {program.n_rows:,} rows, in "
+            f"batches of {program.recipe.batch_size:,}, needs about {needed / 1e9:,.0f} GB, and there are "
             f"{hardware.memory / 1e9:,.0f}. Lower hidden, n_train, batch_size or record."
         )

@@ -1,12 +1,19 @@
 """The static side of training: all that costs a compile when it changes."""
 
-from typing import Literal, NamedTuple
+from __future__ import annotations
 
+from typing import TYPE_CHECKING, Literal, NamedTuple
+
+from sweep.plugins.packing import Bound
 from sweep.settings.architecture import hidden_widths, unit_activations
-from sweep.settings.values import Settings
-from sweep.tasks import DataShape, data_shape
+from sweep.settings.registry import OPTIMIZERS
+from sweep.tasks.dataset import DataShape
+
+if TYPE_CHECKING:
+    from sweep.grid import Cell
 
 PADDING = "padding"  # the activation of a unit that a narrower run does not have: always 0
+FULL = 0  # the batch size of runs that read all their training rows at every step
 
 Layout = Literal["lanes", "matrix"]
 
@@ -17,17 +24,21 @@ SHAREABLE = ("momentum", "b1", "b2", "eps", "decay", "rho")
 class Family(NamedTuple):
     """What cells must agree on to share a program."""
 
-    data: DataShape
+    n_outputs: int
+    has_classes: bool
+    is_table: bool
     depth: int
     loss: str
     optimizer: str
     nesterov: bool
     clipped: bool
     batch_size: int
+    exact_widths: tuple[int, ...]  # under a plugged optimizer, which must not see any padding
 
     @property
-    def steps_per_epoch(self) -> int:
-        return -(-self.data.n_train // self.batch_size)
+    def is_shuffled(self) -> bool:
+        """Whether each run reads shared rows in an order of its own."""
+        return self.is_table and self.batch_size != FULL
 
 
 class Recipe(NamedTuple):
@@ -36,36 +47,58 @@ class Recipe(NamedTuple):
     family: Family
     widths: tuple[int, ...]  # inputs, hidden layers, outputs
     activations: tuple[tuple[str, ...], ...]  # for each layer, those that its units choose among
-    features: tuple[str, ...]  # which of dropout, momentum, schedule and weight_decay are on
+    features: tuple[str, ...]  # which of class_weight, dropout, momentum, schedule, short_batch, weight_decay
+    n_train: int  # room for so many training rows
+    plugins: tuple[Bound, ...]
 
     @classmethod
-    def of(cls, settings: Settings) -> "Recipe":
-        """The least that one cell needs."""
-        data, hidden = data_shape(settings), hidden_widths(settings["hidden"])
+    def of(cls, cell: Cell, data: DataShape) -> Recipe:
+        """The least that one cell needs on one fold."""
+        settings = cell.training
+        hidden, optimizer = hidden_widths(settings["hidden"]), settings["optimizer"]
+        widths, is_full = data.widths(hidden), settings["batch_size"] >= data.n_train
         family = Family(
-            data,
+            data.n_outputs,
+            bool(data.classes),
+            data.is_table,
             len(hidden),
             settings["loss"],
-            settings["optimizer"],
+            optimizer,
             settings.get("nesterov", False),
             settings["clip_norm"] > 0,
-            min(settings["batch_size"], data.n_train),
+            FULL if is_full else settings["batch_size"],
+            () if optimizer in OPTIMIZERS else widths,
         )
         layers = [*unit_activations(settings.get("activation", ""), hidden), [settings["output_activation"]]]
-        features = [name for name in ("dropout", "momentum", "weight_decay") if settings.get(name)]
+        features = {name for name in ("dropout", "momentum", "weight_decay") if settings.get(name)}
         if settings["schedule"] != "constant":
-            features.append("schedule")
-        widths = data.widths(hidden)
-        return cls(family, widths, tuple(_sorted(set(layer)) for layer in layers), _sorted(set(features)))
+            features.add("schedule")
+        if settings.get("class_weight") == "balanced":
+            features.add("class_weight")
+        if not is_full and data.n_train % family.batch_size:
+            features.add("short_batch")
+        activations = tuple(_sorted(set(layer)) for layer in layers)
+        return cls(family, widths, activations, _sorted(features), data.n_train, cell.plugins)
 
-    def union(self, other: "Recipe") -> "Recipe":
+    @property
+    def batch_size(self) -> int:
+        return self.family.batch_size or self.n_train
+
+    def steps_per_epoch(self, n_train: int) -> int:
+        return -(-n_train // self.batch_size)
+
+    def union(self, other: Recipe) -> Recipe:
         """The least that serves both, which must be of one family."""
         layers = zip(self.activations, other.activations, self.widths[1:], other.widths[1:], strict=True)
         return Recipe(
             self.family,
             tuple(map(max, self.widths, other.widths)),
             tuple(_sorted({*ours, *theirs, *[PADDING] * (a != b)}) for ours, theirs, a, b in layers),
-            _sorted({*self.features, *other.features}),
+            _sorted(
+                {*self.features, *other.features, *["short_batch"] * (self.batch_size != other.batch_size)}
+            ),
+            max(self.n_train, other.n_train),
+            tuple(sorted({*self.plugins, *other.plugins})),
         )
 
 
@@ -75,7 +108,9 @@ class Program(NamedTuple):
     recipe: Recipe
     layout: Layout
     runs: int  # per tile; a short tile is filled up with copies of its last run
-    sources: int  # distinct data sets per tile, filled up likewise
+    sources: int  # room for so many distinct data sets in a tile
+    n_rows: int  # and for so many rows in each
+    n_splits: int
     rows_per_run: bool  # each lane holds its own copy of the training rows, so a step gathers nothing
     unroll: int  # steps per turn of the loop
     eval_runs: int  # runs evaluated at once

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from sweep.planning.program import Program
-from sweep.tasks import DataKey
+from sweep.settings.architecture import hidden_widths
+from sweep.settings.values import Settings
+from sweep.tasks.dataset import DataShape
 
 if TYPE_CHECKING:
     import numpy as np
@@ -19,6 +22,8 @@ class Timeline(NamedTuple):
     epochs: int
     record: int
     save_weights: bool
+    keeps_best: bool
+    data: DataShape  # but for its inputs, in which runs may differ
 
     @property
     def n_recorded(self) -> int:
@@ -38,6 +43,11 @@ class Blueprint(NamedTuple):
     output_activation: str
     init: str
 
+    @classmethod
+    def of(cls, settings: Settings, n_inputs: int, n_outputs: int) -> Blueprint:
+        widths = (n_inputs, *hidden_widths(settings["hidden"]), n_outputs)
+        return cls(widths, settings.get("activation", ""), settings["output_activation"], settings["init"])
+
 
 @dataclass(frozen=True)
 class Tile:
@@ -47,10 +57,12 @@ class Tile:
     timeline: Timeline
     cell_ids: list[str]
     seeds: Int[np.ndarray, "run"]
+    folds: Int[np.ndarray, "run"]
     numbers: dict[str, Float[np.ndarray, "*run"]]  # hyperparameters; a scalar holds for every run
+    options: dict[str, Float[np.ndarray, "run"]]  # those of plug-ins
     blueprints: list[Blueprint]
     blueprint_of_run: Int[np.ndarray, "run"]
-    sources: list[tuple[DataKey, int]]  # data settings and seed
+    sources: tuple[Hashable, ...]  # references, never the rows
     source_of_run: Int[np.ndarray, "run"]
     span: int  # the most steps to take between two looks at the clock
 
@@ -62,3 +74,4 @@ class Paused(NamedTuple):
     progress: float  # 0 to 1
     state: Any  # weights and optimizer state, as NumPy arrays
     records: list[Any]
+    best: Any  # the weights to keep so far

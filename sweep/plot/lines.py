@@ -12,10 +12,11 @@ from matplotlib.transforms import ScaledTranslation
 
 from sweep.errors import InputError
 from sweep.plot import style
-from sweep.plot.scales import MetricScale, as_numbers, set_x_scale
-from sweep.stats.design import Names, axes_of, codes, column_names, count, first_rows
+from sweep.plot.scales import MetricScale, set_x_scale
+from sweep.stats.design import Names, as_numbers, axes_of, codes, column_names, count, first_rows
 from sweep.stats.effects import contrasts, is_ranking, lines_for
 from sweep.stats.intervals import quantiles
+from sweep.stats.sampling import binned
 from sweep.stats.scores import direction, require_one_epoch, scored, values_of
 
 MAX_ROWS = 40
@@ -31,11 +32,12 @@ def effect(
 
     A thick bar is the interval of the paired difference from the best value, laid around the point.
     There is a line for each group of `by`: by default, for each data set and each case that the axis is
-    nested in. Of over 40 named values, the best 40 are shown.
+    nested in. Of over 40 named values, the best 40 are shown. Sampled numbers are pooled into ranges.
     """
     runs, metric = scored(runs, metric)
     [axis] = column_names(runs, [axis], "axis")
-    keys = lines_for(runs, axis, axes_of(runs), metric) if by is None else column_names(runs, by, "by")
+    axes, runs = axes_of(runs) if by is None else [], binned(runs)
+    keys = lines_for(runs, axis, axes, metric) if by is None else column_names(runs, by, "by")
     require_one_epoch(runs, [*keys, axis])
     runs = runs[runs[axis].notna()]
     _require_drawable(runs, keys)

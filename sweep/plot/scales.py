@@ -3,11 +3,9 @@
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 from matplotlib import ticker
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
-from pandas.api.types import is_bool_dtype, is_numeric_dtype
 
 from sweep.plot.style import short_names
 from sweep.stats.scores import direction, measure_of
@@ -59,13 +57,6 @@ def log_ticks(axis: Axis, ratio: float) -> None:
     axis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5) if ratio < 300 else (1,), numticks=_MOST_TICKS))
     axis.set_major_formatter("{x:g}")
     axis.set_minor_locator(ticker.NullLocator())
-
-
-def as_numbers(values: pd.Series) -> pd.Series | None:
-    """The values of a numeric axis, or of `hidden` where all are single widths. None for categories."""
-    if values.name == "hidden" and values.astype(str).str.isdecimal().all():
-        return values.astype(float)
-    return values.astype(float) if is_numeric_dtype(values) and not is_bool_dtype(values) else None
 
 
 def set_x_scale(ax: Axes, values: np.ndarray) -> None:

@@ -27,7 +27,10 @@ def best(ranking: Ranking, scope: str) -> Iterator[Block]:
     if is_diverged(ranking.runs).all():
         yield Lead(f"No best cell{scope}.", f"Every run that {metric} would score has diverged.")
     elif len(leaders) == 1:
-        yield Lead(f"{'Best' if len(ranking.summary) > 1 else 'One'} cell{scope}.", _about_the_best(ranking))
+        yield Lead(
+            f"{'Best' if len(ranking.summary) > 1 else 'One'} cell{scope}.",
+            f"{_about_the_best(ranking)} {ranking.trivial(leaders)}".strip(),
+        )
     elif len(leaders) == len(ranking.summary):
         yield Lead(f"No best cell{scope}.", f"Each cell has its own data, so {metric} does not rank them.")
         yield _leaders(ranking)

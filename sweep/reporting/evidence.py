@@ -9,10 +9,9 @@ from sweep import plot
 from sweep.plot.bars import MAX_BARS
 from sweep.plot.lines import MAX_ROWS
 from sweep.plot.maps import MAX_SIDE
-from sweep.plot.scales import as_numbers
 from sweep.reporting.blocks import Block, Fold, Gallery, Picture, on_axes
 from sweep.reporting.table import Column, Table, counts, intervals, labels, numbers, p_values, run_counts
-from sweep.stats.design import SPLIT, codes, count, data_columns, is_crossed, nesting, varying
+from sweep.stats.design import SPLIT, as_numbers, codes, count, data_columns, is_crossed, nesting, varying
 from sweep.stats.effects import contrasts, is_ranking, lines_for
 from sweep.stats.scores import is_diverged
 from sweep.text import counted, label, listed
@@ -31,6 +30,10 @@ def overview(runs: pd.DataFrame, axes: Sequence[str], shares: pd.DataFrame, pref
     caption = "Interactions are what the axes explain only together, and seeds what is left within a cell."
     if shares.attrs["of"] != metric:
         caption += " Ranks are used because some errors are infinite or would drown the rest."
+    if runs.attrs.get("binned"):
+        caption += (
+            " Sampled numbers are pooled into ranges, and what varies within those counts as interactions."
+        )
     draw = on_axes(plot.variance, runs, axes, metric)
     pictures = [Picture(f"{prefix}variance", caption, draw, 1.1 + 0.32 * len(shares))]
     if len(leading) > 1:
@@ -63,6 +66,8 @@ def axis_effects(
             caption += " Its values are scored on different data, so this is no ranking."
         elif count(some, [*by, *data]) > count(some, by):
             caption += " Data sets are pooled."
+        if axis in runs.attrs.get("binned", []):
+            caption += " Its sampled values are pooled into ranges, each drawn at its middle one."
         height = 3.0
         if as_numbers(values) is None:
             height = 1.0 + min(len(values), MAX_ROWS) * (0.2 + 0.04 * count(some, by))

@@ -91,7 +91,7 @@ def latex(table: Table) -> str:
     return "\n".join([*start, r"\toprule", heading, r"\midrule", *rows, r"\bottomrule", *end, ""])
 
 
-def csv(frame: pd.DataFrame) -> str:
+def csv(frame: pd.DataFrame, separator: str = ",") -> str:
     """At full precision. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
 
     def inert(value: object) -> object:
@@ -100,4 +100,4 @@ def csv(frame: pd.DataFrame) -> str:
 
     frame = frame.apply(lambda column: column if is_numeric_dtype(column) else column.map(inert))
     # Only with both in the line ending are a lone carriage return and a lone newline both quoted.
-    return frame.rename(columns=inert).to_csv(index=False, lineterminator="\r\n")
+    return frame.rename(columns=inert).to_csv(sep=separator, index=False, lineterminator="\r\n")

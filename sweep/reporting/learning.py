@@ -42,12 +42,12 @@ def learning_curves(
             pictures.append(Picture(f"{prefix}curves-{index}-{part}", caption, draw))
         blocks: list[Block] = [Gallery(pictures)]
         if len(ranking.shown) > 1:
-            blocks.append(ranking.board("", rows, None)._replace(title=""))
+            blocks.append(ranking.board("", rows, None)._replace(title="", notes=()))
         yield from [Fold(f"For {name}", blocks, is_open=index == 1)] if name else blocks
     if left := len(ranking.leaders) - len(boards):
         yield Note(f"Not shown: {counted(left, 'more data set')}. Pick some with --where.")
     if ranking.summary["n"].max() > _MOST_SEEDS:
-        yield Note(f"Curves are of the first {_MOST_SEEDS} seeds.")
+        yield Note(f"Curves are of the first {_MOST_SEEDS} runs of each cell.")
 
 
 def _spread(rows: pd.DataFrame, by: list[str]) -> pd.DataFrame:

@@ -10,10 +10,10 @@ import numpy as np
 import pandas as pd
 
 from sweep.reporting.table import Column, Table, counts, intervals, labels, numbers, p_values, run_counts
+from sweep.settings.registry import CLASSIFICATION
 from sweep.stats import summarize
-from sweep.stats.design import SPLIT, cell_keys, count, data_axes, data_columns, is_crossed, varying
+from sweep.stats.design import SPLIT, cell_keys, cells_of, count, data_axes, data_columns, is_crossed, varying
 from sweep.stats.scores import (
-    ROWS,
     direction,
     has_metric,
     is_diverged,
@@ -22,7 +22,8 @@ from sweep.stats.scores import (
     split_of,
 )
 from sweep.stats.variance import source_names
-from sweep.text import assignments, label, percent
+from sweep.store.schema import trivial_key
+from sweep.text import ROWS, assignments, label, listed, number, percent
 
 
 class Ranking(NamedTuple):
@@ -75,7 +76,27 @@ class Ranking(NamedTuple):
         rest = rows.iloc[len(first) :]
         n_tied = _is_tied(rest).sum()
         more = f"Not shown: {len(rest):,} more" + (f", {n_tied:,} of them tied." if n_tied else ".")
-        return Table(f"{label(self.metric)} {name}".strip(), columns, [more] if len(rest) else [])
+        notes = [more] * bool(len(rest)) + [*filter(None, [self.trivial(rows)])]
+        return Table(f"{label(self.metric)} {name}".strip(), columns, notes)
+
+    def trivial(self, rows: pd.DataFrame) -> str:
+        """What a predictor that ignores its inputs scores on the table behind these rows."""
+        if not (known := self.runs.attrs.get("trivial")):
+            return ""
+        cells = cells_of(self.runs)
+        cells = cells.merge(rows[self.keys]) if self.keys else cells
+        splits = cells[SPLIT].fillna(0) if SPLIT in cells else [0] * len(cells)
+        found = pd.DataFrame(
+            [known.get(key, {}) for key in sorted({*map(trivial_key, cells["data_id"], splits)})]
+        )
+        names = [
+            name for name in dict.fromkeys([self.metric, on_split("test", self.metric)]) if name in found
+        ]
+        if cells["data_id"].nunique(dropna=False) > 1 or self.metric not in names:
+            return ""
+        guess = "the majority class" if cells["problem"].iloc[0] == CLASSIFICATION else "the mean"
+        scores = listed(f"{label(name)} {number(found[name].mean())}" for name in names)
+        return f"Trivial predictor (always {guess}): {scores}."
 
     def scores(self, rows: pd.DataFrame) -> list[Column]:
         test = on_split("test", self.metric)

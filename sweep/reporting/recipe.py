@@ -10,12 +10,14 @@ import pandas as pd
 from sweep.grid.source import SHIPPED
 from sweep.reporting.blocks import Block, Code, Fold, Note
 from sweep.reporting.table import Column, Table
-from sweep.settings.declared import SETTINGS
+from sweep.settings.declared import PATHS, ROLES, SETTINGS
+from sweep.settings.registry import PLUGIN_NAME
 from sweep.stats.design import varying
 from sweep.store import Folder, StoredGrid
 from sweep.text import label, listed
 
 _LONGEST_GRID = 100_000  # characters
+_MOST_NAMED = 24
 
 
 def run_again(
@@ -25,7 +27,17 @@ def run_again(
         yield from _steps(grid.recipe, {name: value for name, value in options.items() if value})
     else:
         yield "Run the grid file again, with the same overrides. The folder's manifest.json lists its cells."
-    settings = [name for name in SETTINGS if name in runs]
+    named = [name for name in (*PATHS, *ROLES) if name in runs]
+    own = [
+        each
+        for name in named
+        for value in runs[name].dropna().unique()
+        for each in ([value] if name in PATHS else PLUGIN_NAME.findall(value))
+    ]
+    if own:
+        names = map(label, [*dict.fromkeys(own)][:_MOST_NAMED])
+        yield f"It also needs what this page does not hold: {listed(names)}."
+    settings = [name for name in (*SETTINGS, *grid.options) if name in runs]
     differing = varying(runs, settings)
     shared = runs[[name for name in settings if name not in differing]].head(1).dropna(axis=1)
     columns = [

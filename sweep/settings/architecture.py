@@ -5,8 +5,8 @@ import itertools
 from collections.abc import Sequence
 from typing import Any
 
-from sweep.settings.registry import ACTIVATIONS
-from sweep.settings.values import choice, integer, is_list, shown
+from sweep.settings.registry import ACTIVATIONS, named_or_plugged
+from sweep.settings.values import integer, is_list, shown
 
 MAX_WIDTH = 8192
 MAX_DEPTH = 64
@@ -79,7 +79,7 @@ def _pattern(layer: str) -> list[str]:
         count, star, name = term.rpartition("*")
         if star and name.strip().isdigit():
             raise ValueError(f'the count comes first: write "{name.strip()}*{count.strip()}".')
-        units += [choice(ACTIVATIONS)(name)] * (integer(1, MAX_WIDTH)(count) if star else 1)
+        units += [named_or_plugged(ACTIVATIONS)(name)] * (integer(1, MAX_WIDTH)(count) if star else 1)
         if len(units) > MAX_WIDTH:
             raise ValueError(f"a mix may have at most {MAX_WIDTH:,} units.")
     return units

@@ -14,23 +14,35 @@ from sweep.settings.registry import (
     INITS,
     LOSSES,
     OPTIMIZERS,
+    PLUGGED_TASK,
+    REGRESSION,
     SCALES,
     SCHEDULES,
+    TABLE,
     TASKS,
+    NoDefault,
+    named_or_plugged,
+    optimizer_entry,
 )
 from sweep.settings.values import Parser, Settings, Value, boolean, choice, integer, real
 
 MAX_ROWS = 100_000_000
 MAX_EPOCHS = 100_000_000
+MAX_FOLDS = 1000
+
+Default = Value | NoDefault | None  # None where the setting does not apply
 
 
 @dataclass(frozen=True)
 class Setting:
-    """`default` and `fit` see the settings declared before this one, already resolved."""
+    """`default` and `fit` see the settings declared before this one, already resolved.
+
+    Those of the network and its training also see the data's `problem`, `full_batch` and `has_validation`.
+    """
 
     kind: type
     parse: Parser
-    default: Value | Callable[[Settings], Value | None]  # None where the setting does not apply
+    default: Default | Callable[[Settings], Default]
     help: str
     applies: str = ""  # in words, if not to every cell
     fit: Callable[[Any, Settings], Value] = lambda value, _: value  # checks a value against the others
@@ -41,19 +53,29 @@ def _names(names: Iterable[str]) -> str:
     return ", ".join(f"`{name}`" for name in names)
 
 
-def _of_task(name: str, kind: type, parse: Parser, help: str) -> dict[str, Setting]:
-    def default(cell: Settings) -> Value | None:
-        fallback = TASKS[cell["task"]].defaults.get(name)
-        return cell["noise"] if name == "test_noise" and fallback is not None else fallback
+def _of_task(
+    name: str,
+    kind: type,
+    parse: Parser,
+    help: str,
+    unless: tuple[str, Callable[[Settings], bool]] | None = None,
+) -> dict[str, Setting]:
+    def default(cell: Settings) -> Default:
+        fallback = TASKS.get(cell["task"], PLUGGED_TASK).get(name)
+        if name == "test_noise" and fallback is not None:
+            return cell["noise"]
+        return None if unless and unless[1](cell) else fallback
 
-    owners = _names(task for task, entry in TASKS.items() if name in entry.defaults)
-    return {name: Setting(kind, parse, default, help, applies=owners)}
+    owners = [task for task, defaults in TASKS.items() if name in defaults]
+    applies = _names(owners) + " and a task of your own" * (name in PLUGGED_TASK)
+    applies += f", unless {unless[0]}" if unless else ""
+    return {name: Setting(kind, parse, default, help, applies=applies)}
 
 
 def _of_optimizer(name: str, kind: type, parse: Parser, help: str) -> dict[str, Setting]:
     def default(cell: Settings) -> Value | None:
         has_no_effect = name == "nesterov" and cell.get("momentum") == 0
-        return None if has_no_effect else OPTIMIZERS[cell["optimizer"]].defaults.get(name)
+        return None if has_no_effect else optimizer_entry(cell["optimizer"]).defaults.get(name)
 
     owners = [optimizer for optimizer, entry in OPTIMIZERS.items() if name in entry.defaults]
     applies = "" if len(owners) == len(OPTIMIZERS) else _names(owners)
@@ -67,18 +89,20 @@ def _with_hidden(default: Value) -> Callable[[Settings], Value | None]:
 
 
 def _has_classes(cell: Settings) -> bool:
-    return TASKS[cell["task"]].problem == CLASSIFICATION
+    return cell["problem"] == CLASSIFICATION
 
 
 def _fit_loss(loss: str, cell: Settings) -> str:
     if loss == "cross_entropy" and not _has_classes(cell):
-        raise ValueError(f"cross_entropy needs classes, which {cell['task']} lacks. Use mse, mae or huber.")
+        raise ValueError("cross_entropy needs classes, and the target is numbers. Use mse, mae or huber.")
     return loss
 
 
 def _fit_keep(keep: str, cell: Settings) -> str:
-    if keep == "best":
-        raise ValueError(f'"best" needs validation rows, and the {cell["task"]} task has none. Use "last".')
+    if keep == "best" and not cell["has_validation"]:
+        raise ValueError(
+            '"best" needs validation rows, which only a table with val_fraction or folds has. Use "last".'
+        )
     return keep
 
 
@@ -86,8 +110,69 @@ _HIDDEN = "networks with hidden layers"
 _FRACTION = real(0, below=1)
 _DECAY = real(0, below=0.9999999)  # anything closer to 1 is 1 in float32
 
-SETTINGS: dict[str, Setting] = {
-    "task": Setting(str, choice(TASKS), "", f"The data: {_names(TASKS)}. Required."),
+_ORDERED = ("`split` is `ordered`", lambda cell: cell.get("split") == "ordered")
+
+DATA_SETTINGS: dict[str, Setting] = {
+    "task": Setting(
+        str,
+        named_or_plugged(TASKS),
+        TABLE,
+        "The data: `table` (the default, given `data`), `multifrequency`, `polynomial` or `module:function`.",
+    ),
+    **_of_task(
+        "data", str, values.text, "A CSV, TSV or Parquet file. In Python also a DataFrame or `(X, y)`."
+    ),
+    **_of_task("header", bool, boolean, 'Default true. If false, columns are named `"0"`, `"1"`, and so on.'),
+    **_of_task("target", str, values.column_list, "The column to predict, or a list of number columns."),
+    **_of_task("drop", str, values.column_list, "Columns that are not inputs."),
+    **_of_task(
+        "categorical", str, values.column_list, "Columns that hold categories, whatever they look like."
+    ),
+    **_of_task(
+        "problem",
+        str,
+        choice((CLASSIFICATION, REGRESSION)),
+        "`classification` or `regression`. By default, what the target shows.",
+    ),
+    **_of_task("group", str, values.text, "A column, not an input, whose equal values stay in one split."),
+    **_of_task(
+        "split",
+        str,
+        choice(("random", "ordered")),
+        "`random` (default), stratified for classes; or `ordered`: training rows first, test rows last.",
+    ),
+    **_of_task(
+        "split_seed", int, integer(0, values.MAX_SEED), "Draws the split. Default 0.", unless=_ORDERED
+    ),
+    **_of_task("test_data", str, values.text, "Another table, which holds the test rows."),
+    **_of_task(
+        "test_fraction",
+        float,
+        _FRACTION,
+        "The share of test rows. Default 0.2.",
+        unless=("`test_data` is given", lambda cell: "test_data" in cell),
+    ),
+    **_of_task(
+        "folds",
+        int,
+        integer(2, MAX_FOLDS),
+        "Cross-validates over this many folds of the rows that are not test rows.",
+        unless=_ORDERED,
+    ),
+    **_of_task(
+        "val_fraction",
+        float,
+        _FRACTION,
+        "The share of validation rows among those that are not test rows. Default 0.2.",
+        unless=("`folds` is given", lambda cell: "folds" in cell),
+    ),
+    **_of_task(
+        "label_noise",
+        float,
+        _FRACTION,
+        "The share of training labels that are changed to another class. Default 0.",
+        unless=("it is regression", lambda cell: cell.get("problem") == REGRESSION),
+    ),
     **_of_task(
         "frequencies",
         str,
@@ -98,7 +183,12 @@ SETTINGS: dict[str, Setting] = {
     **_of_task("sample_period", float, real(1e-30), "Seconds between samples. Default 0.1."),
     **_of_task("degree", int, integer(0, 32), "Degree of the polynomial. Default 3."),
     **_of_task("x_std", float, real(1e-6, below=1000), "Deviation of x. Default 1."),
-    **_of_task("n_train", int, integer(1, MAX_ROWS), "Training rows. Default 400 signals or 8,000 points."),
+    **_of_task(
+        "n_train",
+        int,
+        integer(1, MAX_ROWS),
+        "Training rows. Default 400 signals, 8,000 points, or all that a table has.",
+    ),
     **_of_task("n_test", int, integer(0, MAX_ROWS), "Test rows. Default 3,600 signals or 2,000 points."),
     **_of_task(
         "noise",
@@ -110,10 +200,13 @@ SETTINGS: dict[str, Setting] = {
     "scale": Setting(
         str,
         choice(SCALES),
-        lambda cell: TASKS[cell["task"]].defaults["scale"],
+        lambda cell: TASKS.get(cell["task"], PLUGGED_TASK)["scale"],
         "Scaling of inputs and numeric targets, fitted on training rows: `standard` (default), `minmax`, "
         "`none` (default for `multifrequency`).",
     ),
+}
+
+TRAINING_SETTINGS: dict[str, Setting] = {
     "hidden": Setting(
         str,
         architecture.hidden_layout,
@@ -131,18 +224,29 @@ SETTINGS: dict[str, Setting] = {
         str,
         architecture.activation_mix,
         _with_hidden("relu"),
-        f'{_names(ACTIVATIONS)}. Default `relu`. `"2*sigmoid+sinpi"` mixes units within a layer, '
-        '`"relu/tanh"` gives one per layer.',
+        f"{_names(ACTIVATIONS)} or `module:function`. Default `relu`. "
+        '`"2*sigmoid+sinpi"` mixes units within a layer, `"relu/tanh"` gives one per layer.',
         applies=_HIDDEN,
         fit=lambda activation, cell: architecture.fit_activation(activation, cell["hidden"]),
     ),
-    "output_activation": Setting(str, choice(ACTIVATIONS), "identity", "Any activation. Default `identity`."),
+    "output_activation": Setting(
+        str, named_or_plugged(ACTIVATIONS), "identity", "Any activation. Default `identity`."
+    ),
     "loss": Setting(
         str,
-        choice(LOSSES),
+        named_or_plugged(LOSSES),
         lambda cell: "cross_entropy" if _has_classes(cell) else "mse",
-        "`cross_entropy` (default for classes), `mse` (default for numbers), `mae`, `huber`.",
+        "`cross_entropy` (default for classes), `mse` (default for numbers), `mae`, `huber` or "
+        "`module:function`.",
         fit=_fit_loss,
+    ),
+    "class_weight": Setting(
+        str,
+        choice(("none", "balanced")),
+        lambda cell: "none" if _has_classes(cell) else None,
+        "`none` (default), or `balanced`: each class weighs the same in the loss.",
+        applies="classification",
+        off="none",
     ),
     "init": Setting(str, choice(INITS), "glorot", f"Initial weights: {_names(INITS)}. Default `glorot`."),
     "init_scale": Setting(float, real(0), 1.0, "Multiplies the initial weights. Default 1."),
@@ -154,7 +258,12 @@ SETTINGS: dict[str, Setting] = {
         applies=_HIDDEN,
         off=0.0,
     ),
-    "optimizer": Setting(str, choice(OPTIMIZERS), "adam", f"{_names(OPTIMIZERS)}. Default `adam`."),
+    "optimizer": Setting(
+        str,
+        named_or_plugged(OPTIMIZERS),
+        "adam",
+        f"{_names(OPTIMIZERS)} or `module:function`. Default `adam`.",
+    ),
     **_of_optimizer(
         "learning_rate", float, real(0), "Default 0.001; 0.01 for `sgd` and `adagrad`; 1 for `adadelta`."
     ),
@@ -170,7 +279,7 @@ SETTINGS: dict[str, Setting] = {
     "weight_decay": Setting(
         float,
         real(0),
-        lambda cell: OPTIMIZERS[cell["optimizer"]].defaults.get("weight_decay", 0.0),
+        lambda cell: optimizer_entry(cell["optimizer"]).defaults.get("weight_decay", 0.0),
         "An L2 term on weights, not biases. Default 0. "
         "Decoupled for `adamw` (default 1e-4) and `lion` (default 1e-3).",
         off=0.0,
@@ -202,7 +311,7 @@ SETTINGS: dict[str, Setting] = {
         integer(1, MAX_ROWS, or_word="full"),
         32,
         'Rows per step. Default 32. `"full"` is stored as the number of training rows.',
-        fit=lambda size, cell: cell["n_train"] if size == "full" else size,
+        fit=lambda size, cell: cell["full_batch"] if size == "full" else size,
     ),
     "epochs": Setting(int, integer(0, MAX_EPOCHS), 100, "Default 100. 0 gives the initial network."),
     "record": Setting(
@@ -216,17 +325,29 @@ SETTINGS: dict[str, Setting] = {
         str,
         choice(("last", "best")),
         "last",
-        "Which weights are kept: `last` (default). `best` needs validation rows, which neither task has.",
+        "Which weights are kept: `last` (default), or `best`: those of the recorded epoch with the lowest "
+        "validation loss.",
         fit=_fit_keep,
         off="last",
     ),
     "save_weights": Setting(bool, boolean, True, "Store the weights, for `sweep.model`. Default true."),
 }
 
+SETTINGS = DATA_SETTINGS | TRAINING_SETTINGS
 SEEDS = Setting(tuple, values.seed_list, 1, 'Runs per cell: a count (default 1), a list or `"range(a, b)"`.')
 GRID_KEYS = {**SETTINGS, "seeds": SEEDS}
+COLUMN_LISTS = ("target", "drop", "categorical")
+PATHS = ("data", "test_data")
+# The settings that can name a plug-in, each with the kind of function that it takes.
+ROLES = {
+    "task": "task",
+    "activation": "activation",
+    "output_activation": "activation",
+    "loss": "loss",
+    "optimizer": "optimizer",
+}
 
 
-def settings_of(cell: Mapping[str, Any]) -> dict[str, Any]:
-    """The settings in a stored cell's row."""
-    return {name: cell[name] for name in SETTINGS if cell.get(name) is not None}
+def settings_of(cell: Mapping[str, Any], options: Iterable[str] = ()) -> dict[str, Any]:
+    """The settings in a stored cell's row, and these options of plug-ins."""
+    return {name: cell[name] for name in (*SETTINGS, *options) if cell.get(name) is not None}

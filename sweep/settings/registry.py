@@ -1,10 +1,23 @@
 """The activations, optimizers, losses and tasks by name, with what must be known of them without JAX."""
 
-from typing import NamedTuple
+import enum
+import re
+from collections.abc import Collection
+from typing import Any, NamedTuple
 
-from sweep.settings.values import Settings
+from sweep.settings.values import Parser, Settings, choice
 
 CLASSIFICATION, REGRESSION = "classification", "regression"
+MAX_GUESSED_CLASSES = 100  # a target with more whole numbers than this holds amounts
+TABLE = "table"
+PLUGIN_NAME = re.compile(r"[\w.]+:[\w.]+")
+
+
+class NoDefault(enum.Enum):
+    """Stands for the default of a setting that applies but has none."""
+
+    OPTIONAL = enum.auto()
+    REQUIRED = enum.auto()
 
 
 class ActivationEntry(NamedTuple):
@@ -14,11 +27,6 @@ class ActivationEntry(NamedTuple):
 
 class OptimizerEntry(NamedTuple):
     cost: float  # CPU nanoseconds per parameter and step
-    defaults: Settings
-
-
-class TaskEntry(NamedTuple):
-    problem: str
     defaults: Settings
 
 
@@ -52,27 +60,67 @@ OPTIMIZERS = {
     "lion": OptimizerEntry(0.1, {"learning_rate": 0.001, "b1": 0.9, "b2": 0.99, "weight_decay": 1e-3}),
 }
 
-TASKS = {
-    "multifrequency": TaskEntry(
-        CLASSIFICATION,
-        {
-            "frequencies": "[[1.0, 2.0, 3.0], [1.5, 2.5, 3.5]]",
-            "samples": 10,
-            "sample_period": 0.1,
-            "n_train": 400,
-            "n_test": 3600,
-            "noise": 0.0,
-            "test_noise": 0.0,
-            "scale": "none",
-        },
-    ),
-    "polynomial": TaskEntry(
-        REGRESSION,
-        {"degree": 3, "x_std": 1.0, "n_train": 8000, "n_test": 2000, "noise": 0.0, "scale": "standard"},
-    ),
+# Each task's settings, with their defaults.
+TASKS: dict[str, Settings] = {
+    "multifrequency": {
+        "frequencies": "[[1.0, 2.0, 3.0], [1.5, 2.5, 3.5]]",
+        "samples": 10,
+        "sample_period": 0.1,
+        "n_train": 400,
+        "n_test": 3600,
+        "noise": 0.0,
+        "test_noise": 0.0,
+        "scale": "none",
+    },
+    "polynomial": {
+        "degree": 3,
+        "x_std": 1.0,
+        "n_train": 8000,
+        "n_test": 2000,
+        "noise": 0.0,
+        "scale": "standard",
+    },
+    TABLE: {
+        "data": NoDefault.REQUIRED,
+        "header": True,
+        **dict.fromkeys(["target", "drop", "categorical", "problem", "group"], NoDefault.OPTIONAL),
+        **dict.fromkeys(["test_data", "folds", "n_train"], NoDefault.OPTIONAL),
+        "test_fraction": 0.2,
+        "val_fraction": 0.2,
+        "split": "random",
+        "split_seed": 0,
+        "label_noise": 0.0,
+        "scale": "standard",
+    },
 }
+
+# What is assumed of a user's function.
+PLUGGED_ACTIVATION = ActivationEntry(0.5)
+PLUGGED_OPTIMIZER = OptimizerEntry(0.3, {})
+PLUGGED_TASK: Settings = {"problem": NoDefault.OPTIONAL, "scale": "standard"}
 
 LOSSES = ("cross_entropy", "mse", "mae", "huber")
 INITS = ("glorot", "he", "lecun", "uniform", "midpoint")
 SCHEDULES = ("constant", "cosine", "linear")
 SCALES = ("standard", "minmax", "none")
+
+
+def activation_entry(name: str) -> ActivationEntry:
+    return ACTIVATIONS.get(name, PLUGGED_ACTIVATION)
+
+
+def optimizer_entry(name: str) -> OptimizerEntry:
+    return OPTIMIZERS.get(name, PLUGGED_OPTIMIZER)
+
+
+def named_or_plugged(names: Collection[str]) -> Parser:
+    """Parses one of these names, or "module:function"."""
+
+    def parse(value: Any) -> str:
+        if not (isinstance(value, str) and ":" in value):
+            return choice(names)(value)
+        if not PLUGIN_NAME.fullmatch(value.strip()):
+            raise ValueError(f'write a function as "module:function", such as "mine:snake", not "{value}".')
+        return value.strip()
+
+    return parse

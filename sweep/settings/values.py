@@ -2,10 +2,11 @@
 
 import json
 import math
+import os
 import re
 from collections.abc import Callable, Collection, Mapping
 from decimal import Decimal
-from numbers import Real
+from numbers import Integral, Real
 from typing import Any
 
 import numpy as np
@@ -144,3 +145,25 @@ def frequency_lists(value: Any) -> str:
             f"got {shown(value)}."
         )
     return json.dumps([sorted(map(real(0), each)) for each in value])
+
+
+def text(value: Any) -> str:
+    """A path or a column's name. A number can name a column."""
+    if (
+        isinstance(value, bool)
+        or not isinstance(value, str | os.PathLike | Integral)
+        or not str(value).strip()
+    ):
+        raise ValueError(f"expected a name in quotes, got {shown(value)}.")
+    return str(value).strip()
+
+
+def column_list(value: Any) -> str:
+    """One column or several, stored as text so that tables can be grouped by it: a name, or else JSON."""
+    names = [*dict.fromkeys(map(text, value if is_list(value) else [value]))]
+    return names[0] if len(names) == 1 and names[0][0] != "[" else json.dumps(names, ensure_ascii=False)
+
+
+def columns_in(stored: str | None) -> tuple[str, ...]:
+    """Undoes `column_list`."""
+    return () if stored is None else tuple(json.loads(stored)) if stored[0] == "[" else (stored,)

@@ -19,7 +19,6 @@ from sweep.stats.design import (
 from sweep.stats.intervals import Scores, Units, estimate, holm, means, quantiles
 from sweep.stats.pairing import Match, Matcher, Others
 from sweep.stats.scores import (
-    ROWS,
     direction,
     keep_problems_apart,
     require_one_epoch,
@@ -28,7 +27,7 @@ from sweep.stats.scores import (
     tally,
 )
 from sweep.stats.tuning import tuned, tuning_metric
-from sweep.text import assignments, counted, label, listed
+from sweep.text import ROWS, assignments, counted, label, listed
 
 MAX_PAIRS = 10_000
 

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import is_bool_dtype, is_numeric_dtype
 
 from sweep.columns import CELL_COLUMNS, RUN_COLUMNS, STATISTICS, is_metric
 from sweep.errors import InputError, suggest
@@ -24,6 +25,13 @@ def column_names(runs: pd.DataFrame, names: Names, argument: str) -> list[str]:
         if name in STATISTICS:
             raise InputError(f'{argument}: "{name}" is also the name of a statistic. Rename that column.')
     return unique
+
+
+def as_numbers(values: pd.Series) -> pd.Series | None:
+    """The values of a numeric axis, or of `hidden` where all are single widths. None for categories."""
+    if values.name == "hidden" and values.astype(str).str.isdecimal().all():
+        return values.astype(float)
+    return values.astype(float) if is_numeric_dtype(values) and not is_bool_dtype(values) else None
 
 
 def codes(runs: pd.DataFrame, names: Iterable[str]) -> np.ndarray:
@@ -144,15 +152,16 @@ def parents(cells: pd.DataFrame, axis: str, candidates: Iterable[str]) -> list[s
 
 def data_columns(runs: pd.DataFrame, metric: str) -> list[str]:
     """Cells can be ranked against each other only if they agree in these."""
-    names = dict.fromkeys(["task", *(name for task in TASKS.values() for name in task.defaults)])
+    names = dict.fromkeys(["task", *(name for defaults in TASKS.values() for name in defaults), "data_id"])
+    del names["header"], names["drop"], names["categorical"]  # other inputs, but the same rows and target
     is_scaled = metric.endswith("_loss") and (runs["problem"] == REGRESSION).any()  # by the training rows
     if not (metric.startswith("train_") or is_scaled):
         del names["n_train"]  # the other rows are the same whatever it is
     if metric.endswith("_loss"):
-        names["loss"] = None
+        names |= dict.fromkeys(["loss", "class_weight", *runs.attrs.get("loss_options", [])])
     else:
         del names["scale"]  # only a loss is on scaled targets
-    return ["problem", *(name for name in names if name in runs and name != SPLIT)]
+    return ["problem", *(name for name in names if name in runs and name not in (SPLIT, "problem"))]
 
 
 def data_axes(runs: pd.DataFrame, axes: Sequence[str], metric: str) -> list[str]:

@@ -19,6 +19,7 @@ from sweep.stats.design import (
     splits_of,
 )
 from sweep.stats.intervals import Replicates, Units, holm, quantiles
+from sweep.stats.sampling import sampled_axes
 from sweep.stats.scores import direction, is_diverged, require_one_problem, tally, values_of
 from sweep.text import assignments
 
@@ -72,7 +73,8 @@ def _is_hopeless(runs: pd.DataFrame, keys: Sequence[str], group: np.ndarray) -> 
 def lines_for(runs: pd.DataFrame, axis: str, axes: Sequence[str], metric: str) -> list[str]:
     """The axes that divide an effect into lines: those that it is nested in and, if few, the data's."""
     cells = cells_of(runs[runs[axis].notna()])
-    within = parents(cells, axis, axes[: axes.index(axis)] if axis in axes else [])
+    above = axes[: axes.index(axis)] if axis in axes else []
+    within = parents(cells, axis, (name for name in above if name not in sampled_axes(runs)))
     data = [name for name in data_axes(cells, axes, metric) if name != axis and name not in within]
     for names in (within + data, within):
         if count(cells, names) <= MAX_LINES and count(cells, [*names, axis]) > count(cells, names):

@@ -27,11 +27,12 @@ class Units(NamedTuple):
     @classmethod
     def of(cls, runs: pd.DataFrame, group: np.ndarray, metric: str) -> Units:
         seed, none = 2 * codes(runs, ["seed"]), np.zeros(group.max(initial=-1) + 1)
-        if SPLIT not in runs:
-            return cls(group, seed, none, none)
-        n_splits = runs[SPLIT].groupby(group).nunique().to_numpy()
+        if SPLIT not in runs:  # a table that is split in order has just the one split
+            return cls(group, seed, means(group, _is_ordered(runs)) > 0, none)
+        n_splits = runs[SPLIT].astype(float).mask(_is_ordered(runs), 0).groupby(group).nunique().to_numpy()
         unit = np.where(n_splits[group] > 1, 2 * codes(runs, [SPLIT]) + 1, seed)
-        return cls(group, unit, n_splits, np.where(n_splits > 1, means(group, _overlap(runs, metric)), 0))
+        overlap = means(group, _overlap(runs, metric)) * (n_splits > 1) if (n_splits > 1).any() else none
+        return cls(group, unit, n_splits, overlap)
 
     def mean(self, values: np.ndarray) -> tuple[Estimate, Replicates]:
         """Of each group's units, each of which is the mean of its runs."""
@@ -48,13 +49,31 @@ class Units(NamedTuple):
         return np.array(words, object)[kind]
 
 
+def _is_ordered(runs: pd.DataFrame) -> np.ndarray:
+    return (
+        (runs["split"] == "ordered").to_numpy(bool, na_value=False)
+        if "split" in runs
+        else np.zeros(len(runs), bool)
+    )
+
+
 def _overlap(runs: pd.DataFrame, metric: str) -> np.ndarray:
-    def column(name: str, default: float) -> np.ndarray:
-        return runs[name].to_numpy(float, na_value=default) if name in runs else np.full(len(runs), default)
+    """From the row counts, or else from the fractions that were asked for."""
+
+    def column(name: str, default: float | np.ndarray) -> np.ndarray:
+        values = runs[name].to_numpy(float, na_value=np.nan) if name in runs else np.full(len(runs), np.nan)
+        return np.where(np.isnan(values), default, values)
 
     test = column("test_fraction", _DEFAULT_TEST_FRACTION)
     val = (1 - test) * np.fmax(column("val_fraction", 0.0), 1 / column("folds", np.inf))
-    return (val if split_of(metric) == "val" else test) / (1 - test - val)
+    train, val, test = (
+        column("rows_train", 1 - test - val),
+        column("rows_val", val),
+        column("rows_test", test),
+    )
+    # Every split has the same rows of `test_data`, so only the validation rows tell the splits apart.
+    is_fixed = runs["test_data"].notna().to_numpy() if "test_data" in runs else False
+    return np.where(is_fixed | (split_of(metric) == "val"), val, test) / train
 
 
 class Scores(NamedTuple):

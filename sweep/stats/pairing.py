@@ -18,6 +18,7 @@ from sweep.stats.design import (
     repeats_of,
 )
 from sweep.stats.intervals import Replicates, Scores
+from sweep.stats.sampling import sampled_axes
 from sweep.stats.scores import values_of
 from sweep.stats.tuning import tuned_within
 
@@ -44,6 +45,7 @@ class Others(NamedTuple):
         else:
             names = other_axes(cells, [axis, *by, *above, *tune], prefer_settings=True)
         names = [*dict.fromkeys([*above, *names])]
+        nested |= dict.fromkeys(sampled_axes(runs), sampled_axes(runs))  # a point gives them all at once
         own = [name for name in names if {axis, *tune} & {*nested.get(name, [])}]
         return cls([name for name in names if name not in own], own, above, are_recorded)
 

@@ -10,7 +10,6 @@ from sweep.errors import InputError, suggest
 from sweep.settings.registry import CLASSIFICATION, REGRESSION
 from sweep.stats.design import column_names, decides, first_rows
 
-ROWS = {"train": "training rows", "val": "validation rows", "test": "test rows"}
 _RANKED_ON = ("val", "test", "train")
 
 
@@ -33,11 +32,11 @@ def scored(
 
 
 def by_metric(runs: pd.DataFrame, metric: str | None) -> Iterator[tuple[pd.DataFrame, str]]:
-    """Divides runs by the metric that ranks them, for a grid that mixes problems or lacks some test rows."""
+    """Divides runs by the metric that ranks them, for a grid whose cells differ in problem or splits."""
     if metric:
         yield scored(runs, metric)
         return
-    for _, alike in runs.groupby(["problem", _has_test_rows(runs)], sort=False):
+    for _, alike in runs.groupby(["problem", _has_rows(runs, "val"), _has_rows(runs, "test")], sort=False):
         yield scored(alike, None)
 
 
@@ -63,7 +62,7 @@ def has_metric(runs: pd.DataFrame, metric: str) -> pd.Series:
     """Whether each run has this metric, or would have had it if it had not diverged."""
     if metric not in runs:
         return pd.Series(False, runs.index)
-    applies = _has_test_rows(runs) | (split_of(metric) != "test")
+    applies = _has_rows(runs, split_of(metric))
     if measure_of(metric) != "loss":
         applies &= runs["problem"] == (CLASSIFICATION if _is_rate(metric) else REGRESSION)
     # Some are undefined for a whole cell, such as the accuracy of a class that it lacks.
@@ -109,10 +108,12 @@ def _is_rate(metric: str) -> bool:
     return measure_of(metric).startswith(("accuracy", "balanced_accuracy", "auc"))
 
 
-def _has_test_rows(runs: pd.DataFrame) -> pd.Series:
-    return (
-        (runs["n_test"] != 0).fillna(True).astype(bool) if "n_test" in runs else pd.Series(True, runs.index)
-    )
+def _has_rows(runs: pd.DataFrame, split: str) -> pd.Series:
+    """A table's runs count their rows. A generated task has `n_test`, and never validation rows."""
+    counts = pd.Series(float(split != "val" or "rows_val" not in runs), runs.index)
+    for name in (name for name in ["n_test"] * (split == "test") + [f"rows_{split}"] if name in runs):
+        counts = runs[name].astype(float).fillna(counts)
+    return (counts > 0).rename(None)
 
 
 def _default_metric(runs: pd.DataFrame, splits: tuple[str, ...]) -> str:

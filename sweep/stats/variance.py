@@ -20,6 +20,7 @@ from sweep.stats.design import (
     splits_of,
 )
 from sweep.stats.intervals import means
+from sweep.stats.sampling import binned
 from sweep.stats.scores import (
     direction,
     measure_of,
@@ -38,6 +39,7 @@ def variance_shares(runs: pd.DataFrame, axes: Names = None, metric: str | None =
 
     The columns are source, kind ("axis", "interactions" or "seeds"), within and share. The shares add up to
     1. A nested or conditional axis has what it explains `within` the axes that it depends on.
+    Sampled numbers are pooled into ranges first.
     Where an error is infinite or over 100 times the median, which would drown all else, the variance is that
     of the runs' ranks. `attrs["of"]` says which.
     """
@@ -45,7 +47,7 @@ def variance_shares(runs: pd.DataFrame, axes: Names = None, metric: str | None =
     require_one_epoch(runs, [])
     require_one_problem(runs, metric, [])
     names = axes_of(runs, axes) + [name for name in splits_of(runs) if runs[name].nunique() > 1]
-    values, of = values_of(runs, metric), metric
+    runs, values, of = binned(runs), values_of(runs, metric), metric
     if _is_blown_up(values, metric):
         values, of = pd.Series(values).rank().to_numpy(), f"the ranks of {metric}"
     repeat = codes(runs, ["cell_id", "seed"])

@@ -6,15 +6,16 @@ import logging
 import os
 import time
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from sweep.errors import InputError, SweepError
-from sweep.store.schema import StoredGrid
+from sweep.store.schema import MODEL, RUN_FIELDS, StoredGrid
 
 FORMAT_VERSION = 1
 RUNS, CURVES, MANIFEST = "runs.parquet", "curves.parquet", "manifest.json"
@@ -92,13 +93,22 @@ class Folder:
             if (table := self._read(path, lambda name: name == "run_id" or wanted(name))) is not None:
                 yield path, table
 
-    def stored_run(self, run_id: str) -> dict[str, Any] | None:
-        """All that is stored of one run."""
+    def stored_runs(self, run_ids: Iterable[str]) -> dict[str, dict[str, Any]]:
+        """The ids, status and model of those of these runs that are stored. Lists come as arrays."""
+        wanted, found = pa.array(run_ids, pa.string()), dict[str, dict[str, Any]]()
         for path, ids in self.run_parts(lambda _: False):
-            row = ids["run_id"].index(run_id).as_py()
-            if row >= 0 and (table := self._read(path, lambda _: True)) is not None:
-                return table.slice(row, 1).to_pylist()[0]
-        return None
+            if not pc.any(is_wanted := pc.is_in(ids["run_id"], wanted)).as_py():
+                continue
+            if table := self._read(path, lambda name: name.startswith(MODEL) or name in RUN_FIELDS.names):
+                table = table.filter(is_wanted)
+                for cells in zip(*table.columns, strict=True):
+                    values = (
+                        each.values.to_numpy() if each.is_valid and hasattr(each, "values") else each.as_py()
+                        for each in cells
+                    )
+                    run = dict(zip(table.column_names, values, strict=True))
+                    found.setdefault(run["run_id"], run)
+        return found
 
     def write_manifest(self, content: dict[str, Any]) -> None:
         with replacing(self.path / MANIFEST) as file:

@@ -3,19 +3,23 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Sequence
+import os
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sweep.columns import curve_measures, run_measures
+from sweep.columns import SPLITS, curve_measures, run_measures
 from sweep.grid import Grid
 from sweep.results import NEVER, Ragged, Results
 from sweep.settings.architecture import count_params, hidden_widths
 from sweep.settings.declared import SETTINGS
-from sweep.tasks import data_shape
+from sweep.tasks.source import Data
+from sweep.tasks.table import TableData
 
 CURVE, MODEL = "curve.", "model."  # prefixes of a part's list columns
 
@@ -27,8 +31,10 @@ RUN_FIELDS = pa.schema(
         "cell_id": pa.string(),
         "status": pa.string(),
         "diverged_epoch": pa.int64(),
+        "best_epoch": pa.int64(),
     }
 )
+PRIVATE = ("cell_id", "seeds", "data_index")  # columns of the cells that a run does not take over
 _ARROW_TYPES = {int: pa.int64(), float: pa.float64(), str: pa.string(), bool: pa.bool_()}
 
 
@@ -42,40 +48,49 @@ class StoredGrid(NamedTuple):
     cells: pa.Table  # labels, settings, `cell_id`, `n_params` and `seeds`
     nested: dict[str, list[str]] | None = None  # the axes that a column is nested in
     recipe: dict[str, Any] | None = None  # the grid and overrides as they were given
+    sampled: Sequence[str] = ()
+    options: Mapping[str, str] = {}  # the settings that plug-ins add, each with its plug-in's role
+    stored_as: Mapping[str, str] = {}  # the parts' names for metrics of classes with several spellings
+    data: Sequence[dict[str, Any]] = ()  # what a model needs of a table or a plugged task, by `data_index`
+    trivial: Mapping[str, dict[str, float]] = {}  # by `data_id` and `split_seed`
+    probes: Mapping[str, list[Any]] = {}  # some values of each plugged activation
+    folders: Sequence[str] = ()  # where those were looked for, from the output folder
 
     @classmethod
-    def of(cls, grid: Grid) -> StoredGrid:
-        cells, shapes = grid.cells, [data_shape(cell.settings) for cell in grid.cells]
-        hidden = [hidden_widths(cell.settings["hidden"]) for cell in cells]
-        columns = {
-            name: pa.array([cell.labels.get(name) for cell in cells], pa.string()) for name in grid.labels
-        }
-        for name, setting in SETTINGS.items():
-            values = pa.array([cell.settings.get(name) for cell in cells], _ARROW_TYPES[setting.kind])
-            if values.null_count < len(values) or name in grid.axes:
-                columns[name] = values
-            if name == "task":
-                columns["problem"] = pa.array([shape.problem for shape in shapes])
-            if name == "hidden":
-                columns["width"] = pa.array([max(widths, default=0) for widths in hidden], pa.int64())
-        columns["n_params"] = pa.array(
-            count_params(shape.widths(widths)) for shape, widths in zip(shapes, hidden, strict=True)
-        )
-        columns["cell_id"] = pa.array([cell.id for cell in cells])
-        columns["seeds"] = pa.array([cell.seeds for cell in cells], pa.large_list(pa.int64()))
-        splits = [(split, shape) for shape in dict.fromkeys(shapes) for split, _ in shape.splits]
-        metrics = (f"{split}_{name}" for split, s in splits for name in run_measures(s.problem, s.classes))
-        curves = (f"{split}_{name}" for split, s in splits for name in curve_measures(s.problem))
-        table = pa.table(columns)
-        return cls(
+    def of(cls, grid: Grid, out: Path = Path()) -> StoredGrid:
+        data = grid.data
+        own = [each for each in data if each.id]
+        tables = [each for each in data if isinstance(each, TableData)]
+        metrics, curves = dict[str, str](), dict[str, None]()
+        for each in data:
+            shape = each.shapes[0]
+            names = [
+                run_measures(shape.problem, some, shape.has_auc) for some in (each.classes, shape.classes)
+            ]
+            for split, _ in shape.splits:
+                metrics |= {f"{split}_{name}": f"{split}_{key}" for name, key in zip(*names, strict=True)}
+                curves |= dict.fromkeys(f"{split}_{name}" for name in curve_measures(shape.problem))
+        described = cls(
             grid.name,
             grid.axes,
-            [*dict.fromkeys(metrics)],
-            [*dict.fromkeys(curves)],
-            table,
+            [*metrics],
+            [*curves],
+            _cells_table(grid, own),
             grid.nested,
             grid.recipe,
+            grid.sampled,
+            grid.options,
+            {name: key for name, key in metrics.items() if name != key},
+            [each.record() if isinstance(each, TableData) else {"classes": each.classes} for each in own],
+            {trivial_key(each.id, each.settings.get("split_seed")): each.trivial for each in tables},
+            grid.probes,
+            [
+                *dict.fromkeys(
+                    os.path.relpath(each.resolve(), out.resolve()) for each in grid.folders if grid.probes
+                )
+            ],
         )
+        return cls.from_table(described.to_table())  # equal to itself when read back
 
     @classmethod
     def from_table(cls, table: pa.Table) -> StoredGrid:
@@ -87,30 +102,78 @@ class StoredGrid(NamedTuple):
 
     @property
     def n_runs(self) -> int:
-        return pc.sum(pc.list_value_length(self.cells["seeds"])).as_py()
+        return int(pc.list_value_length(self.cells["seeds"]).to_numpy() @ np.maximum(self._folds(), 1))
 
     def runs(self) -> tuple[pa.Array, pa.Array]:
-        """The row in `cells` and the id of every run, in grid order."""
-        seeds = self.cells["seeds"].combine_chunks()
-        rows = pc.list_parent_indices(seeds)
-        return rows, run_ids(self.cells["cell_id"].combine_chunks().take(rows), seeds.flatten())
+        """The row in `cells` and the id of every run, in grid order: by cell, seed and fold."""
+        lists = self.cells["seeds"].combine_chunks()
+        rows, seeds = pc.list_parent_indices(lists).to_numpy(), lists.flatten().to_numpy()
+        counts = np.maximum(self._folds(), 1)[rows]
+        rows, seeds = rows.repeat(counts), seeds.repeat(counts)
+        folds = np.arange(len(rows)) - (counts.cumsum() - counts).repeat(counts)
+        folds[self._folds()[rows] == 0] = NEVER
+        return pa.array(rows), _run_ids(self.cells["cell_id"].combine_chunks().take(rows), seeds, folds)
+
+    def _folds(self) -> np.ndarray:
+        if "folds" not in self.cells.column_names:
+            return np.zeros(len(self.cells), np.int64)
+        return self.cells["folds"].fill_null(0).to_numpy()
 
 
-def run_ids(cell_ids: pa.Array, seeds: pa.Array) -> pa.Array:
-    return pc.binary_join_element_wise(cell_ids, seeds.cast(pa.string()), "-")
+def trivial_key(data_id: object, split_seed: Any) -> str:
+    return f"{data_id}-{int(split_seed or 0)}"
+
+
+def _cells_table(grid: Grid, own: list[Data]) -> pa.Table:
+    cells = grid.cells
+    hidden = [hidden_widths(cell.settings["hidden"]) for cell in cells]
+    columns = {name: pa.array([cell.labels.get(name) for cell in cells], pa.string()) for name in grid.labels}
+    present = {*grid.axes}.union(*{(*cell.settings,) for cell in cells})
+    for name in (*SETTINGS, *grid.options):
+        if name in present and name != "problem":
+            kind = _ARROW_TYPES[SETTINGS[name].kind] if name in SETTINGS else None  # its values have one type
+            columns[name] = pa.array([cell.settings.get(name) for cell in cells], kind)
+        if name == "task":
+            columns["problem"] = pa.array([cell.data.shapes[0].problem for cell in cells])
+        if name == "hidden":
+            columns["width"] = pa.array([max(widths, default=0) for widths in hidden], pa.int64())
+    if own:
+        index = {data: place for place, data in enumerate(own)}
+        columns["data_index"] = pa.array([index.get(cell.data) for cell in cells], pa.int64())
+        columns["data_id"] = pa.array([cell.data.id for cell in cells], pa.string())
+        for split in SPLITS:
+            sizes = [max(dict(shape.splits).get(split, 0) for shape in data.shapes) for data in own]
+            columns[f"rows_{split}"] = pa.array(sizes, pa.int64()).take(columns["data_index"])
+    # Folds can differ in their inputs, and the largest counts.
+    columns["n_params"] = pa.array(
+        count_params(max(cell.data.shapes).widths(widths)) for cell, widths in zip(cells, hidden, strict=True)
+    )
+    columns["cell_id"] = pa.array([cell.id for cell in cells])
+    columns["seeds"] = pa.array([cell.seeds for cell in cells], pa.large_list(pa.int64()))
+    return pa.table(columns)
+
+
+def _run_ids(cell_ids: pa.Array, seeds: np.ndarray, folds: np.ndarray) -> pa.Array:
+    numbers = (_unless_never(each).cast(pa.string()) for each in (seeds, folds))
+    return pc.binary_join_element_wise(cell_ids, *numbers, "-", null_handling="skip")
+
+
+def _unless_never(values: np.ndarray) -> pa.Array:
+    return pa.array(values, pa.int64(), mask=values == NEVER)
 
 
 def part_table(results: Results) -> pa.Table:
     """A row per run, so that a run is stored together with its curves and weights or not at all."""
-    cell_ids, seeds = pa.array(results.cell_ids, pa.string()), pa.array(results.seeds, pa.int64())
+    cell_ids, seeds = pa.array(results.cell_ids, pa.string()), results.seeds
     ok, lengths = results.diverged_epoch == NEVER, np.full(len(seeds), len(results.epochs))
     run_columns = [
-        seeds,
-        pa.nulls(len(seeds), pa.int64()),
-        run_ids(cell_ids, seeds),
+        pa.array(seeds, pa.int64()),
+        _unless_never(results.folds),
+        _run_ids(cell_ids, seeds, results.folds),
         cell_ids,
         pa.array(["diverged", "ok"]).take(ok.astype(np.int8)),
-        pa.array(results.diverged_epoch, pa.int64(), mask=ok),
+        _unless_never(results.diverged_epoch),
+        _unless_never(results.best_epoch),
     ]
     curves = {"epoch": np.tile(np.array(results.epochs, np.int64), len(seeds)), **results.curves}
     return pa.table(
@@ -124,6 +187,17 @@ def part_table(results: Results) -> pa.Table:
 def concat(tables: Sequence[pa.Table]) -> pa.Table:
     """A column that some tables lack is null in their rows."""
     return pa.concat_tables(tables, promote_options="default")
+
+
+def concat_cells(tables: Sequence[pa.Table]) -> pa.Table:
+    """A plug-in's option can have another type in each grid, or be a label in one. Then it is text."""
+    typed = {(each.name, each.type) for table in tables for each in table.schema if each.type != pa.null()}
+    mixed = {name for name, count in Counter(name for name, _ in typed).items() if count > 1}
+    schemas = (
+        [each.with_type(pa.string()) if each.name in mixed else each for each in table.schema]
+        for table in tables
+    )
+    return concat([table.cast(pa.schema(fields)) for table, fields in zip(tables, schemas, strict=True)])
 
 
 def _lists(vectors: Ragged, nan_is_null: bool) -> pa.Array:

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from sweep.store.folder import CURVES, RUNS, Folder, replacing
-from sweep.store.schema import CURVE, MODEL, RUN_FIELDS, StoredGrid, concat
+from sweep.store.schema import CURVE, MODEL, PRIVATE, RUN_FIELDS, StoredGrid, concat, concat_cells
 
 _ATTRS = b"PANDAS_ATTRS"  # where pandas keeps `DataFrame.attrs`
 _CURVE_ROWS_PER_GROUP = 1 << 20
@@ -37,12 +37,15 @@ def stored_ids(folder: Folder, *, verified: bool = False) -> pa.ChunkedArray:
 
 def runs_table(folder: Folder, grids: list[StoredGrid]) -> pa.Table:
     """The finished runs of these grids, in order. A run in several takes its labels from the first."""
-    metrics = dict.fromkeys((name for grid in grids for name in grid.metrics), pa.float64())
-    stored = _read_parts(folder, dict(zip(RUN_FIELDS.names, RUN_FIELDS.types, strict=True)) | metrics)
+    metrics = {name: grid.stored_as.get(name, name) for grid in grids for name in grid.metrics}
+    types = dict(zip(RUN_FIELDS.names, RUN_FIELDS.types, strict=True))
+    if not any("best" in grid.cells["keep"].unique().to_pylist() for grid in grids):
+        del types["best_epoch"]
+    stored = _read_parts(folder, types | dict.fromkeys(metrics.values(), pa.float64()))
     cells, runs = _finished(grids, stored)
     columns = {name: cells[name] for name in cells.column_names if name != "n_params"}
-    columns |= {name: runs[name] for name in RUN_FIELDS.names} | {"n_params": cells["n_params"]}
-    return _for_pandas(pa.table(columns | {name: runs[name] for name in metrics}), grids)
+    columns |= {name: runs[name] for name in types} | {"n_params": cells["n_params"]}
+    return _for_pandas(pa.table(columns | {name: runs[key] for name, key in metrics.items()}), grids)
 
 
 def curves_table(folder: Folder, grids: list[StoredGrid], run_ids: pd.Series | None = None) -> pa.Table:
@@ -107,9 +110,13 @@ def _finished(grids: list[StoredGrid], stored: pa.Table) -> tuple[pa.Table, pa.T
         wanted = np.flatnonzero(found >= 0)
         wanted = wanted[is_unseen[found[wanted]]]
         is_unseen[found[wanted]] = False
-        cells.append(grid.cells.drop_columns(["cell_id", "seeds"]).take(cell_rows.take(wanted)))
+        cells.append(
+            grid.cells.select([name for name in grid.cells.column_names if name not in PRIVATE]).take(
+                cell_rows.take(wanted)
+            )
+        )
         rows.append(found[wanted])
-    return concat(cells), stored.take(np.concatenate(rows))
+    return concat_cells(cells), stored.take(np.concatenate(rows))
 
 
 def _curve_groups(stored: pa.Table, ids: pa.ChunkedArray) -> Iterator[pa.Table]:
@@ -145,5 +152,11 @@ def _for_pandas(table: pa.Table, grids: list[StoredGrid]) -> pa.Table:
             example[field.name] = pd.array([], _NULLABLE_DTYPES[field.type])
     described = pa.Table.from_pandas(example, table.schema.remove_metadata(), preserve_index=False)
     is_known = len(grids) == 1 and grids[0].nested is not None
-    attrs = {"axes": grids[0].axes, "nested": grids[0].nested} if is_known else {}
+    attrs: dict[str, object] = {"axes": grids[0].axes, "nested": grids[0].nested} if is_known else {}
+    if is_known and grids[0].sampled:
+        attrs["sampled"] = grids[0].sampled
+    if of_losses := [name for grid in grids for name, role in grid.options.items() if role == "loss"]:
+        attrs["loss_options"] = of_losses
+    if trivial := {key: found for grid in grids for key, found in grid.trivial.items()}:
+        attrs["trivial"] = trivial
     return table.replace_schema_metadata(described.schema.metadata | {_ATTRS: json.dumps(attrs)})

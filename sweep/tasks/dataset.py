@@ -1,8 +1,8 @@
-"""What a task gives the engine."""
+"""The shape of a task's data, and its rows before they are scaled."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import itertools
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -11,7 +11,7 @@ from sweep.settings.registry import CLASSIFICATION, REGRESSION
 from sweep.settings.values import Settings
 
 if TYPE_CHECKING:
-    from jaxtyping import Float, Int
+    from jaxtyping import Float
 
     Rows = Float[np.ndarray, "row column"]
 
@@ -22,7 +22,8 @@ class DataShape(NamedTuple):
     n_inputs: int
     n_outputs: int
     splits: tuple[tuple[str, int], ...]  # the row count of each split that has rows, training first
-    classes: tuple[int, ...] = ()
+    classes: tuple[int | str, ...] = ()  # as the parts name them
+    is_table: bool = False  # all seeds share its rows
 
     @property
     def problem(self) -> str:
@@ -35,6 +36,15 @@ class DataShape(NamedTuple):
     @property
     def n_rows(self) -> int:
         return sum(count for _, count in self.splits)
+
+    @property
+    def has_auc(self) -> bool:
+        return self.is_table and len(self.classes) == 2
+
+    def slices(self) -> dict[str, slice]:
+        """Where each split lies, with all of them end to end."""
+        ends = itertools.accumulate(count for _, count in self.splits)
+        return {split: slice(end - count, end) for (split, count), end in zip(self.splits, ends, strict=True)}
 
     def widths(self, hidden: tuple[int, ...]) -> tuple[int, ...]:
         """Of a network for this data: its inputs, these hidden layers and its outputs."""
@@ -63,32 +73,19 @@ class Scaler(NamedTuple):
 
 
 class Dataset(NamedTuple):
+    """Generated rows. They come in random order, so runs need no shuffle of their own."""
+
     inputs: Rows
     targets: Rows  # one-hot for classes
-    splits: dict[str, Int[np.ndarray, "row"]]
+    splits: dict[str, slice]
     input_scaler: Scaler
     target_scaler: Scaler
 
-
-class Task(NamedTuple):
-    """A generated task. Its rows come in random order, so runs need no shuffle of their own."""
-
-    shape: Callable[[Settings], DataShape]
-    draw: Callable[[Settings, int, str, int], tuple[Rows, Rows]]  # settings, seed, split, row count
-
-    def generate(self, settings: Settings, seed: int) -> Dataset:
-        shape = self.shape(settings)
-        inputs, targets = zip(*(self.draw(settings, seed, *split) for split in shape.splits), strict=True)
-        names, counts = zip(*shape.splits, strict=True)
-        return Dataset(
-            np.concatenate(inputs),
-            np.concatenate(targets),
-            dict(
-                zip(names, np.split(np.arange(shape.n_rows), np.cumsum(counts[:-1], dtype=int)), strict=True)
-            ),
-            Scaler.fit(settings["scale"], inputs[0]),
-            Scaler.fit("none" if shape.classes else settings["scale"], targets[0]),
-        )
+    @classmethod
+    def of(cls, inputs: Rows, targets: Rows, shape: DataShape, scale: str) -> Dataset:
+        input_scaler = Scaler.fit(scale, inputs[: shape.n_train])
+        target_scaler = Scaler.fit("none" if shape.classes else scale, targets[: shape.n_train])
+        return cls(inputs, targets, shape.slices(), input_scaler, target_scaler)
 
 
 def generated_splits(settings: Settings) -> tuple[tuple[str, int], ...]:

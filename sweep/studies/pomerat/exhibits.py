@@ -16,7 +16,7 @@ from sweep.settings.values import Settings
 from sweep.stats.intervals import mean_interval
 from sweep.studies.pomerat.published import MSE, PAIRINGS, READINGS, TABLE_1
 from sweep.studies.results import Missing, Results
-from sweep.tasks import generate
+from sweep.tasks.generated import generate
 from sweep.text import interval, number
 
 _POINTS = 1000  # as in the paper's figure
@@ -42,7 +42,7 @@ def data(results: Results) -> Iterator[Block]:
 
 def _draw_data(settings: Settings, seed: int, figure: Figure) -> None:
     noisy, exact = generate(settings, seed), generate({**settings, "noise": 0.0}, seed)
-    rows = noisy.splits["train"][:_POINTS]
+    rows = slice(min(_POINTS, settings["n_train"]))
     x = noisy.input_scaler.apply(noisy.inputs[rows])[:, 0]
     y, curve = (noisy.target_scaler.apply(each.targets[rows])[:, 0] for each in (noisy, exact))
     ax, order = figure.subplots(), np.argsort(x)

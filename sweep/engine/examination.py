@@ -1,0 +1,125 @@
+"""Tries a plug-in out before anything trains, and hashes what it computes.
+
+The hash is of the compiler's input. That covers every helper and captured value, and no comment or path.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import hashlib
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax import Array
+
+from sweep.nn import plugged
+from sweep.nn.initial import unflatten
+from sweep.plugins.collection import Findings, Request
+from sweep.plugins.faults import Misfit, PluginError
+from sweep.plugins.packing import Bound
+from sweep.plugins.tasks import examine_task
+from sweep.settings.architecture import count_params
+
+_ROWS = 7
+
+
+def examine(request: Request) -> Findings:
+    if request.role == "task":
+        return examine_task(request)
+    packed = request.packed
+    with packed.opened(recording=True) as function:
+        try:
+            plugin, code = _with_most_traced(request)
+        except PluginError:
+            if request.role == "activation":
+                _require_elementwise(functools.partial(function, **request.arguments), None)
+            raise
+        details = None
+        if request.role == "activation":
+            _require_elementwise(functools.partial(function, **request.arguments), _bound(request, ()))
+            # No value is special here, as 1 would be for an edit from `beta` to `beta**2`.
+            moved = {name: 0.9 * request.arguments[name] + 0.05 for name in plugin.traced}
+            options = plugin.fixed | moved
+            details = {"options": options, "values": plugged.probe(Bound("", packed, options, ()))}
+        if request.role == "loss":
+            _require_rowwise(_bound(request, ()), request.context)
+    code += packed.code_digest * ("callback" in code)  # Python that runs as it trains is not in the program
+    return Findings(hashlib.sha256(code.encode()).hexdigest(), plugin.traced, packed.sources, details)
+
+
+def _with_most_traced(request: Request) -> tuple[Bound, str]:
+    """A number that the function needs in Python, say for an `if`, is fixed: each value gets a compile."""
+    numbers = sorted(name for name, value in request.arguments.items() if isinstance(value, float))
+    if numbers:
+        with contextlib.suppress(PluginError):
+            return _lowered(request, tuple(numbers))
+    found = _lowered(request, ())
+    for name in numbers if len(numbers) > 1 else ():
+        with contextlib.suppress(PluginError):
+            found = _lowered(request, (*found[0].traced, name))
+    return found
+
+
+def _bound(request: Request, traced: tuple[str, ...]) -> Bound:
+    fixed = {name: value for name, value in request.arguments.items() if name not in traced}
+    return Bound("", request.packed, fixed, traced)
+
+
+def _lowered(request: Request, traced: tuple[str, ...]) -> tuple[Bound, str]:
+    plugin, role = _bound(request, traced), request.role
+    inputs: Any = np.float32(0)
+    if role == "loss":
+        inputs = (np.zeros((_ROWS, request.context), np.float32),) * 2
+    if role == "optimizer":
+        inputs = (unflatten(np.zeros(count_params(request.context), np.float32), request.context),) * 2
+
+    def use(options: plugged.Options, inputs: Any) -> Any:
+        if role == "activation":
+            return jax.value_and_grad(functools.partial(plugged.activate, plugin, options))(inputs)
+        if role == "loss":
+            rows, slopes = jax.vjp(
+                lambda outputs: plugged.loss(plugin, options, outputs, inputs[1]), inputs[0]
+            )
+            return rows, slopes(rows)
+        (params, gradients), rule = inputs, plugged.optimizer(plugin, options)
+        size = functools.partial(optax.tree.norm, squared=True)
+        state = rule.init(params)
+        return state, rule.update(gradients, state, params, value=size(params), grad=gradients, value_fn=size)
+
+    with request.packed.opened():
+        traced_use = jax.jit(use, keep_unused=True).trace(dict.fromkeys(traced, np.float32(0)), inputs)
+        return plugin, traced_use.lower(lowering_platforms=("cpu",)).as_text()
+
+
+def _require_elementwise(function: Callable[[Array], Array], plugin: Bound | None) -> None:
+    """`plugin` is None if the function has failed on a single number."""
+    x = np.linspace(-2, 3, 24, dtype=np.float32).reshape(4, 6)
+    try:
+        together = jax.jit(function)(x)
+        jax.eval_shape(jax.grad(lambda x: function(x).sum()), x)
+    except Exception:  # written for one number, or faulty in a way that the caller reports
+        return
+    if jnp.shape(together) == x.shape and not (
+        plugin and _agree(together, jax.jit(functools.partial(plugged.activate, plugin, {}))(x))
+    ):
+        raise Misfit(
+            "an activation must act on each number by itself, without looking at other units or rows."
+        )
+
+
+def _require_rowwise(plugin: Bound, n_outputs: int) -> None:
+    outputs = np.linspace(0.1, 0.9, _ROWS * n_outputs, dtype=np.float32).reshape(_ROWS, n_outputs)
+    targets = np.eye(_ROWS, n_outputs, dtype=np.float32)
+    loss = functools.partial(plugged.loss, plugin, {})
+    together, alone = jax.jit(lambda a, b: (loss(a, b), loss(a.T[None], b.T[None])[0]))(outputs, targets)
+    if not _agree(together, alone):
+        raise Misfit("a row's loss must depend on that row alone. sweep takes the mean over rows.")
+
+
+def _agree(these: Array, those: Array) -> bool:
+    return np.allclose(these, those, rtol=1e-4, atol=1e-5, equal_nan=True)

@@ -1,0 +1,45 @@
+"""A network's outputs and each row's loss, for training and evaluation alike."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from jax import Array
+
+from sweep.nn import plugged
+from sweep.nn.network import Params, forward
+from sweep.planning.program import Recipe
+from sweep.plugins.packing import Bound
+
+
+class Wiring(NamedTuple):
+    """What a run's loss depends on besides its weights. The per-unit arrays are shaped like biases."""
+
+    choices: list[Array]
+    options: plugged.Options
+    class_weights: Array | None
+
+
+class Objective(NamedTuple):
+    activations: tuple[tuple[str, ...], ...]
+    loss: str
+    plugins: tuple[Bound, ...]
+
+    @classmethod
+    def of(cls, recipe: Recipe) -> "Objective":
+        plugins = tuple(each for each in recipe.plugins if each.token != recipe.family.optimizer)
+        return cls(recipe.activations, recipe.family.loss, plugins)
+
+    def __call__(
+        self,
+        params: Params,
+        wiring: Wiring,
+        inputs: Array,
+        targets: Array,
+        dropout: Callable[[int, Array], Array] | None = None,
+    ) -> tuple[Array, Array]:
+        functions = plugged.activations(self.plugins, wiring.options)
+        outputs = forward(self.activations, functions, params, wiring.choices, inputs, dropout)[-1].outputs
+        losses = plugged.loss_function(self.loss, self.plugins, wiring.options)(outputs, targets)
+        if wiring.class_weights is not None:
+            losses *= (targets * wiring.class_weights).sum(1)
+        return outputs, losses

@@ -1,0 +1,104 @@
+"""A tile's data sets: made or received, kept for later tiles, and laid out on the device."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import cachetools
+import jax
+import numpy as np
+
+from sweep.engine.evaluation import EvaluationRows
+from sweep.engine.step import TrainingRows
+from sweep.metrics import TargetFacts
+from sweep.planning.tile import Tile
+from sweep.tasks.generated import Drawn
+from sweep.tasks.source import Source
+
+if TYPE_CHECKING:
+    from jaxtyping import Bool, Float
+
+
+class Placed(NamedTuple):
+    training: TrainingRows
+    evaluation: EvaluationRows
+    facts: TargetFacts  # this and the rest have an entry per source
+    n_inputs: np.ndarray
+    scalers: dict[str, Float[np.ndarray, "source unit"]]
+    is_positive: Bool[np.ndarray, "source row"] | None
+
+
+_sources: cachetools.LRUCache[Hashable, Source] = cachetools.LRUCache(128 << 20, lambda each: each.nbytes)
+_placed: dict[Any, Placed] = {}  # the last only. A large table is held here and nowhere else
+
+
+def place(tile: Tile, supplied: Mapping[Hashable, Source]) -> Placed | None:
+    """None if a table is needed that has not been supplied."""
+    key = (tile.program, tile.sources, tile.program.rows_per_run and tile.source_of_run.tobytes())
+    if key not in _placed:
+        sources = [supplied.get(each) or _sources.get(each) or _drawn(each) for each in tile.sources]
+        if None in sources:
+            return None
+        for reference, source in zip(tile.sources, filter(None, sources), strict=True):
+            if source.nbytes <= _sources.maxsize:
+                _sources[reference] = source
+        _placed.clear()
+        _placed[key] = _place(tile, [*filter(None, sources)])
+    return _placed[key]
+
+
+def _drawn(reference: Hashable) -> Source | None:
+    return reference.source() if isinstance(reference, Drawn) else None
+
+
+def _place(tile: Tile, sources: list[Source]) -> Placed:
+    program, data, widths = tile.program, tile.timeline.data, tile.program.recipe.widths
+    n_rows = -(-program.n_rows // program.eval_rows) * program.eval_rows
+    training, evaluation = [], []
+    for part, width in [("inputs", widths[0]), ("targets", widths[-1])]:
+        values = _stacked([getattr(each, part) for each in sources], (program.sources, width, n_rows))
+        training.append(jax.device_put(_training_rows(tile, values)))
+        evaluation.append(
+            jax.device_put(values.reshape(*values.shape[:2], -1, program.eval_rows).swapaxes(1, 2))
+        )
+    split_of_row = np.full(n_rows, -1, np.int32)
+    for index, rows in enumerate(data.slices().values()):
+        split_of_row[rows] = index
+    evaluation.append(jax.device_put(split_of_row.reshape(-1, program.eval_rows)))
+    scalers = {
+        f"{side}_{part}": _stacked(
+            [getattr(getattr(each, f"{side}_scaler"), part) for each in sources], (len(sources), width)
+        )
+        for side, width in [("input", widths[0]), ("target", widths[-1])]
+        for part in ("center", "spread")
+    }
+    return Placed(
+        TrainingRows(*training),
+        EvaluationRows(*evaluation),
+        TargetFacts(*map(np.stack, zip(*(each.facts for each in sources), strict=True))),
+        np.array([len(each.inputs) for each in sources]),
+        scalers,
+        np.stack([each.targets[1] > 0 for each in sources]) if data.has_auc else None,
+    )
+
+
+def _stacked(arrays: list[np.ndarray], shape: tuple[int, ...]) -> np.ndarray:
+    """Each in the corner of its own slice, among zeros."""
+    stacked = np.zeros(shape, arrays[0].dtype)
+    for index, array in enumerate(arrays):
+        stacked[index][tuple(map(slice, array.shape))] = array
+    return stacked
+
+
+def _training_rows(tile: Tile, values: Float[np.ndarray, "source unit row"]) -> np.ndarray:
+    """Room that is left over holds the last training row, never a row of another split."""
+    program, room, n_train = tile.program, tile.program.recipe.n_train, tile.timeline.data.n_train
+    values = values[..., :n_train]
+    if n_train < room:
+        values = values.take(np.arange(room), axis=-1, mode="clip")
+    if program.layout == "matrix" or program.recipe.family.is_shuffled:
+        return values.swapaxes(1, 2)
+    if program.rows_per_run:
+        return values.T.take(tile.source_of_run.take(np.arange(program.runs), mode="clip"), axis=-1)
+    return values.T

@@ -1,0 +1,86 @@
+"""What a grid names outside itself: tables and functions, in files or as Python objects."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from sweep.errors import InputError
+from sweep.plugins.collection import Examiner, Plugins
+from sweep.settings.declared import DATA_SETTINGS, GRID_KEYS, PATHS, ROLES, Setting
+from sweep.settings.registry import PLUGIN_NAME, TASKS
+from sweep.settings.resolve import resolve
+from sweep.settings.values import Settings
+from sweep.tasks.catalog import Catalog
+from sweep.tasks.source import Data
+
+_DEEPEST = 64  # tables within tables; anything near it is refused later, with the limit on axes
+
+
+class Resources:
+    def __init__(self, folder: Path, examine: Examiner) -> None:
+        """`folder` is where the grid's own paths start."""
+        self.folders = [folder, Path()]
+        self.plugins = Plugins(self.folders, examine)
+        self.overridden: set[tuple[str, str]] = set()  # paths that start at the working directory instead
+        self._catalog = Catalog(self.plugins, self._locate)
+        self._data: dict[tuple[tuple[str, Any], ...], Data] = {}
+
+    @property
+    def keys(self) -> dict[str, Setting]:
+        return GRID_KEYS | self.plugins.settings
+
+    def adopt(self, table: Mapping[Any, Any], nesting: int = 0) -> dict[Any, Any]:
+        """The same with names in place of objects. The plug-ins that it names are loaded."""
+        adopted = {}
+        for key, value in table.items():
+            if key in ROLES:
+                value = self._functions(ROLES[key], value)
+            elif key in PATHS:
+                value = self._tables(value)
+            is_table = isinstance(value, Mapping) and nesting < _DEEPEST
+            adopted[key] = self.adopt(value, nesting + 1) if is_table else value
+        return adopted
+
+    def data(self, given: Settings) -> Data:
+        roles = self.plugins.roles
+        key = tuple(
+            item for item in given.items() if item[0] in DATA_SETTINGS or roles.get(item[0]) == "task"
+        )
+        if key not in self._data:
+            if "task" not in given and "data" not in given:
+                raise ValueError(
+                    f'task: it is missing. Give data = "FILE", or choose from: {", ".join(TASKS)}.'
+                )
+            self._data[key] = self._catalog.open(resolve(DATA_SETTINGS, given, {}, self.plugins.defaults))
+        return self._data[key]
+
+    def _functions(self, role: str, value: Any) -> Any:
+        """One function, a list of them, or the cases of an axis that are named by them."""
+        if isinstance(value, Mapping):
+            return {self._functions(role, name): case for name, case in value.items()}
+        if isinstance(value, list | tuple):
+            return [self._functions(role, each) for each in value]
+        name = self.plugins.name(value) if callable(value) else value
+        if isinstance(name, str):
+            if ".py:" in name and "/" in name.partition(".py:")[0]:
+                raise InputError(f'{role}: write "{name}" as a module, with dots: "folder.file:function".')
+            for each in PLUGIN_NAME.findall(name):
+                self.plugins.load(role, each)
+        return name
+
+    def _tables(self, value: Any) -> Any:
+        """A tuple of two that are no paths is `(X, y)`, and any other list or tuple gives alternatives."""
+        is_pair = isinstance(value, tuple) and len(value) == 2 and not any(map(_is_path_or_pair, value))
+        if isinstance(value, list | tuple) and not is_pair:
+            return [self._tables(each) for each in value]
+        is_table = is_pair or hasattr(value, "shape") or hasattr(value, "__arrow_c_stream__")
+        return self._catalog.name(value) if is_table else value
+
+    def _locate(self, key: str, name: str) -> Path:
+        return self.folders[(key, name) in self.overridden] / Path(name).expanduser()
+
+
+def _is_path_or_pair(value: Any) -> bool:
+    return isinstance(value, str | Path | tuple)

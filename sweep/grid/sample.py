@@ -1,0 +1,72 @@
+"""`[sample]`: scrambled Sobol points, each of which gives several settings a value."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from sweep.randomness import bit_stream
+from sweep.settings.values import MAX_RANGE, MAX_SEED, Parser, integer, number, shown
+
+Quantile = Callable[[float], Any]  # from a point's coordinate, in [0, 1), to a value
+
+CONTROLS: dict[str, Parser] = {"n": integer(1, MAX_RANGE), "seed": integer(0, MAX_SEED)}
+_DISTRIBUTION = re.compile(r"\s*(uniform|loguniform|integers)\s*\((.*)\)\s*", re.IGNORECASE | re.DOTALL)
+
+
+@dataclass
+class Sample:
+    controls: dict[str, int]
+    dimensions: list[str]  # sorted. One that is overridden keeps its place, so that the others stay put
+    quantiles: dict[str, Quantile]
+
+    def __len__(self) -> int:
+        return self.controls["n"]
+
+    def points(self) -> list[dict[str, Any]]:
+        from scipy.stats import qmc  # slow to import
+
+        rng = np.random.default_rng(bit_stream("sample", self.controls.get("seed", 0)))
+        drawn = qmc.Sobol(len(self.dimensions), rng=rng).random_base2(math.ceil(math.log2(len(self))))
+        places = {name: self.dimensions.index(name) for name in self.quantiles}
+        return [
+            {name: quantile(point[places[name]]) for name, quantile in self.quantiles.items()}
+            for point in drawn[: len(self)].tolist()
+        ]
+
+
+def is_distribution(value: Any) -> bool:
+    return isinstance(value, str) and _DISTRIBUTION.fullmatch(value) is not None
+
+
+def among(values: Sequence[Any]) -> Quantile:
+    return lambda share: values[int(share * len(values))]
+
+
+def distribution(text: str, parse: Parser, *, whole: bool) -> Quantile:
+    """Values have the six digits that tables print, so that a printed cell can be run again exactly."""
+    match = _DISTRIBUTION.fullmatch(text)
+    assert match is not None
+    kind, bounds = match[1].lower(), [number(part.strip()) for part in match[2].split(",")]
+    if len(bounds) != 2 or bounds[0] >= bounds[1]:
+        raise ValueError(f"write {kind}(low, high) with low below high, not {shown(text)}.")
+    low, high = bounds
+    if kind == "loguniform" and low <= 0:
+        raise ValueError("the ends of loguniform must be above 0.")
+    if kind == "integers" and (low % 1 or high % 1):
+        raise ValueError("the ends of integers must be whole numbers.")
+
+    def quantile(share: float) -> Any:
+        value = low * (high / low) ** share if kind == "loguniform" else low + (high - low) * share
+        if kind == "integers" or whole:
+            return parse(math.floor(value) if kind == "integers" else round(value))
+        # Rounding must not reach the upper end, which the setting may exclude.
+        return parse(rounded if low <= (rounded := float(f"{value:.6g}")) < high else value)
+
+    quantile(0.0), quantile(1 - 2**-30)  # both ends must suit the setting
+    return quantile

@@ -1,0 +1,123 @@
+"""Users' activations, losses and optimizers, made to fit every layout without ever seeing two runs."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax import Array
+
+from sweep.nn.activations import ACTIVATIONS, Activation
+from sweep.nn.losses import LOSSES
+from sweep.plugins.faults import Misfit
+from sweep.plugins.packing import Bound
+
+Options = Mapping[str, Array]  # each is a scalar, or has a value for every lane
+
+
+def activations(plugins: Iterable[Bound], options: Options) -> dict[str, Activation]:
+    """Every activation by name: sweep's own, and these by their tokens."""
+    return ACTIVATIONS | {each.token: functools.partial(activate, each, options) for each in plugins}
+
+
+def loss_function(name: str, plugins: Iterable[Bound], options: Options) -> Callable[[Array, Array], Array]:
+    return LOSSES.get(name) or functools.partial(loss, find(name, plugins), options)
+
+
+def find(token: str, plugins: Iterable[Bound]) -> Bound:
+    return next(each for each in plugins if each.token == token)
+
+
+def activate(plugin: Bound, options: Options, x: Array) -> Array:
+    """The function sees one number at a time. Mapped over the array, it compiles to the same code."""
+    with plugin.packed.opened() as function:
+
+        def of_one(x: Array, *values: Array) -> Array:
+            y = function(x, **plugin.fixed, **dict(zip(plugin.traced, values, strict=True)))
+            return _checked(y, [()], "it must return one number for each number in x")
+
+        return jnp.vectorize(of_one)(x, *(options[name] for name in plugin.traced))
+
+
+def probe(plugin: Bound) -> list[float | None]:
+    """An activation's values at fixed points, as JSON can hold them. Any version of JAX agrees on these."""
+    sizes = np.geomspace(1e-3, 1e3, 128, dtype=np.float32)
+    values = jax.jit(functools.partial(activate, plugin, {}))(np.concatenate([-sizes, sizes]))
+    return [value if np.isfinite(value) else None for value in np.asarray(values).tolist()]
+
+
+def loss(plugin: Bound, options: Options, outputs: Array, targets: Array) -> Array:
+    """The function sees (rows, units)."""
+    own = {name: options[name] for name in plugin.traced}
+    if outputs.ndim > 2:
+        axes = {name: 0 if jnp.ndim(value) else None for name, value in own.items()}
+        return jax.vmap(functools.partial(loss, plugin), (axes, -1, -1), -1)(own, outputs, targets)
+    with plugin.packed.opened() as function:
+        rows, rule = len(outputs), "it must return one value for each row, as with .mean(axis=1)"
+        return _checked(
+            function(outputs, targets, **plugin.fixed, **own), [(rows,), (rows, 1)], rule
+        ).reshape(rows)
+
+
+def optimizer(plugin: Bound, options: Options) -> optax.GradientTransformationExtraArgs:
+    """Its state is a list of plain arrays, so that no class of the user's ever leaves the worker."""
+
+    def made_by(function: Callable[..., Any]) -> Any:
+        arguments = plugin.fixed | {name: options[name] for name in plugin.traced}
+        made = function(arguments.pop("learning_rate"), **arguments)
+        if not (hasattr(made, "init") and hasattr(made, "update")):
+            raise Misfit(f"it must return an Optax transformation, not {type(made).__name__}.")
+        return optax.with_extra_args_support(made)
+
+    def init(params: Any) -> list[Array]:
+        with plugin.packed.opened() as function:
+            return _flattened(made_by(function).init(params))
+
+    def update(gradients: Any, leaves: list[Array], params: Any, **extra: Any) -> tuple[Any, list[Array]]:
+        with plugin.packed.opened() as function:
+            made = made_by(function)
+            fresh, structure = jax.tree.flatten(made.init(params))  # only its form is used
+            state = (
+                jax.random.wrap_key_data(leaf, impl=jax.random.key_impl(like)) if _is_key(like) else leaf
+                for leaf, like in zip(leaves, fresh, strict=True)
+            )
+            changes, after = made.update(gradients, jax.tree.unflatten(structure, state), params, **extra)
+            after = _flattened(after)
+            if _form(changes) != _form(params) or _form(after) != _form(leaves):
+                raise Misfit(
+                    "its update must return changes shaped like the weights, and a state like init's."
+                )
+            return changes, [new.astype(old.dtype) for new, old in zip(after, leaves, strict=True)]
+
+    return optax.GradientTransformationExtraArgs(init, update)
+
+
+def _checked(value: Any, shapes: list[tuple[int, ...]], rule: str) -> Array:
+    is_numeric = isinstance(value, int | float) or hasattr(value, "dtype")
+    if not is_numeric or jnp.shape(value) not in shapes or jnp.iscomplexobj(value):
+        got = (
+            f"{jnp.result_type(value)} of the shape {jnp.shape(value)}"
+            if is_numeric
+            else type(value).__name__
+        )
+        raise Misfit(f"{rule}, but gave {got} where {shapes[0]} was due.")
+    return jnp.asarray(value, jnp.float32)
+
+
+def _is_key(leaf: Any) -> bool:
+    return jnp.issubdtype(jnp.asarray(leaf).dtype, jax.dtypes.prng_key)
+
+
+def _flattened(state: Any) -> list[Array]:
+    """A Python number in a state becomes a float, since it may not stay whole."""
+    leaves = (jax.random.key_data(leaf) if _is_key(leaf) else leaf for leaf in jax.tree.leaves(state))
+    return [jnp.asarray(leaf, jnp.float32 if type(leaf) is int else jnp.result_type(leaf)) for leaf in leaves]
+
+
+def _form(tree: Any) -> Any:
+    return jax.tree.map(jnp.shape, tree)

@@ -1,0 +1,146 @@
+"""Which rows of a table train, validate and test. Only `split_seed` draws them, never a run's seed."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from sweep.errors import InputError
+from sweep.randomness import stream
+from sweep.settings.values import Settings, shown
+from sweep.tables.table import Table
+from sweep.text import ROWS, counted
+
+Rows = np.ndarray
+
+
+class Units(NamedTuple):
+    """Groups, or else single rows, in the order in which they were drawn."""
+
+    ids: np.ndarray
+    sizes: np.ndarray
+    classes: np.ndarray  # the commonest in each; all 0 where nothing is stratified
+
+    def take(self, which: np.ndarray | slice) -> Units:
+        return Units(*(each[which] for each in self))
+
+    def interleaved(self) -> Units:
+        """Reordered so that every beginning has the classes in proportion, and each as early as can be."""
+        order = np.argsort(self.classes, kind="stable")
+        sizes, classes = self.sizes[order], self.classes[order]
+        totals = np.bincount(classes, sizes)
+        before = sizes.cumsum() - sizes - (totals.cumsum() - totals)[classes]
+        position = np.empty(len(order))
+        position[order] = np.where(before > 0, (before + sizes / 2) / totals[classes], 0)
+        return self.take(np.argsort(position, kind="stable"))
+
+    def divided(self, share: float, *, stratified: bool) -> tuple[Units, Units]:
+        """Those with about this share of the rows, and the rest."""
+        if not share or not len(self.ids):
+            return self.take(slice(0)), self
+        units = self.interleaved() if stratified else self
+        count = 1 + abs(units.sizes.cumsum() - share * units.sizes.sum()).argmin()
+        return units.take(slice(count)), units.take(slice(count, None))
+
+    def dealt(self, folds: int) -> np.ndarray:
+        """Each one's fold: dealt in turn, class by class, the largest first."""
+        fold = np.empty(len(self.ids), int)
+        fold[np.lexsort((-self.sizes, self.classes))] = np.arange(len(fold)) % folds
+        return fold
+
+
+class Splitter:
+    def __init__(self, table: Table, settings: Settings) -> None:
+        self._table, self._settings = table, settings
+        self._is_random = settings["split"] == "random"
+        self._classes = table.labels.codes if table.labels else np.zeros(len(table), np.int32)
+        self._unit = table.groups.codes if table.groups else np.arange(len(table))
+        test, rest = self._units().divided(settings.get("test_fraction", 0), stratified=self._is_random)
+        self._test = self._rows(test)
+        if "folds" in settings:
+            self._rest, self._fold = rest, rest.dealt(settings["folds"])
+        else:
+            val, train = rest.divided(settings["val_fraction"], stratified=self._is_random)
+            self._rest = Units(*map(np.concatenate, zip(val, train, strict=True)))
+            self._fold = np.repeat([0, 1], [len(val.ids), len(train.ids)])
+
+    def rows(self, fold: int) -> dict[str, Rows]:
+        """The rows of each split that was asked for, in the table's order. All the training rows."""
+        settings, is_held = self._settings, self._fold == fold
+        splits = {"train": self._rows(self._rest.take(~is_held))}
+        if settings.get("folds") or settings["val_fraction"]:
+            splits["val"] = self._rows(self._rest.take(is_held))
+        if settings.get("test_fraction"):
+            splits["test"] = self._test
+        for split, rows in splits.items():
+            self._require_every_class(rows, ROWS[split] + f" of fold {fold}" * ("folds" in settings))
+        return splits
+
+    def used_rows(self, fold: int) -> dict[str, Rows]:
+        """The same, with only `n_train` of the training rows."""
+        splits = self.rows(fold)
+        return splits | {"train": self.subset(splits["train"])}
+
+    def subset(self, train: Rows) -> Rows:
+        """`n_train` of these rows, which a larger `n_train` extends. In an ordered split, the latest."""
+        count = self._settings.get("n_train", len(train))
+        if count > len(train):
+            raise InputError(f"n_train: {self._table.name} has only {len(train):,} training rows.")
+        if count == len(train):
+            return train
+        if self._is_random:
+            drawn = train[self._draws("subset").random_sample(len(self._unit))[train].argsort(kind="stable")]
+            train = Units(drawn, np.ones(len(drawn), int), self._classes[drawn]).interleaved().ids[::-1]
+        self._require_every_class(rows := np.sort(train[-count:]), f"{count:,} rows of n_train")
+        return rows
+
+    def noisy_classes(self, train: Rows) -> np.ndarray:
+        """The classes of these rows, `label_noise` of them changed to others. More noise changes more."""
+        classes, n_classes = self._classes[train], len(self._table.classes)
+        if count := round(self._settings.get("label_noise", 0) * len(train)):
+            order, shift = self._draws("label noise").random_sample((2, len(self._unit)))[:, train]
+            changed = order.argsort(kind="stable")[:count]
+            classes[changed] += 1 + (shift[changed] * (n_classes - 1)).astype(classes.dtype)
+        return classes % n_classes
+
+    def _draws(self, purpose: str) -> np.random.RandomState:
+        return stream(purpose, self._settings.get("split_seed", 0))
+
+    def _units(self) -> Units:
+        sizes = np.bincount(self._unit)
+        if self._is_random:
+            ids = self._draws("split").permutation(len(sizes))
+        else:  # the latest come first, to be test rows
+            ids = np.argsort(-np.unique(self._unit, return_index=True)[1])
+        classes = self._classes
+        if self._table.groups:
+            pairs, counts = np.unique(self._unit.astype(np.int64) << 32 | classes, return_counts=True)
+            commonest = pairs[np.lexsort((-counts, pairs >> 32))]
+            classes = commonest[np.unique(commonest >> 32, return_index=True)[1]] & 0xFFFFFFFF
+        return Units(ids, sizes[ids], classes[ids])
+
+    def _rows(self, units: Units) -> Rows:
+        is_chosen = np.zeros(len(self._unit), bool)
+        is_chosen[units.ids] = True
+        return np.flatnonzero(is_chosen[self._unit])
+
+    def _require_every_class(self, rows: Rows, where: str) -> None:
+        table = self._table
+        if not len(rows):
+            count = counted(len(table.groups.keys), "group") if table.groups else counted(len(table), "row")
+            raise InputError(f"{table.name}: its {count} leave no {where}. Lower folds or the fractions.")
+        counts = np.bincount(self._classes[rows], minlength=len(table.classes))
+        if counts.all():
+            return
+        totals = np.bincount(self._classes)
+        absent = min(np.flatnonzero(counts == 0), key=totals.__getitem__)
+        fix = "Add rows of it, merge it with another class or remove it, or change the sizes of the splits."
+        if not self._is_random:
+            fix = 'If the rows are sorted by class, use split = "random".'
+        elif table.groups:
+            fix = "Each class needs enough groups for all the splits. Lower folds, or try another split_seed."
+        raise InputError(
+            f"{table.name}: the class {shown(table.classes[absent])} has {counted(totals[absent], 'row')}, "
+            f"and none is among the {where}. {fix}"
+        )

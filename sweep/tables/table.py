@@ -1,0 +1,193 @@
+"""A table that can be learned from: its inputs, its targets and its groups."""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections import Counter
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from sweep.errors import InputError
+from sweep.identity import digest
+from sweep.settings.declared import COLUMN_LISTS
+from sweep.settings.registry import CLASSIFICATION, MAX_GUESSED_CLASSES, REGRESSION
+from sweep.settings.values import Settings, columns_in, shown
+from sweep.tables import cells, layout
+from sweep.tables.cells import Column, Labels, Numbers, UnfitColumn
+from sweep.tables.sheet import UNNAMED, Sheet
+
+_ID_NAME = re.compile(r"(?i:(.*[\W_])?id|index|row|#)|.*[a-z](Id|ID)")
+
+
+class Roles(NamedTuple):
+    """What a grid says of a table's columns."""
+
+    target: tuple[str, ...]
+    drop: tuple[str, ...] = ()
+    categorical: tuple[str, ...] = ()
+    group: str | None = None
+    problem: str | None = None
+
+    @classmethod
+    def of(cls, settings: Settings) -> Roles:
+        target, drop, categorical = (columns_in(settings.get(name)) for name in COLUMN_LISTS)
+        return cls(target, drop, categorical, settings.get("group"), settings.get("problem"))
+
+
+class UnclearProblem(InputError):
+    """A target of a few whole numbers, which could be classes or amounts."""
+
+    def __init__(self, sheet: Sheet, name: str, values: np.ndarray) -> None:
+        super().__init__(
+            f"{sheet.name}: the target {shown(name)} has {len(values)} whole numbers, from {values[0]:.0f} "
+            "to "
+            f'{values[-1]:.0f}, which could be classes or amounts. Add problem = "{CLASSIFICATION}" or '
+            f'problem = "{REGRESSION}".'
+        )
+        self.values = values
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    name: str
+    columns: list[str]  # all of the sheet's
+    has_names: bool
+    inputs: dict[str, Column]
+    targets: dict[str, Column]
+    classes: list[Any]  # the target's labels, in the order of its keys; none in regression
+    groups: Labels | None
+    n_left_out: int  # rows without a target
+
+    @property
+    def problem(self) -> str:
+        return CLASSIFICATION if self.classes else REGRESSION
+
+    @property
+    def labels(self) -> Labels | None:
+        first = next(iter(self.targets.values()))
+        return first if isinstance(first, Labels) else None
+
+    def __len__(self) -> int:
+        return len(next(iter(self.targets.values())).is_missing)
+
+    @functools.cached_property
+    def scored_digest(self) -> str:
+        """Of what decides the splits and their targets."""
+        return digest([each.digest for each in self.targets.values()], self.groups and self.groups.digest)
+
+    @functools.cached_property
+    def digest(self) -> str:
+        """Of the content as read. Names and the columns that do not count stay out."""
+        return digest(
+            self.scored_digest, [each.digest for each in self.inputs.values() if not each.is_constant]
+        )
+
+
+def read_table(sheet: Sheet, roles: Roles) -> Table:
+    if not (roles := roles._replace(target=sheet.targets or roles.target)).target:
+        raise sheet.error(f"say which column to predict, such as target = {shown(['y', *sheet.names][-1])}.")
+    layout.require_header(sheet, roles.target)
+    targets, drop, categorical = (
+        [*dict.fromkeys(sheet.find(name, key) for name in getattr(roles, key))]
+        for key in ("target", "drop", "categorical")
+    )
+    group = roles.group and sheet.find(roles.group, "group")
+    if name := next((name for name in targets if name in (*drop, group)), None):
+        raise sheet.error(f"{shown(name)} is the target, so it cannot be dropped or be the group.")
+    problem = roles.problem or (CLASSIFICATION if {*targets} & {*categorical} else None)
+    whole, sheet = sheet, _rows_with_targets(sheet, targets)
+    found = _targets(sheet, targets, problem)
+    inputs = {
+        name: cells.labels(sheet, name) if name in categorical else _input(sheet, name)
+        for name in sheet.names
+        if name not in (*targets, *drop, group) and not _is_saved_index(sheet, name)
+    }
+    if all(column.is_constant for column in inputs.values()):
+        raise sheet.error("no column is left to learn from: each is the target, dropped, constant or empty.")
+    layout.require_no_totals(sheet, [*inputs.values(), *found.values()])
+    groups = cells.labels(sheet, group) if group else None
+    if group and groups and groups.is_missing.any():
+        raise sheet.cell_error(group, groups.is_missing.argmax(), "is no group. Give every row its group.")
+    first = found[targets[0]]
+    classes = cells.typed(sheet, targets[0], first) if isinstance(first, Labels) else []
+    n_left_out = len(whole) - len(sheet)
+    return Table(sheet.name, sheet.names, sheet.has_names, inputs, found, classes, groups, n_left_out)
+
+
+def read_test_table(sheet: Sheet, table: Table) -> Table:
+    """More rows for a table. They have no say in what its columns and classes are."""
+    whole, sheet = sheet, _rows_with_targets(sheet, [sheet.find(name, "target") for name in table.targets])
+
+    def alike(columns: dict[str, Column], purpose: str) -> dict[str, Column]:
+        return {
+            name: (cells.labels if isinstance(column, Labels) else cells.numbers)(
+                sheet, sheet.find(name, purpose)
+            )
+            for name, column in columns.items()
+        }
+
+    used = {name: column for name, column in table.inputs.items() if not column.is_constant}
+    inputs, targets = alike(used, f"an input of {table.name}"), alike(table.targets, "target")
+    layout.require_no_totals(sheet, [*inputs.values(), *targets.values()])
+    test = replace(table, inputs=inputs, targets=targets, groups=None, n_left_out=len(whole) - len(sheet))
+    if test.labels and table.labels and (is_new := test.labels.codes_in(table.labels.keys) < 0).any():
+        fix = f"is a class that {table.name} lacks, so no network could learn it. Correct or remove the row."
+        raise sheet.cell_error(sheet.find(next(iter(targets)), "target"), is_new.argmax(), fix)
+    return replace(test, name=sheet.name)
+
+
+def _rows_with_targets(sheet: Sheet, targets: list[str]) -> Sheet:
+    [(name, count)] = Counter(sheet.names).most_common(1)
+    if count > 1:
+        raise sheet.error(f"{count} columns are named {shown(name)}. Give each its own name.")
+    if not len(sheet):
+        raise sheet.error("it has no rows.")
+    layout.require_data_rows(sheet)
+    sheet = sheet.without(np.any([cells.is_absent(sheet, name) for name in targets], axis=0))
+    if not len(sheet):
+        raise sheet.error(f"no row has a value for {' and '.join(map(shown, targets))}.")
+    return sheet
+
+
+def _targets(sheet: Sheet, names: list[str], problem: str | None) -> dict[str, Column]:
+    if len(names) > 1 and problem == CLASSIFICATION:
+        raise sheet.error("classification takes one target. For several, make `target` an axis.")
+    if len(names) > 1 or problem == REGRESSION:
+        return {name: cells.numbers(sheet, name) for name in names}
+    [name] = names
+    if problem is None:
+        column = cells.numbers_or_labels(sheet, name, f', or add problem = "{CLASSIFICATION}"')
+        if isinstance(column, Numbers) and len(values := np.unique(column.values)) > 2:
+            if len(values) <= MAX_GUESSED_CLASSES and not (values % 1).any():
+                raise UnclearProblem(sheet, name, values)
+            return {name: column}
+    if (column := cells.labels(sheet, name)).is_constant:
+        raise sheet.error(
+            f"the target {shown(name)} has only one class, {shown(column.spellings[0])}: nothing can be "
+            "learned."
+        )
+    return {name: column}
+
+
+def _input(sheet: Sheet, name: str) -> Column:
+    column = cells.input_column(sheet, name)
+    if name.startswith(UNNAMED.format("")) and not column.is_constant:
+        raise UnfitColumn(sheet, name, "has no name of its own, as an index does")
+    if _ID_NAME.fullmatch(name) and _numbers_rows(column):
+        raise UnfitColumn(sheet, name, "numbers the rows, and could give the target away if they are sorted")
+    return column
+
+
+def _is_saved_index(sheet: Sheet, name: str) -> bool:
+    if name == UNNAMED.format(0):
+        return _numbers_rows(cells.input_column(sheet, name))
+    return name in sheet.index
+
+
+def _numbers_rows(column: Column) -> bool:
+    if isinstance(column, Labels) or (column.values % 1).any():
+        return False
+    return len(np.unique(column.values)) == len(column.values)

@@ -1,0 +1,60 @@
+"""The data of one grid: each file read once, and each table checked once."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from sweep.plugins.collection import Plugins
+from sweep.settings.registry import TABLE, TASKS
+from sweep.settings.values import Settings
+from sweep.tables.sheet import Sheet, open_sheet
+from sweep.tables.table import Roles, Table, read_table, read_test_table
+from sweep.tasks.generated import Generated
+from sweep.tasks.source import Data
+from sweep.tasks.table import TableData
+
+
+class Catalog:
+    def __init__(self, plugins: Plugins, locate: Callable[[str, str], Path]) -> None:
+        """`locate` gives the file that a setting's value stands for."""
+        self._plugins, self._locate = plugins, locate
+        self._objects: dict[str, Any] = {}
+        self._sheets: dict[tuple[Path, bool], Sheet] = {}
+        self._tables: dict[Any, Table] = {}
+
+    def name(self, data: Any) -> str:
+        """The name that stands for a table in memory, in the grid and its results."""
+        for name, known in self._objects.items():
+            if known is data:
+                return name
+        self._objects[name := f"<table {len(self._objects) + 1}>"] = data
+        return name
+
+    def open(self, settings: Settings) -> Data:
+        if (task := settings["task"]) == TABLE:
+            return TableData(*self._read(settings), settings)
+        if task in TASKS:
+            return Generated.built_in(settings)
+        plugin, (shape, classes) = self._plugins.bind("task", task, settings, settings.get("problem"))
+        return Generated.plugged(settings, plugin, shape, classes)
+
+    def _read(self, settings: Settings) -> tuple[Table, Table | None]:
+        key = settings["data"], settings["header"], (roles := Roles.of(settings))
+        if key not in self._tables:
+            self._tables[key] = read_table(self._sheet("data", settings, roles.target), roles)
+        table = self._tables[key]
+        if (test := settings.get("test_data")) and (key, test) not in self._tables:
+            self._tables[key, test] = read_test_table(
+                self._sheet("test_data", settings, (*table.targets,)), table
+            )
+        return table, self._tables.get((key, test))
+
+    def _sheet(self, key: str, settings: Settings, targets: tuple[str, ...]) -> Sheet:
+        name, header = settings[key], settings["header"]
+        if name in self._objects:
+            return open_sheet(self._objects[name], name, header, targets)
+        if (file := (self._locate(key, name), header)) not in self._sheets:
+            self._sheets[file] = open_sheet(file[0], name, header, targets)
+        return self._sheets[file]

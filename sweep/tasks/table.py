@@ -1,0 +1,137 @@
+"""A user's table as a task. The parent process makes each fold's source, and sends it to workers."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from typing import Any
+
+import cachetools
+import numpy as np
+import pandas as pd
+
+from sweep.errors import InputError
+from sweep.identity import cell_id, digest
+from sweep.metrics import trivial_metrics
+from sweep.settings.values import Settings, column_list
+from sweep.tables.cells import Labels
+from sweep.tables.encoding import ALL, Input, features
+from sweep.tables.splits import Rows, Splitter
+from sweep.tables.table import Table
+from sweep.tasks.dataset import DataShape, Scaler
+from sweep.tasks.source import Data, Source, facts_of
+
+_HOW_TO_READ = ("header", "target", "drop", "categorical", "group")  # the digest holds what came of them
+_SAME_ROWS_SCORED = ("data", "split_seed", "n_train", "scale")
+
+
+class TableData:
+    def __init__(self, table: Table, test: Table | None, settings: Settings) -> None:
+        self.table, self.test, self.classes = table, test, tuple(table.classes)
+        self.settings = {**settings, "target": column_list([*table.targets]), "problem": table.problem}
+        if not table.classes:
+            self.settings.pop("label_noise", None)
+        self.content = {name: value for name, value in self.settings.items() if name not in _HOW_TO_READ}
+        self.content["data"] = table.digest
+        if test:
+            self.content["test_data"] = digest(
+                [each.digest for each in (test.inputs | test.targets).values()]
+            )
+        self.key = cell_id(self.content)
+        scored = {name: value for name, value in self.content.items() if name not in _SAME_ROWS_SCORED}
+        self.id = cell_id(scored | {"data": table.scored_digest, "test_data": test and test.scored_digest})
+
+        splitter = Splitter(table, self.settings)
+        self.encodings: list[list[Input]] = []
+        shapes, trivial = [], []
+        for fold in range(settings.get("folds", 1)):
+            rows = splitter.rows(fold)
+            trivial.append(trivial_metrics(self._targets(rows), self._shape(rows, 0)))
+            rows["train"] = splitter.subset(rows["train"])
+            inputs = [Input.fit(name, column, rows["train"]) for name, column in table.inputs.items()]
+            if not (n_inputs := sum(each.width for each in inputs)):
+                raise InputError(
+                    f"{table.name}: no input varies among the {len(rows['train']):,} training rows."
+                )
+            self.encodings.append(inputs)
+            shapes.append(self._shape(rows, n_inputs))
+        self.shapes = tuple(shapes)
+        # Groups make the count depend on `split_seed`, whose cells must agree in every other setting.
+        self.facts = facts_of(shapes[0], len(table) if table.groups else max(each.n_train for each in shapes))
+        self.trivial: dict[str, float] = pd.DataFrame(trivial).mean().to_dict()
+
+    def reference(self, fold: int, seed: int) -> Hashable:
+        return f"{self.key}-{fold}"
+
+    def source(self, fold: int) -> Source:
+        """Input by input, so that no float64 copy of the whole is made."""
+        splitter, shape, scale = (
+            Splitter(self.table, self.settings),
+            self.shapes[fold],
+            self.settings["scale"],
+        )
+        rows = splitter.used_rows(fold)
+        inputs, scalers = np.empty((shape.n_inputs, shape.n_rows), np.float32), []
+        for unit, values in enumerate(self._features(fold, rows)):
+            scalers.append(
+                Scaler.fit("none" if values.dtype == bool else scale, values[: shape.n_train, None])
+            )
+            inputs[unit] = scalers[-1].apply(values)
+        targets = self._targets(rows)
+        if self.classes:
+            targets[:, : shape.n_train] = self._one_hot(splitter.noisy_classes(rows["train"]))
+        target_scaler = Scaler.fit("none" if self.classes else scale, targets[:, : shape.n_train].T)
+        input_scaler = Scaler(*map(np.concatenate, zip(*scalers, strict=True)))
+        return Source.of(inputs, input_scaler, targets, target_scaler, shape)
+
+    def record(self) -> dict[str, Any]:
+        """All that a model needs of the table besides its scalers."""
+        return {
+            "digest": self.table.digest,
+            "columns": self.table.columns,
+            "has_names": self.table.has_names,
+            "classes": self.classes,
+            "folds": [[each._asdict() for each in inputs] for inputs in self.encodings],
+        }
+
+    def _parts(self, rows: dict[str, Rows]) -> list[tuple[Table, Rows | slice]]:
+        own = (self.table, np.concatenate([*rows.values()]))
+        return [own, (self.test, ALL)] if self.test else [own]
+
+    def _features(self, fold: int, rows: dict[str, Rows]) -> Iterator[np.ndarray]:
+        parts = (features(self.encodings[fold], table.inputs, some) for table, some in self._parts(rows))
+        return map(np.concatenate, zip(*parts, strict=True))
+
+    def _targets(self, rows: dict[str, Rows]) -> np.ndarray:
+        keys = self.table.labels.keys if self.table.labels else []
+        parts = [
+            np.stack(
+                [
+                    (column.codes_in(keys) if isinstance(column, Labels) else column.values)[some]
+                    for column in table.targets.values()
+                ]
+            )
+            for table, some in self._parts(rows)
+        ]
+        return self._one_hot(np.hstack(parts)[0]) if self.classes else np.hstack(parts)
+
+    def _one_hot(self, codes: np.ndarray) -> np.ndarray:
+        return codes == np.arange(len(self.classes))[:, None]
+
+    def _shape(self, rows: dict[str, Rows], n_inputs: int) -> DataShape:
+        splits = [(split, len(some)) for split, some in rows.items()]
+        splits += [("test", len(self.test))] if self.test else []
+        keys = tuple(self.table.labels.keys) if self.table.labels else ()
+        return DataShape(n_inputs, len(keys) or len(self.table.targets), tuple(splits), keys, is_table=True)
+
+
+def supplier(data: Iterable[Data]) -> Callable[[Hashable], Source]:
+    """Makes a table's source from its reference. Small ones are kept for the next worker."""
+    folds = {
+        each.reference(fold, 0): functools.partial(each.source, fold)
+        for each in data
+        if isinstance(each, TableData)
+        for fold in range(len(each.shapes))
+    }
+    kept = cachetools.cached(cachetools.LRUCache(64 << 20, getsizeof=lambda source: source.nbytes))
+    return kept(lambda reference: folds[reference]())

@@ -1,0 +1,78 @@
+"""Raw rows, from memory or a file, matched to the columns that a network was trained on."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from sweep.tables import cells
+from sweep.tables.cells import Column
+from sweep.tables.encoding import Input, features
+from sweep.tables.sheet import Sheet, from_memory, is_number, read_file
+from sweep.tasks.dataset import Scaler
+from sweep.text import listed
+
+
+@dataclass(frozen=True, eq=False)
+class Intake:
+    """The stored preprocessing of one data set or fold."""
+
+    inputs: list[Input]
+    columns: list[str]  # all of the table's
+    targets: tuple[str, ...]
+    has_names: bool
+    header: bool  # whether its files have one
+    scaler: Scaler
+
+    @classmethod
+    def of_numbers(cls, scaler: Scaler) -> Intake:
+        """For a generated task, whose rows are complete."""
+        names = [str(place) for place in range(len(scaler.center))]
+        return cls([*map(Input, names)], names, (), False, True, scaler)
+
+    def sheet(self, X: Any) -> Sheet:
+        """The rows, with their columns under the names that they had in training."""
+        if isinstance(X, Sheet):
+            return X
+        sheet = self._read(X) if isinstance(X, str | os.PathLike) else from_memory(X, "X")
+        needed = [each.name for each in self.inputs if each.width]
+        if sheet.has_names and (self.has_names or {*needed} <= {*sheet.names}):
+            return sheet
+        others = [name for name in self.columns if name not in self.targets]
+        layouts = {len(names): names for names in (self.columns, others, [each.name for each in self.inputs])}
+        if len(sheet.names) not in layouts:
+            order = f", in the order {listed(others)}" if self.has_names else ""
+            raise sheet.error(
+                f"expected the shape (rows, {len(others)}){order}, not {len(sheet), len(sheet.names)}."
+            )
+        return replace(sheet, names=layouts[len(sheet.names)])
+
+    def scaled(self, sheet: Sheet) -> np.ndarray:
+        """The network's inputs, a row for each row."""
+        columns = {each.name: _column(sheet, each) for each in self.inputs if each.width}
+        scaled = np.empty((len(self.scaler.center), len(sheet)), np.float32)
+        for unit, values in enumerate(features(self.inputs, columns)):
+            scaled[unit] = Scaler(*(part[unit] for part in self.scaler)).apply(values)
+        return scaled.T
+
+    def _read(self, file: str | os.PathLike[str]) -> Sheet:
+        """After training on arrays, a first row of numbers is data, unless it counts the columns."""
+        path, name = Path(file).expanduser(), os.fspath(file)
+        sheet = read_file(path, name, self.header)
+        is_data = sheet.separator and all(map(is_number, sheet.names)) and not self.has_names
+        is_counting = len(sheet.names) > 2 and sheet.names == [*map(str, range(len(sheet.names)))]
+        return read_file(path, name, False) if self.header and is_data and not is_counting else sheet
+
+
+def _column(sheet: Sheet, wanted: Input) -> Column:
+    name = sheet.find(wanted.name, "the network needs an input")
+    if wanted.is_text:
+        return cells.labels(sheet, name)
+    column = cells.numbers(sheet, name)
+    if np.isnan(wanted.median) and column.is_missing.any():
+        raise sheet.cell_error(name, column.is_missing.argmax(), "is missing, and this task has no stand-in.")
+    return column

@@ -1,0 +1,156 @@
+"""Trained networks, ready to predict. They hold all that they need, and can be pickled."""
+
+from __future__ import annotations
+
+import abc
+import functools
+from dataclasses import dataclass, field
+from typing import Any
+
+import jax
+import numpy as np
+from scipy.special import softmax
+
+from sweep.errors import InputError
+from sweep.nn import plugged
+from sweep.nn.initial import HostParams, layer_units
+from sweep.nn.network import Response, forward
+from sweep.planning.tile import Blueprint
+from sweep.plugins.packing import Bound
+from sweep.settings.registry import LOSSES, TABLE, TASKS
+from sweep.tables.sheet import Sheet
+from sweep.tasks.dataset import Scaler
+from sweep.tasks.generated import generate
+from sweep.trained.intake import Intake
+from sweep.trained.origin import table_rows
+
+_CHUNK = 512  # rows at a time, always: one compile, and a row's result does not depend on its company
+
+
+@functools.partial(jax.jit, static_argnums=(0, 1, 2))
+def _forward(names: Any, plugins: tuple[Bound, ...], first: int, *arrays: Any) -> list[Response]:
+    return forward(names, plugged.activations(plugins, {}), *arrays)[first:]
+
+
+class Predictor(abc.ABC):
+    """`X` is a DataFrame or a file, matched by column names, or an array of rows."""
+
+    classes: np.ndarray  # empty in regression
+    intake: Intake
+
+    @abc.abstractmethod
+    def estimates(self, sheet: Sheet) -> np.ndarray:
+        """A column for each class's probability, or for each target in its own units."""
+
+    def predict(self, X: Any) -> np.ndarray:
+        """Class labels, or numbers in the target's own units, for raw rows."""
+        return self.decided(self.estimates(self.intake.sheet(X)))
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """A column of probabilities for each of `classes`."""
+        if not len(self.classes):
+            raise InputError("This is a regression, which has no probabilities. Use predict.")
+        return self.estimates(self.intake.sheet(X))
+
+    def decided(self, estimates: np.ndarray) -> np.ndarray:
+        if len(self.classes):
+            return self.classes[estimates.argmax(axis=1)]
+        return estimates[:, 0] if estimates.shape[1] == 1 else estimates
+
+
+@dataclass(frozen=True, eq=False)
+class Model(Predictor):
+    """One run's network. `params` is `[{"w": (in, out), "b": (out,)}, ...]` and acts on scaled rows."""
+
+    run_id: str
+    seed: int
+    fold: int | None
+    settings: dict[str, Any] = field(repr=False)
+    params: HostParams = field(repr=False)
+    classes: np.ndarray = field(repr=False)
+    intake: Intake = field(repr=False)
+    target_scaler: Scaler = field(repr=False)
+    plugins: dict[str, Bound] = field(repr=False)  # its activations, by name
+    table_digest: str | None = field(repr=False)
+
+    @property
+    def input_scaler(self) -> Scaler:
+        return self.intake.scaler
+
+    @property
+    def gives_logits(self) -> bool:
+        """Under `mse`, `mae` or `huber`, outputs are fitted to the probabilities themselves."""
+        return self.settings["loss"] == "cross_entropy" or self.settings["loss"] not in LOSSES
+
+    @property
+    def units(self) -> list[tuple[str, ...]]:
+        """Each layer's activations, unit by unit. Plug-ins go by their tokens."""
+        layers = layer_units(Blueprint.of(self.settings, len(self.params[0]["w"]), len(self.params[-1]["b"])))
+        tokens = {name: plugin.token for name, plugin in self.plugins.items()}
+        return [tuple(tokens.get(name, name) for name in layer) for layer in layers]
+
+    def inputs(self, X: Any) -> np.ndarray:
+        """Raw rows as the first layer sees them: filled in, encoded and scaled."""
+        return self.intake.scaled(self.intake.sheet(X))
+
+    def outputs(self, X: Any) -> np.ndarray:
+        """The output layer's values for raw rows, as the loss saw them: a column per class or target."""
+        return self._responses(self.inputs(X), -1)[0].outputs
+
+    def layers(self, X: Any) -> list[dict[str, np.ndarray]]:
+        """Each layer's `inputs` (weighted sums) and `outputs` for raw rows, with a column per unit."""
+        return [response._asdict() for response in self._responses(self.inputs(X), 0)]
+
+    def rows(self, split: str, data: Any = None) -> tuple[Any, np.ndarray]:
+        """The raw `X` and `y` of this run's "train", "val" or "test" rows. A table must be given again."""
+        if self.settings["task"] == TABLE:
+            return table_rows(self.settings, self.fold, self.table_digest, split, data)
+        if self.settings["task"] not in TASKS:
+            raise InputError(f"The rows of {self.settings['task']} are not stored.")
+        dataset = generate(self.settings, self.seed)
+        if split not in dataset.splits:
+            raise InputError(f'This run has no "{split}" rows, only {" and ".join(dataset.splits)}.')
+        return dataset.inputs[dataset.splits[split]], self.decided(dataset.targets[dataset.splits[split]])
+
+    def estimates(self, sheet: Sheet) -> np.ndarray:
+        return self.from_inputs(self.inputs(sheet))
+
+    def from_inputs(self, inputs: np.ndarray) -> np.ndarray:
+        outputs = self._responses(inputs, -1)[0].outputs.astype(np.float64)
+        if not len(self.classes):
+            return self.target_scaler.undo(outputs)
+        if self.gives_logits:
+            return softmax(outputs, axis=1) if len(outputs) else outputs
+        # The nearest probabilities: all outputs are lowered by as much as leaves a positive sum of 1.
+        excess = (np.sort(outputs)[:, ::-1].cumsum(1) - 1) / np.arange(1, len(self.classes) + 1)
+        return np.maximum(outputs - excess.max(1, keepdims=True), 0)
+
+    def _responses(self, inputs: np.ndarray, first: int) -> list[Any]:
+        """Of the layers from `first` on."""
+        units, plugins = self.units, tuple(self.plugins.values())
+        names = tuple(tuple(sorted(set(layer))) for layer in units)
+        choices = [np.searchsorted(known, layer) for known, layer in zip(names, units, strict=True)]
+        network, chunks = jax.device_put((self.params, choices)), []
+        for start in range(0, len(inputs) or 1, _CHUNK):
+            rows, chunk = inputs[start : start + _CHUNK], np.zeros((_CHUNK, inputs.shape[1]), np.float32)
+            chunk[: len(rows)] = rows
+            chunks.append(_forward(names, plugins, first, *network, chunk))
+        return jax.tree.map(lambda *parts: np.concatenate(parts)[: len(inputs)], *chunks)
+
+
+class Ensemble(Predictor):
+    """The runs of one cell. Their probabilities, or their numbers, are averaged."""
+
+    def __init__(self, models: list[Model]) -> None:
+        self.models = models
+        self.settings, self.classes, self.intake = models[0].settings, models[0].classes, models[0].intake
+
+    def __repr__(self) -> str:
+        return f"Ensemble({len(self.models)} runs, such as {self.models[0].run_id})"
+
+    def estimates(self, sheet: Sheet) -> np.ndarray:
+        total = np.zeros((len(sheet), len(self.models[0].params[-1]["b"])))
+        for intake in dict.fromkeys(each.intake for each in self.models):
+            inputs = intake.scaled(sheet)
+            total += sum(each.from_inputs(inputs) for each in self.models if each.intake is intake)
+        return total / len(self.models)

@@ -1,0 +1,157 @@
+"""One network as an ONNX model, from raw rows to predictions, checked against ONNX Runtime."""
+
+from __future__ import annotations
+
+import json
+from typing import Any, NamedTuple
+
+import numpy as np
+import onnx
+import onnxruntime
+import pandas as pd
+from onnx import helper
+
+from sweep.errors import SweepError
+from sweep.nn import plugged
+from sweep.tables.encoding import Input
+from sweep.tables.sheet import is_number
+from sweep.tasks.dataset import Scaler
+from sweep.trained.networks import Model
+from sweep.trained.onnx_graph import Graph
+
+_OPSET, _IR_VERSION = 19, 9
+_FAR = 1000  # spreads from 0. Further out, float32 would lose a column's detail
+_CHECKED_ROWS, _TOLERANCE = 256, 1e-3
+
+
+class Interface(NamedTuple):
+    numbers: list[Input]  # the columns of the input "X"
+    texts: list[Input]  # and of the input "text"
+    dtype: type
+
+    @classmethod
+    def of(cls, model: Model) -> Interface:
+        inputs = [each for each in model.intake.inputs if each.width or not each.is_text]
+        numbers = [each for each in inputs if all(is_number(key or "0") for key in each.categories)]
+        codes = [abs(float(key or 0)) for each in numbers for key in each.categories]
+        is_far = _is_far(model.input_scaler) or max(codes, default=0) > 2**24
+        return cls(
+            numbers, [each for each in inputs if each not in numbers], np.float64 if is_far else np.float32
+        )
+
+    def names(self) -> dict[str, list[str]]:
+        parts = {"X": self.numbers, "text": self.texts}
+        return {name: [each.name for each in inputs] for name, inputs in parts.items() if inputs}
+
+
+def to_onnx(model: Model) -> tuple[bytes, Interface]:
+    graph, interface = Graph(), Interface.of(model)
+    x = _inputs(graph, model, interface)
+    functions = plugged.activations(model.plugins.values(), {})
+    for layer, units in zip(model.params, model.units, strict=True):
+        sums = graph("Gemm", x, layer["w"], layer["b"])
+        for index, name in enumerate(dict.fromkeys(units)):
+            own = graph.elementwise(functions[name], sums)
+            x = graph("Where", np.array(units) == name, own, x) if index else own
+    outputs = _classes(graph, model, x) if len(model.classes) else _numbers(graph, model, x)
+    inputs = [
+        _port(name, interface.dtype if name == "X" else object, len(columns))
+        for name, columns in interface.names().items()
+    ]
+    built = helper.make_model(
+        helper.make_graph(graph.nodes, model.run_id, inputs, outputs, graph.constants),
+        opset_imports=[helper.make_opsetid("", _OPSET)],
+        ir_version=_IR_VERSION,
+        producer_name="sweep",
+    )
+    described = interface.names() | {"classes": model.classes.tolist(), "settings": model.settings}
+    described["categories"] = {each.name: each.spellings for each in interface.texts}
+    helper.set_model_props(built, {name: json.dumps(value) for name, value in described.items()})
+    onnx.checker.check_model(built)
+    _check(content := built.SerializeToString(), model, interface)
+    return content, interface
+
+
+def _port(name: str, dtype: Any, *width: int) -> onnx.ValueInfoProto:
+    return helper.make_tensor_value_info(
+        name, helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), ["rows", *width]
+    )
+
+
+def _is_far(scaler: Scaler) -> bool:
+    return bool(
+        (abs(scaler.center) > np.minimum(_FAR * scaler.spread, 1e30)).any() or scaler.spread.max() > 1e30
+    )
+
+
+def _inputs(graph: Graph, model: Model, interface: Interface) -> str:
+    parts = []
+    for each in (each for each in model.intake.inputs if each.width):
+        port, columns = ("X", interface.numbers) if each in interface.numbers else ("text", interface.texts)
+        column = graph("Gather", port, [columns.index(each)], axis=1)
+        if each.varies:
+            parts.append(
+                graph("Where", graph("IsNaN", column), np.array(each.median), graph.cast(column, np.float64))
+            )
+        if each.was_missing:
+            parts.append(graph.cast(graph("IsNaN", column), np.float64))
+        if each.categories:
+            if port == "X":
+                is_equal = graph(
+                    "Equal", column, np.array([key or np.nan for key in each.categories], interface.dtype)
+                )
+                is_alike = graph("And", graph("IsNaN", column), [not key for key in each.categories])
+            else:
+                is_equal, is_alike = (
+                    graph("Equal", column, np.array(texts, object))
+                    for texts in (each.spellings, each.categories)
+                )
+            parts.append(graph.cast(graph("Or", is_equal, is_alike), np.float64))
+    centered = graph("Sub", graph("Concat", *parts, axis=1), model.input_scaler.center)
+    return graph.cast(graph("Div", centered, model.input_scaler.spread), np.float32)
+
+
+def _classes(graph: Graph, model: Model, outputs: str) -> list[onnx.ValueInfoProto]:
+    count = len(model.classes)
+    labels = model.classes.astype(object) if model.classes.dtype.kind in "UO" else model.classes
+    graph("Gather", labels, graph("ArgMax", outputs, axis=1, keepdims=0), name="label")
+    if model.gives_logits:
+        graph("Softmax", outputs, axis=1, name="probabilities")
+    else:
+        sums = graph("CumSum", graph("TopK", outputs, [count], axis=1), 1)
+        excess = graph("Div", graph("Sub", sums, 1.0), np.arange(1, count + 1, dtype=np.float32))
+        graph("Relu", graph("Sub", outputs, graph("ReduceMax", excess, [1])), name="probabilities")
+    return [_port("label", labels.dtype), _port("probabilities", np.float32, count)]
+
+
+def _numbers(graph: Graph, model: Model, outputs: str) -> list[onnx.ValueInfoProto]:
+    center, spread = model.target_scaler
+    dtype = np.float64 if _is_far(model.target_scaler) else np.float32
+    graph.cast(
+        graph("Add", graph("Mul", graph.cast(outputs, np.float64), spread), center), dtype, "prediction"
+    )
+    return [_port("prediction", dtype, len(center))]
+
+
+def _check(content: bytes, model: Model, interface: Interface) -> None:
+    """On made-up rows around the training rows, with gaps and every kind of category."""
+    rng, rows, unit = np.random.default_rng(0), {}, 0
+    for each in model.intake.inputs:
+        if each.categories:
+            values = rng.choice(np.array(each.categories, object), _CHECKED_ROWS)
+        else:
+            center, spread = (part[unit] if each.varies else 1.0 for part in model.input_scaler)
+            values = rng.normal(center, spread, _CHECKED_ROWS)
+            values[: 8 * (not np.isnan(each.median))] = np.nan
+        if each in interface.numbers:
+            values = np.array([np.nan if value == "" else value for value in values], interface.dtype)
+        rows[each.name], unit = values, unit + each.width
+    feeds = {
+        name: np.stack([rows[each] for each in columns], 1) for name, columns in interface.names().items()
+    }
+    found = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"]).run(None, feeds)[-1]
+    expected = model.estimates(model.intake.sheet(pd.DataFrame(rows)))
+    size = 1 + abs(expected - model.target_scaler.center) / model.target_scaler.spread
+    errors = np.nan_to_num(abs(found - expected) / model.target_scaler.spread / size, nan=np.inf)
+    if (errors[np.isfinite(expected)] > _TOLERANCE).mean() > 0.01:  # a step can fall either way in a few rows
+        raise SweepError(f"ONNX Runtime does not reproduce run {model.run_id}, so nothing was written.")

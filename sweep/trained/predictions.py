@@ -1,0 +1,71 @@
+"""`sweep predict`: a file of rows in, a file of predictions out."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import pandas as pd
+
+from sweep.errors import InputError
+from sweep.reporting import formats
+from sweep.settings.declared import PATHS
+from sweep.store import Folder, replacing
+from sweep.store.folder import CURVES, RUNS
+from sweep.text import counted
+from sweep.trained.loading import choose, load_models
+from sweep.trained.networks import Ensemble
+
+_SEPARATORS = {".csv": ",", ".tsv": "\t", ".parquet": None}
+
+
+def write_predictions(
+    out: str,
+    file: str,
+    to: str,
+    run_id: str | None,
+    where: str | None,
+    metric: str | None,
+    keep: Sequence[str],
+) -> str:
+    """Returns what was done, in words."""
+    folder, target = Folder(out), Path(to).expanduser()
+    if target.suffix.lower() not in _SEPARATORS:
+        raise InputError(f"{to}: the name must end in .csv, .tsv or .parquet.")
+    choice = choose(out, run_id, where, metric)
+    ensemble = Ensemble(load_models(folder, choice.run_ids))
+    _require_harmless(target, Path(file).expanduser(), folder)
+    sheet = ensemble.intake.sheet(file)
+    if not len(sheet):
+        raise sheet.error("it has no rows.")
+    estimates, targets = ensemble.estimates(sheet), ensemble.intake.targets
+    if len(ensemble.classes) or estimates.shape[1] == 1:
+        columns = {"prediction": ensemble.decided(estimates)}
+        columns |= {f"probability_{name}": estimates[:, index] for index, name in enumerate(ensemble.classes)}
+    else:
+        columns = {
+            f"prediction_{targets[index] if targets else index}": each
+            for index, each in enumerate(estimates.T)
+        }
+    kept = {name: sheet.cells(name).to_pandas() for name in (sheet.find(each, "--keep") for each in keep)}
+    if both := kept.keys() & columns.keys():
+        raise InputError(f"--keep: the predictions have their own column {min(both)}.")
+    frame, separator = pd.DataFrame(kept | columns), _SEPARATORS[target.suffix.lower()]
+    with replacing(target) as written:
+        written.write(formats.csv(frame, separator).encode() if separator else frame.to_parquet())
+    source = f"run {run_id}" if run_id else f"the average of its {counted(len(ensemble.models), 'run')}"
+    return f"{choice.reason}\nWrote {counted(len(frame), 'prediction')} by {source} to {target}".strip()
+
+
+def _require_harmless(target: Path, file: Path, folder: Folder) -> None:
+    cells = folder.current_grid().cells
+    tables = {
+        Path(name).name
+        for key in PATHS
+        if key in cells.column_names
+        for name in cells[key].drop_null().unique().to_pylist()
+    }
+    is_input = target.exists() and file.exists() and target.samefile(file)
+    is_result = target.resolve() in (folder.path.resolve() / RUNS, folder.path.resolve() / CURVES)
+    if is_input or is_result or (target.exists() and target.name in tables):
+        raise InputError(
+            f"{target} holds data or results, which would be lost. Choose another name for --out."
+        )

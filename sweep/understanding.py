@@ -1,0 +1,104 @@
+"""What was understood of a grid's tables, in words, to be checked before anything trains."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from sweep.grid import Grid
+from sweep.tables.cells import Labels, Numbers
+from sweep.tables.table import Table
+from sweep.tasks.generated import Generated
+from sweep.tasks.table import TableData
+from sweep.text import counted, label, listed
+
+_MOST_NAMES, _MOST_TABLES, _MOST_SPLITS = 6, 12, 4
+_SPLIT_NAMES = {"train": "training", "val": "validation", "test": "test"}
+
+
+def understood(grid: Grid) -> Iterator[str]:
+    """Lines, each with its end."""
+    uses: defaultdict[Table, list[TableData]] = defaultdict(list)
+    for data in grid.data:
+        if isinstance(data, TableData):
+            uses[data.table].append(data)
+    for table, some in [*uses.items()][:_MOST_TABLES]:
+        yield from describe(table)
+        splits = [*dict.fromkeys(map(_split, some))]
+        yield from (_line("Split", text) for text in splits[:_MOST_SPLITS])
+        yield from [_line("", f"and {len(splits) - _MOST_SPLITS:,} more")] * (len(splits) > _MOST_SPLITS)
+    yield from [f"And {counted(len(uses) - _MOST_TABLES, 'more table')}.\n"] * (len(uses) > _MOST_TABLES)
+    yield from [
+        *dict.fromkeys(_task(each) for each in grid.data if isinstance(each, Generated) and each.plugin)
+    ][:_MOST_TABLES]
+    if grid.n_merged:
+        yield f"Merged: {counted(grid.n_merged, 'cell')} whose files or functions differ only in name.\n"
+
+
+def describe(table: Table) -> Iterator[str]:
+    yield f"{label(table.name)}: {_rows(table)}\n"
+    used = {name: column for name, column in table.inputs.items() if not column.is_constant}
+    numbers = [name for name, column in used.items() if isinstance(column, Numbers)]
+    texts = {name: len(column.keys) for name, column in used.items() if isinstance(column, Labels)}
+    kinds = [f"{counted(len(numbers), 'number column')} ({_some(numbers)})"] * bool(numbers)
+    if texts:
+        names = _some([f"{name}: {count:,}" for name, count in texts.items()])
+        kinds.append(f"{counted(len(texts), 'column')} of categories ({names})")
+    yield _line("Inputs", "; ".join(kinds))
+    if idle := [name for name in table.inputs if name not in used]:
+        yield _line("Left out", f"{counted(len(idle), 'constant or empty column')} ({_some(idle)})")
+    missing = {name: count for name, column in used.items() if (count := int(column.is_missing.sum()))}
+    names = _some([f"{name}: {count:,}" for name, count in missing.items()])
+    yield _line("Missing", f"{counted(sum(missing.values()), 'cell')} ({names})" if missing else "none")
+    yield _line("Target", _target(table))
+
+
+def _line(heading: str, text: str) -> str:
+    return f"  {heading:<10}{text}\n"
+
+
+def _some(names: Sequence[object]) -> str:
+    more = [f"{len(names) - _MOST_NAMES:,} more"] * (len(names) > _MOST_NAMES)
+    return ", ".join([*map(label, names[:_MOST_NAMES]), *more])
+
+
+def _rows(table: Table) -> str:
+    return counted(len(table), "row") + f", after leaving out {table.n_left_out:,} without a target" * bool(
+        table.n_left_out
+    )
+
+
+def _target(table: Table) -> str:
+    if table.labels:
+        counts = [
+            f"{name}: {count:,}"
+            for name, count in zip(table.classes, np.bincount(table.labels.codes), strict=True)
+        ]
+        return f"{_some([*table.targets])}, classification into {len(counts):,} classes ({_some(counts)})"
+    columns = ((name, column.values) for name, column in table.targets.items() if isinstance(column, Numbers))
+    return (
+        _some([f"{name} from {values.min():.4g} to {values.max():.4g}" for name, values in columns])
+        + ", regression"
+    )
+
+
+def _split(data: TableData) -> str:
+    settings, sizes = data.settings, []
+    for split, _ in data.shapes[0].splits:
+        counts = [dict(shape.splits)[split] for shape in data.shapes]
+        sizes.append(
+            " to ".join(f"{n:,}" for n in sorted({min(counts), max(counts)})) + f" {_SPLIT_NAMES[split]}"
+        )
+    how = ["in order" if settings["split"] == "ordered" else "stratified" if data.classes else "at random"]
+    if data.table.groups:
+        how.append(f"{len(data.table.groups.keys):,} groups of {label(settings['group'])} kept whole")
+    if "folds" in settings:
+        how.append(f"{settings['folds']:,} folds")
+    if data.test:
+        how.append(f"tested on {label(data.test.name)} ({_rows(data.test)})")
+    return f"{listed(sizes)} rows; {', '.join(how)}"
+
+
+def _task(data: Generated) -> str:
+    shape, kind = data.shape, f"{len(data.classes):,} classes" if data.classes else "regression"
+    return f"{data.settings['task']}: {counted(shape.n_inputs, 'input')}, {kind}\n"
