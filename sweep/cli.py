@@ -77,18 +77,20 @@ def run(
     Example: sweep run hara condition=clean seeds=8
     """
     began = time.monotonic()
-    from sweep import display
-    from sweep.grid.overrides import split_arguments
-    from sweep.launch import Launch
-    from sweep.progress import duration
-    from sweep.reporting.census import describe_folder
-    from sweep.store import to_frame
-    from sweep.text import counted
-    from sweep.workers import stop_workers
+    from sweep.workers import stop_workers, warm_pool
 
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     with _messages():
         try:
+            warm_pool(device).start(1)  # while this process imports the rest and reads the grid
+            from sweep import display
+            from sweep.grid.overrides import split_arguments
+            from sweep.launch import Launch
+            from sweep.progress import duration
+            from sweep.reporting.census import describe_folder
+            from sweep.store import to_frame
+            from sweep.text import counted
+
             launch = Launch(grid, split_arguments(overrides or []), out, device, workers)
             runs = to_frame(launch.run(progress=True))
         except KeyboardInterrupt:

@@ -65,11 +65,18 @@ class Pool:
         self._device: Hardware | None = None
 
     def executors(self, count: int) -> list[Executor]:
+        warm = self._executors[:count]
+        self.start(count)
         try:
-            for reply in [executor.submit(int) for executor in self._executors[:count]]:
+            for reply in [executor.submit(int) for executor in warm]:
                 reply.result()
         except BrokenExecutor:  # a worker died while idle
             self.stop()
+            self.start(count)
+        return list(self._executors[:count])
+
+    def start(self, count: int) -> None:
+        """Has so many workers import JAX, and does not wait for them."""
         while len(self._executors) < count:
             self._executors.append(
                 loky.ProcessPoolExecutor(
@@ -80,7 +87,7 @@ class Pool:
                     env=self.environment,
                 )
             )
-        return list(self._executors[:count])
+            self._executors[-1].submit(int)
 
     def accelerator(self) -> Hardware | None:
         """None if JAX would choose the CPU. A worker is started to find out only where it might not."""

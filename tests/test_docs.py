@@ -2,10 +2,13 @@
 
 import re
 import shlex
+import shutil
 from pathlib import Path
 
+import pandas as pd
 import pytest
 import typer
+from tables import customers
 
 from sweep.cli import app
 from sweep.grid import read_grid
@@ -24,14 +27,51 @@ def blocks(page, language):
 
 def test_readme(command, tmp_path, monkeypatch):
     (tmp_path / "mine.toml").write_text(blocks("README.md", "toml")[0])
-    printed = [
-        command(*shlex.split(line, comments=True)[1:]).stdout
-        for line in blocks("README.md", "sh")[2].splitlines()
-    ]
+    printed = [each.stdout for each in run_lines(command, blocks("README.md", "sh")[3])]
     assert "Trained 144 runs" in printed[2] and "288 of 288 runs" in printed[3]
     monkeypatch.chdir(tmp_path)
     exec(blocks("README.md", "python")[0], names := {})
     assert len(names["curves"]) == 1440
+
+
+def run_lines(command, block):
+    return [command(*shlex.split(line, comments=True)[1:]) for line in block.splitlines()]
+
+
+def test_readme_table(command, tmp_path):
+    customers().rename(columns={"churn": "churned"}).to_csv(tmp_path / "churn.csv", index=False)
+    customers(7).drop(columns="churn").to_csv(tmp_path / "new.csv", index=False)
+    assert "Wrote 7 predictions" in run_lines(command, blocks("README.md", "sh")[2])[-1].stdout
+
+
+def test_table_walk_through(command, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    exec("".join(blocks("docs/tables.md", "python")), names := {})
+    assert names["runs"]["test_accuracy"].mean() > 0.9
+    _, trained, _, _ = run_lines(command, blocks("docs/tables.md", "sh")[0])
+    shown = blocks("docs/tables.md", "text")[0].splitlines()
+    assert {*shown[:5], shown[-1]} <= {*(trained.stderr + trained.stdout).splitlines()}
+    assert len(pd.read_csv("predicted.csv")) == 569 and (tmp_path / "model.onnx").exists()
+    (tmp_path / "several.toml").write_text(blocks("docs/tables.md", "toml")[0])
+    assert len(read_grid("several.toml").cells) == 2
+    assert read_grid(shutil.copy(ROOT / "grids/table.toml", tmp_path)).n_runs == 3 * 8 * 5 * 3
+
+
+def test_function_walk_through(command, tmp_path, monkeypatch):
+    for name, language in [("snake.py", "python"), ("snake.toml", "toml")]:
+        (tmp_path / name).write_text(block := blocks("docs/functions.md", language)[0])
+        assert text(f"grids/{name}").endswith(block.partition("\n")[2])
+    trained, compared = run_lines(command, blocks("docs/functions.md", "sh")[0])
+    assert "Trained 320 runs" in trained.stdout and "snake:snake" in compared.stdout
+    monkeypatch.chdir(tmp_path)
+    exec("".join(blocks("docs/functions.md", "python")), names := {})
+    assert names["runs"]["frequency"].fillna(0).tolist() == [0, 1, 2]
+
+
+def test_model_examples(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    exec("".join(blocks("docs/models.md", "python")), names := {})
+    assert names["search"].best_score_ > 0.9 and (tmp_path / "wine.onnx").exists()
 
 
 def test_usage_example(tmp_path, monkeypatch):
@@ -50,6 +90,8 @@ def test_analysis_examples(tmp_path, monkeypatch):
 def test_grid_example(tmp_path):
     (tmp_path / "grid.toml").write_text(blocks("docs/grids.md", "toml")[0])
     assert read_grid(tmp_path / "grid.toml").n_runs == 8 * 3 * 2 * 3 * 32
+    (tmp_path / "grid.toml").write_text(blocks("docs/grids.md", "toml")[1])
+    assert read_grid(tmp_path / "grid.toml").n_runs == 32
 
 
 def test_the_settings_table_is_the_declared_one():

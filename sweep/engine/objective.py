@@ -1,7 +1,6 @@
 """A network's outputs and each row's loss, for training and evaluation alike."""
 
-from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from jax import Array
 
@@ -30,15 +29,11 @@ class Objective(NamedTuple):
         return cls(recipe.activations, recipe.family.loss, plugins)
 
     def __call__(
-        self,
-        params: Params,
-        wiring: Wiring,
-        inputs: Array,
-        targets: Array,
-        dropout: Callable[[int, Array], Array] | None = None,
+        self, params: Params, wiring: Wiring, inputs: Array, targets: Array, **how: Any
     ) -> tuple[Array, Array]:
+        """`how` goes to `forward`."""
         functions = plugged.activations(self.plugins, wiring.options)
-        outputs = forward(self.activations, functions, params, wiring.choices, inputs, dropout)[-1].outputs
+        outputs = forward(self.activations, functions, params, wiring.choices, inputs, **how)[-1].outputs
         losses = plugged.loss_function(self.loss, self.plugins, wiring.options)(outputs, targets)
         if wiring.class_weights is not None:
             losses *= (targets * wiring.class_weights).sum(1)

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
+from sweep.engine import matrices
 from sweep.engine.objective import Objective, Wiring
 from sweep.engine.optimizers import Numbers, build_optimizer
 from sweep.nn.dropout import dropout
@@ -75,6 +76,9 @@ def advance(
     """Takes the steps `first` to `last` of a block of batches that begins at step `offset`."""
     offset, first, last = span
     recipe, axis = program.recipe, run_axis(program)
+    is_turned = program.layout == "matrix" and jax.default_backend() == "cpu"
+    is_packed = is_turned and not recipe.family.exact_widths  # a plugged optimizer sees true shapes
+    state = matrices.packed(state) if is_packed else state
     run_axes, state_axes = _axes(runs, axis), _axes(state, axis)
 
     def over_runs(function: Callable[..., Any], *in_axes: Any) -> Callable[..., Any]:
@@ -91,8 +95,13 @@ def advance(
             changes, after = optimizer.update(gradients, state.optimizer, state.params)
             return State(optax.apply_updates(state.params, changes), after)
 
+        def fast_loss(params: Params, runs: Runs, batch: TrainingRows) -> Array:
+            return loss(
+                matrices.unpacked(params, recipe.widths) if is_packed else params, runs, batch, is_turned
+            )
+
         batch = over_runs(functools.partial(_take, program, rows, block.rows[index]), run_axes)(runs)
-        gradients = over_runs(jax.grad(loss), 0, run_axes, 0)(state.params, runs, batch)
+        gradients = over_runs(jax.grad(fast_loss), 0, run_axes, 0)(state.params, runs, batch)
         return jax.vmap(update, (state_axes, axis, run_axes, axis), state_axes)(state, gradients, runs, batch)
 
     def several_steps(turn: Array, state: State) -> State:
@@ -104,17 +113,29 @@ def advance(
         turns = (last - first) // program.unroll
         state = jax.lax.fori_loop(jnp.uint32(0), turns, several_steps, state)
         first = first + turns * program.unroll
-    return jax.lax.fori_loop(first, last, train_step, state)
+    state = jax.lax.fori_loop(first, last, train_step, state)
+    return matrices.unpacked(state, recipe.widths) if is_packed else state
 
 
 def _batch_loss(
-    recipe: Recipe, step: Array, size: Array, params: Params, runs: Runs, batch: TrainingRows
+    recipe: Recipe,
+    step: Array,
+    size: Array,
+    params: Params,
+    runs: Runs,
+    batch: TrainingRows,
+    is_turned: bool = False,
 ) -> Array:
     """The mean over rows. In lanes it is summed over runs, which leaves each run its own gradient."""
     drop = None
     if "dropout" in recipe.features:
         drop = functools.partial(dropout, runs.numbers["dropout"], runs.seed, step)
-    _, per_row = Objective.of(recipe)(params, runs.wiring, batch.inputs, batch.targets, drop)
+    objective = functools.partial(Objective.of(recipe), inputs=batch.inputs, dropout=drop)
+    if is_turned:
+        params, wiring, targets = matrices.batch_last(params, runs.wiring, batch.targets)
+        per_row = objective(params, wiring, targets=targets, dense=matrices.dense)[1][0]
+    else:
+        per_row = objective(params, runs.wiring, targets=batch.targets)[1]
     if "short_batch" not in recipe.features:
         return per_row.mean(0).sum()
     is_real = jax.lax.broadcasted_iota(jnp.uint32, per_row.shape, 0) < size

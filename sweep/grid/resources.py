@@ -24,7 +24,7 @@ class Resources:
         self.folders = [folder, Path()]
         self.plugins = Plugins(self.folders, examine)
         self.overridden: set[tuple[str, str]] = set()  # paths that start at the working directory instead
-        self._catalog = Catalog(self.plugins, self._locate)
+        self.catalog = Catalog(self.plugins, self._locate)
         self._data: dict[tuple[tuple[str, Any], ...], Data] = {}
 
     @property
@@ -53,7 +53,7 @@ class Resources:
                 raise ValueError(
                     f'task: it is missing. Give data = "FILE", or choose from: {", ".join(TASKS)}.'
                 )
-            self._data[key] = self._catalog.open(resolve(DATA_SETTINGS, given, {}, self.plugins.defaults))
+            self._data[key] = self.catalog.open(resolve(DATA_SETTINGS, given, {}, self.plugins.defaults))
         return self._data[key]
 
     def _functions(self, role: str, value: Any) -> Any:
@@ -76,7 +76,7 @@ class Resources:
         if isinstance(value, list | tuple) and not is_pair:
             return [self._tables(each) for each in value]
         is_table = is_pair or hasattr(value, "shape") or hasattr(value, "__arrow_c_stream__")
-        return self._catalog.name(value) if is_table else value
+        return self.catalog.name(value) if is_table else value
 
     def _locate(self, key: str, name: str) -> Path:
         return self.folders[(key, name) in self.overridden] / Path(name).expanduser()

@@ -40,6 +40,7 @@ def read_grid(
         grid = _check(name, table, overrides, resources)
     except InputError as error:
         raise InputError(f"{origin}: {error}") from None
+    resources.catalog.close()
     return dataclasses.replace(grid, recipe=_plain((given or {"dict": table}) | {"overrides": overrides}))
 
 

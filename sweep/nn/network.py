@@ -42,6 +42,7 @@ def forward(
     choices: Sequence[Array],
     x: Array,
     dropout: Callable[[int, Array], Array] | None = None,
+    dense: Callable[[Layer, Array], Array] = dense,
 ) -> list[Response]:
     """`choices` gives each unit's index into its layer's `activations`, and is shaped like the biases."""
     responses = []

@@ -32,12 +32,12 @@ class Demand:
 
 
 def choose_programs(lots: Sequence[Lot], model: CostModel, workers: int) -> list[tuple[Program, list[Lot]]]:
-    """A table's test rows play no part here, so they cannot even change how its runs round."""
+    """The rows of `test_data` play no part here, so they cannot even change how runs round."""
     families: defaultdict[Family, dict[Recipe, Demand]] = defaultdict(dict)
     for lot in lots:
         recipe, timeline, n_seeds = Recipe.of(lot.cell, lot.shape), lot.timeline, len(lot.cell.seeds)
         demand = families[recipe.family].setdefault(recipe, Demand(recipe))
-        if recipe.family.is_table:
+        if "test_data" in lot.cell.settings:
             splits = tuple(each for each in timeline.data.splits if each[0] != "test")
             timeline = timeline._replace(data=timeline.data._replace(splits=splits))
         demand.lots.append(lot)

@@ -27,6 +27,7 @@ class Work(NamedTuple):
     wide_products: int  # of those, in layers too wide for the compiler to unroll
     matrices: int  # layers that are true matrix products
     units: int
+    narrow_units: int  # of those, in hidden layers whose loops are too short to vectorise
     columns: int  # inputs and outputs
     classes: int
     activation: float  # CPU nanoseconds per row
@@ -51,6 +52,7 @@ def work_of(recipe: Recipe) -> Work:
         wide_products=sum(math.prod(layer) for layer in layers if max(layer) > 28),
         matrices=sum(min(*layer, recipe.batch_size) > 1 for layer in layers),
         units=units,
+        narrow_units=sum(width for width in widths[1:-1] if width < 32),
         columns=widths[0] + widths[-1],
         classes=family.n_outputs * family.has_classes,
         activation=sum(cost * width for cost, width in zip(per_unit, widths[1:], strict=True)),
@@ -105,11 +107,15 @@ class Cpu:
         work, batch, runs = work_of(program.recipe), program.recipe.batch_size, program.runs
         spill = math.log2(1 + runs * work.step_bytes / 2**20)  # past a core's cache
         if program.layout == "matrix":
-            row = 0.016 * work.products + 1.8 * work.units + 4.2 * work.classes + 0.5 * work.columns
-            run = (
-                batch * (row + work.activation) + 3.3 * work.update + 0.11 * work.params + 320 * work.matrices
+            row = (
+                0.022 * work.products
+                + 0.4 * (work.units + work.columns)
+                + 1.4 * work.narrow_units
+                + 1.3 * work.classes
+                + 4
             )
-            return _NANOSECOND * (runs * run * (1 + 0.02 * spill) + 1060 * work.matrices + 60)
+            run = batch * (row + 2.2 * work.activation) + work.update + 0.23 * work.params
+            return _NANOSECOND * (runs * run * (1 + 0.02 * spill) + 900 * work.matrices + 60)
         if runs < 48:
             row = 0.31 * work.products + 0.2 * work.units + 4.5 * work.classes + 3 * work.activation
             run = batch * row + 5.2 * work.update

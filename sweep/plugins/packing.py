@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import io
+import marshal
 import pickle
 import sys
 from collections.abc import Callable, Iterator
@@ -38,7 +39,8 @@ class Packed:
             for module in modules:
                 cloudpickle.register_pickle_by_value(module)
                 stack.callback(cloudpickle.unregister_pickle_by_value, module)
-            return cls(name, definition, cloudpickle.dumps(function), _code_digest(function), path)
+            _Packer(file := io.BytesIO()).dump(function)
+            return cls(name, definition, file.getvalue(), _code_digest(function), path)
 
     @contextlib.contextmanager
     def opened(self, *, recording: bool = False) -> Iterator[Callable[..., Any]]:
@@ -56,6 +58,14 @@ class Bound:
     packed: Packed = field(compare=False)
     fixed: dict[str, Any] = field(compare=False)
     traced: tuple[str, ...] = field(compare=False)
+
+
+class _Packer(cloudpickle.Pickler):  # type: ignore[misc]
+    def reducer_override(self, item: Any) -> Any:
+        """cloudpickle would drop the file name of code, which a fault's message needs."""
+        if isinstance(item, CodeType):
+            return marshal.loads, (marshal.dumps(item),)
+        return super().reducer_override(item)
 
 
 def _code_digest(function: Callable[..., Any]) -> str:

@@ -19,6 +19,7 @@ from sweep.settings.values import shown
 from sweep.tables.sheet import NUMBER, Sheet, folded, is_number
 
 MAX_CATEGORIES = 1000
+BOOLEANS = {"false": "0", "true": "1"}
 
 _LARGEST = 1e100  # the squares of larger numbers, summed, could overflow
 _MISSING = pa.array(["", "na", "n/a", "#n/a", "<na>", "nan", "?", "null", "none"])
@@ -75,8 +76,9 @@ class Labels:
         return hashlib.sha256(json.dumps(self.keys).encode() + self.codes.tobytes()).hexdigest()
 
     def codes_in(self, keys: list[str]) -> np.ndarray:
-        """Each cell's index among other keys, or -1."""
+        """Each cell's index among other keys, or -1. An array of numbers holds booleans as 0 and 1."""
         place = {key: index for index, key in enumerate(keys)}
+        place = {BOOLEANS[key]: index for key, index in place.items() if key in BOOLEANS} | place
         return np.array([place.get(key, -1) for key in self.keys], np.int32)[self.codes]
 
 
@@ -140,7 +142,7 @@ def input_column(sheet: Sheet, name: str) -> Column:
 def typed(sheet: Sheet, name: str, column: Labels) -> list[Any]:
     """Labels as the values that a reader of this table would have: numbers, booleans or text."""
     if sheet.separator or not _is_text(_plain(sheet.cells(name)).type):
-        if {*column.keys} <= {"true", "false"}:
+        if {*column.keys} <= BOOLEANS.keys():
             return [key == "true" for key in column.keys]
         for kind in (int, float) if all(map(is_number, column.keys)) else ():
             with contextlib.suppress(ValueError):

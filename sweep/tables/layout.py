@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow.compute as pc
 
+from sweep.errors import suggest
 from sweep.settings.values import shown
 from sweep.tables.cells import Column, Numbers
 from sweep.tables.sheet import UNNAMED, Sheet, folded, is_number
@@ -20,11 +21,12 @@ def require_header(sheet: Sheet, targets: Sequence[str]) -> None:
         return
     is_counting = all(map(str.isdecimal, numeric)) and {*np.diff([*map(int, numeric)])} <= {1}
     known = {folded(name) for name in sheet.names if is_counting or name not in numeric}
-    if 2 * len(numeric) >= len(sheet.names) and not all(folded(name) in known for name in targets):
-        raise sheet.error(
-            f"its first row holds numbers such as {numeric[0]}, so it seems to have no column names. Add "
-            'header = false; the columns are then named "0", "1", and so on.'
-        )
+    for target in (name for name in targets if folded(name) not in known):
+        if 2 * len(numeric) >= len(sheet.names) or target not in numeric:
+            raise sheet.error(
+                f"its first row holds numbers such as {numeric[0]}. If it has no column names, add header = "
+                f'false: they are then "0", "1", and so on. Or else, target: {suggest(target, sheet.names)}'
+            )
 
 
 def require_data_rows(sheet: Sheet) -> None:

@@ -6,6 +6,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import pyarrow as pa
+
 from sweep.plugins.collection import Plugins
 from sweep.settings.registry import TABLE, TASKS
 from sweep.settings.values import Settings
@@ -39,6 +41,11 @@ class Catalog:
             return Generated.built_in(settings)
         plugin, (shape, classes) = self._plugins.bind("task", task, settings, settings.get("problem"))
         return Generated.plugged(settings, plugin, shape, classes)
+
+    def close(self) -> None:
+        """Gives back the memory of the cells as read, which can be several times that of the tables."""
+        self._sheets.clear()
+        pa.default_memory_pool().release_unused()
 
     def _read(self, settings: Settings) -> tuple[Table, Table | None]:
         key = settings["data"], settings["header"], (roles := Roles.of(settings))

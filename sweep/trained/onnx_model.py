@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import json
 from typing import Any, NamedTuple
 
@@ -13,6 +14,7 @@ from onnx import helper
 
 from sweep.errors import SweepError
 from sweep.nn import plugged
+from sweep.tables.cells import BOOLEANS
 from sweep.tables.encoding import Input
 from sweep.tables.sheet import is_number
 from sweep.tasks.dataset import Scaler
@@ -32,8 +34,12 @@ class Interface(NamedTuple):
     @classmethod
     def of(cls, model: Model) -> Interface:
         inputs = [each for each in model.intake.inputs if each.width or not each.is_text]
-        numbers = [each for each in inputs if all(is_number(key or "0") for key in each.categories)]
-        codes = [abs(float(key or 0)) for each in numbers for key in each.categories]
+        numbers = [
+            each
+            for each in inputs
+            if all(is_number(BOOLEANS.get(key, key or "0")) for key in each.categories)
+        ]
+        codes = [abs(_code(key)) for each in numbers for key in each.categories if key]
         is_far = _is_far(model.input_scaler) or max(codes, default=0) > 2**24
         return cls(
             numbers, [each for each in inputs if each not in numbers], np.float64 if is_far else np.float32
@@ -84,31 +90,43 @@ def _is_far(scaler: Scaler) -> bool:
     )
 
 
+def _code(key: str) -> float:
+    return float(BOOLEANS.get(key, key or "nan"))
+
+
 def _inputs(graph: Graph, model: Model, interface: Interface) -> str:
-    parts = []
+    """All candidates side by side: the numbers, their gaps and the categories. The network picks its own."""
+    numbers, blocks, picked = interface.numbers, [], []
+    if numbers:
+        medians, is_gap = np.array([each.median for each in numbers]), graph("IsNaN", "X")
+        blocks += [
+            graph("Where", is_gap, medians, graph.cast("X", np.float64)),
+            graph.cast(is_gap, np.float64),
+        ]
+    end = 2 * len(numbers)
     for each in (each for each in model.intake.inputs if each.width):
-        port, columns = ("X", interface.numbers) if each in interface.numbers else ("text", interface.texts)
-        column = graph("Gather", port, [columns.index(each)], axis=1)
-        if each.varies:
-            parts.append(
-                graph("Where", graph("IsNaN", column), np.array(each.median), graph.cast(column, np.float64))
-            )
-        if each.was_missing:
-            parts.append(graph.cast(graph("IsNaN", column), np.float64))
         if each.categories:
-            if port == "X":
-                is_equal = graph(
-                    "Equal", column, np.array([key or np.nan for key in each.categories], interface.dtype)
-                )
-                is_alike = graph("And", graph("IsNaN", column), [not key for key in each.categories])
-            else:
-                is_equal, is_alike = (
-                    graph("Equal", column, np.array(texts, object))
-                    for texts in (each.spellings, each.categories)
-                )
-            parts.append(graph.cast(graph("Or", is_equal, is_alike), np.float64))
-    centered = graph("Sub", graph("Concat", *parts, axis=1), model.input_scaler.center)
-    return graph.cast(graph("Div", centered, model.input_scaler.spread), np.float32)
+            blocks.append(graph.cast(_one_hot(graph, each, interface), np.float64))
+            picked += range(end, end := end + each.width)
+        else:
+            place = numbers.index(each)
+            picked += [place] * each.varies + [len(numbers) + place] * each.was_missing
+    center, spread = model.input_scaler
+    centered = graph("Sub", graph("Gather", graph("Concat", *blocks, axis=1), picked, axis=1), center)
+    return graph.cast(graph("Div", centered, spread), np.float32)
+
+
+def _one_hot(graph: Graph, column: Input, interface: Interface) -> str:
+    keys = column.categories
+    if column in interface.numbers:
+        values = graph("Gather", "X", [interface.numbers.index(column)], axis=1)
+        is_gap = graph("And", graph("IsNaN", values), [not key for key in keys])
+        return graph("Or", is_gap, graph("Equal", values, np.array([*map(_code, keys)], interface.dtype)))
+    texts = graph("Gather", "text", [interface.texts.index(column)], axis=1)
+    cases = (str.lower, str.upper, str.capitalize, str.title)
+    spellings = [column.spellings, keys, *([*map(case, column.spellings)] for case in cases)]
+    matches = (graph("Equal", texts, np.array(each, object)) for each in spellings)
+    return functools.reduce(functools.partial(graph, "Or"), matches)
 
 
 def _classes(graph: Graph, model: Model, outputs: str) -> list[onnx.ValueInfoProto]:
@@ -144,7 +162,7 @@ def _check(content: bytes, model: Model, interface: Interface) -> None:
             values = rng.normal(center, spread, _CHECKED_ROWS)
             values[: 8 * (not np.isnan(each.median))] = np.nan
         if each in interface.numbers:
-            values = np.array([np.nan if value == "" else value for value in values], interface.dtype)
+            values = np.array([*map(_code, values)] if each.categories else values, interface.dtype)
         rows[each.name], unit = values, unit + each.width
     feeds = {
         name: np.stack([rows[each] for each in columns], 1) for name, columns in interface.names().items()

@@ -1,5 +1,6 @@
 """`sweep predict`: a file of rows in, a file of predictions out."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -10,7 +11,9 @@ from sweep.reporting import formats
 from sweep.settings.declared import PATHS
 from sweep.store import Folder, replacing
 from sweep.store.folder import CURVES, RUNS
-from sweep.text import counted
+from sweep.tables.cells import labels
+from sweep.tables.sheet import Sheet
+from sweep.text import counted, label, listed
 from sweep.trained.loading import choose, load_models
 from sweep.trained.networks import Ensemble
 
@@ -52,7 +55,20 @@ def write_predictions(
     with replacing(target) as written:
         written.write(formats.csv(frame, separator).encode() if separator else frame.to_parquet())
     source = f"run {run_id}" if run_id else f"the average of its {counted(len(ensemble.models), 'run')}"
-    return f"{choice.reason}\nWrote {counted(len(frame), 'prediction')} by {source} to {target}".strip()
+    wrote = f"Wrote {counted(len(frame), 'prediction')} by {source} to {target}"
+    return "\n".join(filter(None, [choice.reason, _unseen(ensemble, sheet), wrote]))
+
+
+def _unseen(ensemble: Ensemble, sheet: Sheet) -> str:
+    known: defaultdict[str, set[str]] = defaultdict(set)
+    for each in (each for model in ensemble.models for each in model.intake.inputs if each.categories):
+        known[each.name].update(each.categories)
+    counts = {
+        name: (labels(sheet, sheet.find(name, "")).codes_in([*keys]) < 0).sum()
+        for name, keys in known.items()
+    }
+    found = [f"{counted(count, 'cell')} of {label(name)}" for name, count in counts.items() if count]
+    return f"Training never saw the category in {listed(found)}." if found else ""
 
 
 def _require_harmless(target: Path, file: Path, folder: Folder) -> None:

@@ -1,0 +1,251 @@
+"""Tables as people save them: the same cell id as the clean one, or a message that names the cause."""
+
+import contextlib
+import csv
+import re
+import unicodedata
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from tables import amounts, cell_of, customers
+
+from sweep import InputError
+from sweep.grid import read_grid
+from sweep.understanding import understood
+
+FRAME = customers()
+CLEAN = FRAME.to_csv(index=False, lineterminator="\n")
+HEADER, *LINES = CLEAN.splitlines()
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content, name="t.csv", **settings):
+        (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+        return cell_of(str(tmp_path / name), **{"target": "churn"} | settings)
+
+    return read
+
+
+def saved(frame=FRAME, **options):
+    return frame.to_csv(**{"index": False} | options)
+
+
+def with_cell(column, value, row=5, frame=FRAME):
+    """It is in row `row + 2` of the file."""
+    frame = frame.astype({column: object})
+    frame.loc[row, column] = value
+    return saved(frame)
+
+
+def lines(*rows):
+    return "\n".join(rows) + "\n"
+
+
+SAME = {
+    "semicolons": saved(sep=";"),
+    "tabs": saved(sep="\t"),
+    "decimal commas": saved(sep=";", decimal=","),
+    "all quoted": saved(quoting=csv.QUOTE_ALL),
+    "CRLF": saved(lineterminator="\r\n"),
+    "CR": saved(lineterminator="\r"),
+    "no last line end": CLEAN.rstrip(),
+    "BOM": "\ufeff" + CLEAN,
+    "blank lines": lines("", HEADER, "", *LINES[:9], "  ", *LINES[9:], "", ""),
+    "rows of separators": lines(",,,,", HEADER, *LINES[:9], ",,,,", *LINES[9:], ",,", ",,,,,,,"),
+    "trailing separators": lines(*(f"{line}," for line in [HEADER, *LINES])),
+    "trailing separators below the header": lines(HEADER, *(f"{line}," for line in LINES)),
+    "a trailing separator in the header": lines(f"{HEADER},", *LINES),
+    "spaces": saved(FRAME.map(lambda cell: f" {cell} ").rename(columns=" {} ".format)),
+    "other names": saved(FRAME.rename(columns={"age": "age, in years", "churn": "CHURN"}), sep=";"),
+    "a saved index": saved(FRAME.set_axis(np.arange(120)[::-1] * 3), index=True),
+    "constant and empty columns": saved(FRAME.assign(one=1, none=np.nan, word="same")),
+    "labels in other spellings": saved(
+        FRAME.assign(
+            churn=[label.upper() + " " * (row % 2) for row, label in enumerate(FRAME["churn"])],
+            plan=[
+                unicodedata.normalize(["NFC", "NFD"][row % 2], each) for row, each in enumerate(FRAME["plan"])
+            ],
+        )
+    ),
+    "rows without a target": lines(HEADER, "30,10,other,True,", *LINES, "a footnote,,,,"),
+    "scientific notation": saved(float_format="%.8E"),
+    **{f"{mark} as missing": saved(na_rep=mark) for mark in ("NA", "NaN", "?", "null", "#N/A", "n/a")},
+}
+
+
+@pytest.mark.parametrize("form", SAME)
+def test_forms_that_are_the_same_table(read, form):
+    assert read(SAME[form]).id == read(CLEAN).id
+
+
+def test_files_frames_and_arrays_are_the_same_table(read):
+    X, y = FRAME.drop(columns="churn"), FRAME["churn"]
+    nullable = FRAME.convert_dtypes().astype({"plan": "category", "churn": "category"})
+    ids = {
+        read(CLEAN).id,
+        read(saved(sep="\t"), "t.tsv").id,
+        read(saved(header=False), header=False, target=4).id,
+        read(FRAME.set_axis([f"row {row}" for row in range(120)]).to_parquet(), "t.parquet").id,
+        *(cell_of(each, target="churn").id for each in (FRAME, nullable, pa.table(FRAME), (X, y))),
+        cell_of((X.to_numpy(), y.tolist())).id,
+        cell_of(FRAME.assign(note=[f"n{row}" for row in range(120)]), target="churn", drop="note").id,
+    }
+    assert len(ids) == 1
+
+
+def test_any_change_of_content_is_another_table(read):
+    changed = [
+        with_cell("income", 1.0),
+        with_cell("plan", "new"),
+        with_cell("churn", "no", FRAME["churn"].eq("yes").argmax()),
+    ]
+    assert len({read(each).id for each in [CLEAN, *changed, lines(HEADER, *LINES[:-1])]}) == 5
+
+
+TOTALS = f"{FRAME['age'].sum()},{FRAME['income'].sum():.2f}"
+REFUSED = {
+    "a title": (lines("Customers of 2024", HEADER, *LINES), "row 1 has 1 of the column names"),
+    "a padded title": (lines("Customers,,,,", HEADER, *LINES), "row 1 has 1 of the column names"),
+    "a separator line": ("sep=;\n" + saved(sep=";"), "row 1 has"),
+    "a units row": (lines(HEADER, "years,EUR,-,-,-", *LINES), 'row 2, column "age": "years"'),
+    "a second header": (lines(HEADER, *LINES[:50], HEADER, *LINES[50:]), "row 52 repeats the column names"),
+    "a labelled totals row": (lines(HEADER, *LINES, f"{TOTALS},Total,,no"), 'row 122 has "Total"'),
+    "a bare totals row": (lines(HEADER, *LINES, f"{TOTALS},,,no"), "row 122 holds the totals"),
+    "no header": (saved(header=False), "header = false"),
+    "Latin-1": (CLEAN.encode("latin-1"), "not UTF-8"),
+    "Latin-1 far down": ((CLEAN * 40).encode() + b"1,2,caf\xe9,True,no\n", "not UTF-8"),
+    "UTF-16": (CLEAN.encode("utf-16"), "not UTF-8"),
+    "a word among numbers": (with_cell("income", "unknown"), 'row 7, column "income": "unknown"'),
+    "a word after blank lines": ("\n\n" + with_cell("income", "?!"), 'row 9, column "income"'),
+    "thousands marks": (saved(FRAME.assign(income=FRAME["income"].map("{:,.2f}".format))), 'column "income"'),
+    "points among decimal commas": (
+        saved(FRAME.assign(age=[f"1.{row:03}" for row in range(120)]), sep=";", decimal=","),
+        'row 2, column "age": "1.000"',
+    ),
+    "percentages": (saved(FRAME.assign(age=["5%", "10%"] * 60)), 'column "age": "5%"'),
+    "currency": (saved(FRAME.assign(age=["$5", "\N{EURO SIGN} 10"] * 60)), 'column "age": "$5"'),
+    "infinity": (with_cell("income", "inf"), 'row 7, column "income": "inf"'),
+    "a short row": (lines(HEADER, *LINES[:9], "30,10", *LINES[9:]), "row 11 has 2 fields"),
+    "a long row": (lines(HEADER, *LINES[:9], "30,1,000,basic,True,no"), "row 11 has 6 fields"),
+    "an open quote": (lines(HEADER, *LINES[:9], '30,10,"basic,True,no', *LINES[9:]), "row 11 has"),
+    "ids": (saved(FRAME.assign(who=[f"c{row}" for row in range(120)])), 'drop = ["who"]'),
+    "row numbers": (saved(FRAME.assign(Id=range(120))), 'drop = ["Id"]'),
+    "repeated dates": (
+        saved(FRAME.assign(day=[f"2024-01-{1 + row % 30:02}" for row in range(120)])),
+        "dates",
+    ),
+    "an unnamed column": (saved(FRAME.rename(columns={"income": ""})), 'drop = ["Unnamed: 1"]'),
+    "duplicate names": (CLEAN.replace("income", "age"), '2 columns are named "age"'),
+    "two near targets": (CLEAN.replace("churn", "Churn").replace("plan", "CHURN"), "2 columns are named"),
+    "a misspelt target": (CLEAN.replace("churn", "Churned"), 'Did you mean "Churned"?'),
+    "no rows": (lines(HEADER), "no rows"),
+    "nothing": ("", "empty"),
+    "one class": (saved(FRAME.assign(churn="no")), "only one class"),
+    "a tiny class": (with_cell("churn", "maybe"), 'the class "maybe" has 1 row'),
+    "no inputs": (saved(FRAME[["churn"]].assign(one=1)), "no column is left"),
+    "a few integers as target": (
+        saved(FRAME.assign(churn=np.arange(120) % 3)),
+        'Add problem = "classification"',
+    ),
+    "a word in a numeric target": (
+        with_cell("churn", "oops", frame=FRAME.assign(churn=FRAME["income"])),
+        '"oops"',
+    ),
+}
+
+
+@pytest.mark.parametrize("form", REFUSED)
+def test_forms_that_are_refused(read, form):
+    content, message = REFUSED[form]
+    with pytest.raises(InputError, match=r"t\.csv: .*" + re.escape(message)):
+        read(content)
+
+
+@pytest.mark.parametrize(
+    ("values", "classes"),
+    [
+        (["NA", "None", "eu"], ("eu", "NA", "None")),
+        ([True, False], (False, True)),
+        ([10, 9], (9, 10)),
+        ([0.5, 1.5], (0.5, 1.5)),
+        ([0.5, 1.5, 2.5], ()),
+        (range(120), ()),
+    ],
+)
+def test_what_a_target_is(read, values, classes):
+    assert read(saved(FRAME.assign(churn=np.resize(values, 120)))).data.classes == classes
+
+
+def test_settings_overrule_what_a_column_looks_like(read):
+    content = saved(FRAME.assign(churn=np.arange(120) % 3, doors=["2", "3", "4", "5+"] * 30))
+    classes = read(content, categorical=["DOORS"], problem="classification")
+    numbers = read(content, categorical="doors", problem="regression")
+    # Age and its gaps, income, three plans, two kinds of member and four kinds of door.
+    assert [each.data.shapes[0][:2] for each in (classes, numbers)] == [(12, 3), (12, 1)]
+
+
+def test_numbers_may_name_columns(read):
+    frame = amounts()[["age", "income", "visits", "spend"]]
+    ids = {
+        read(saved(frame.set_axis(names, axis=1)), target=names[-1]).id
+        for names in (["a", "b", "c", "y"], ["400.5", "401.25", "402", "protein"], [0, 1, 2, 3])
+    }
+    assert len(ids) == 1
+
+
+def test_what_was_understood_is_counted(tmp_path):
+    frame = amounts().assign(same=1)
+    frame.loc[[0, 1], "spend"] = np.nan
+    (path := tmp_path / "t.csv").write_text(saved(frame, na_rep="NA"), encoding="utf-8")
+    text = "".join(understood(read_grid({"data": str(path), "target": ["spend", "visits"], "folds": 3})))
+    for part in [
+        "118 rows, after leaving out 2 without a target",
+        "2 number columns (age, income); 2 columns of categories (plan: 3, member: 2)",
+        "1 constant or empty column (same)",
+        "5 cells (age: 5)",
+        "62 to 63 training, 31 to 32 validation and 24 test rows",
+    ]:
+        assert part in text
+
+
+def test_paths_start_at_the_grid_or_for_overrides_at_the_working_directory(tmp_path, monkeypatch):
+    (tmp_path / "sub").mkdir()
+    (tmp_path / "sub/grid.toml").write_text('data = "t.csv"\ntarget = "churn"')
+    FRAME.to_csv(tmp_path / "sub/t.csv", index=False)
+    FRAME[:100].to_csv(tmp_path / "t.csv", index=False)
+    monkeypatch.chdir(tmp_path)
+    grids = [read_grid("sub/grid.toml", each) for each in ({}, {"data": "t.csv", "drop": "age,plan"})]
+    assert [len(each.data[0].table) for each in grids] == [120, 100]
+    assert [*grids[1].data[0].table.inputs] == ["income", "member"]
+
+
+@given(st.lists(st.tuples(st.integers(0, len(CLEAN)), st.sampled_from([*'",;\t\n\r\0 .-e', ""])), max_size=4))
+def test_a_damaged_file_never_gives_a_traceback(tmp_path_factory, edits):
+    text, path = CLEAN, tmp_path_factory.getbasetemp() / "damaged.csv"
+    for place, character in edits:
+        text = text[:place] + character + text[place + 1 :]
+    path.write_bytes(text.encode())
+    with contextlib.suppress(InputError):
+        assert len(cell_of(str(path), target="churn").data.table) <= 120
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        ((np.zeros((5, 2)), np.zeros(4)), "X has 5 rows, but y has 4"),
+        ((np.zeros((5, 2, 2)), np.zeros(5)), "expected a DataFrame or an array of rows"),
+        (FRAME.assign(when=pd.date_range("2024-01-01", periods=120)), 'drop = ["when"]'),
+        (FRAME.assign(tags=[[1, 2]] * 120), 'drop = ["tags"]'),
+        ("absent.csv", "no such file"),
+        ("book.xlsx", "must be CSV, TSV or Parquet"),
+    ],
+    ids=range(6),
+)
+def test_other_data_that_is_refused(data, message):
+    with pytest.raises(InputError, match=re.escape(message)):
+        cell_of(data, target="churn")
