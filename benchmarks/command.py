@@ -9,8 +9,8 @@ import time
 import psutil
 
 
-def timed(*arguments: str, **environment: str) -> tuple[float, int]:
-    """Seconds, and the peak of the summed resident memory."""
+def timed(*arguments: str, watch: bool = True, **environment: str) -> tuple[float, int]:
+    """Seconds, and the peak of the summed resident memory. Watching that takes some CPU time."""
     began, peak = time.perf_counter(), 0
     process = psutil.Popen(
         [sys.executable, "-m", "sweep", *arguments],
@@ -18,12 +18,12 @@ def timed(*arguments: str, **environment: str) -> tuple[float, int]:
         stdout=subprocess.DEVNULL,
         stderr=subprocess.DEVNULL,
     )
-    while process.poll() is None:
+    while watch and process.poll() is None:
         with contextlib.suppress(psutil.Error):
             peak = max(
                 peak, sum(each.memory_info().rss for each in [process, *process.children(recursive=True)])
             )
         time.sleep(0.05)
-    if process.returncode:
+    if process.wait():
         raise SystemExit(f"`sweep {' '.join(arguments)}` failed. Run it to see why.")
     return time.perf_counter() - began, peak

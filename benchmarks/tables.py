@@ -50,7 +50,7 @@ def report_searches(names: list[str], hardware: Hardware) -> None:
             data, out = f"{folder}/{name}.csv", f"{folder}/out"
             getattr(datasets, f"load_{name}")(as_frame=True).frame.to_csv(data, index=False)
             grid = {"data": data, "problem": SEARCHES[name], **_SEARCH}
-            seconds, _ = _cold(grid, folder, hardware)
+            seconds, _ = _cold(grid, folder, hardware, watch=False)
             model = sweep.model(out)
             X, y = model.models[0].rows("test", data)
             score = metrics.accuracy_score if len(model.classes) else metrics.root_mean_squared_error
@@ -81,7 +81,7 @@ def report_large(hardware: Hardware) -> None:
     for suffix, write in [("parquet", pyarrow.parquet.write_table), ("csv", pyarrow.csv.write_csv)]:
         with tempfile.TemporaryDirectory() as folder:
             write(_large_table(), data := f"{folder}/large.{suffix}")
-            seconds, memory = _cold({"data": data, **_LARGE}, folder, hardware)
+            seconds, memory = _cold({"data": data, **_LARGE}, folder, hardware, watch=True)
             size = Path(data).stat().st_size
         print(f"| {suffix} | {size / 1e9:.1f} GB | {seconds:.0f} s | {memory / 1e9:.1f} GB |", flush=True)
 
@@ -93,12 +93,12 @@ def _large_table() -> pa.Table:
     return pa.table({f"x{index}": column for index, column in enumerate(x)} | {"y": y})
 
 
-def _cold(grid: dict[str, Any], folder: str, hardware: Hardware) -> tuple[float, int]:
+def _cold(grid: dict[str, Any], folder: str, hardware: Hardware, *, watch: bool) -> tuple[float, int]:
     lines = [f"{key} = {json.dumps(value)}" for key, value in grid.items() if key != "axes"]
     lines += [f"axes.{key} = {json.dumps(values)}" for key, values in grid["axes"].items()]
     (file := Path(folder, "grid.toml")).write_text("\n".join(lines))
     arguments = ["run", str(file), "--out", f"{folder}/out", "--device", hardware.platform]
-    return timed(*arguments, JAX_COMPILATION_CACHE_DIR=f"{folder}/cache")
+    return timed(*arguments, watch=watch, JAX_COMPILATION_CACHE_DIR=f"{folder}/cache")
 
 
 def _grid_search(job: dict[str, Any], folder: str) -> tuple[float, list[float]]:

@@ -12,7 +12,7 @@ from sweep.tasks.generated import Generated
 from sweep.tasks.table import TableData
 from sweep.text import counted, label, listed
 
-_MOST_NAMES, _MOST_TABLES, _MOST_SPLITS = 6, 12, 4
+_MOST_NAMES, _MOST_TABLES, _MOST_SPLITS = 4, 12, 4
 _SPLIT_NAMES = {"train": "training", "val": "validation", "test": "test"}
 
 

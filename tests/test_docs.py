@@ -40,7 +40,7 @@ def run_lines(command, block):
 
 def test_readme_table(command, tmp_path):
     customers().rename(columns={"churn": "churned"}).to_csv(tmp_path / "churn.csv", index=False)
-    customers(7).drop(columns="churn").to_csv(tmp_path / "new.csv", index=False)
+    customers()[:7].drop(columns="churn").to_csv(tmp_path / "new.csv", index=False)
     assert "Wrote 7 predictions" in run_lines(command, blocks("README.md", "sh")[2])[-1].stdout
 
 

@@ -74,6 +74,21 @@ def test_folds_of_unequal_rows_and_inputs_share_a_program(layout, batch_size, fo
         )
 
 
+@pytest.mark.parametrize("layout", ["lanes", "matrix"])
+def test_a_large_table_is_held_once_with_the_same_results(layout, force_plan, tmp_path):
+    force_plan(layout)
+    X = np.random.default_rng(0).normal(size=(70_000, 100))
+    grid = CHURN | {"target": "y", "epochs": 1, "batch_size": 500, "activation": "tanh"}
+    data = X, X[:, 0] > X[:, 1]
+    assert all(each.recipe.holds_one_copy for each in sweep.plan(grid, data=data, out=tmp_path).compiles)
+    [found] = run(grid, data, tmp_path).itertuples()
+    [model] = sweep.model(tmp_path).models
+    X_test, y_test = model.rows("test", data)
+    assert found.test_loss == pytest.approx(metrics.log_loss(y_test, model.predict_proba(X_test)), rel=1e-4)
+    assert found.test_auc == pytest.approx(metrics.roc_auc_score(y_test, model.predict_proba(X_test)[:, 1]))
+    assert found.test_accuracy > 0.95
+
+
 def test_a_linear_model_is_least_squares(tmp_path):
     frame = amounts(300).dropna()
     run(SPEND | CONVERGED, frame, tmp_path)

@@ -38,7 +38,13 @@ def compiled(program: Program) -> Compiled:
     objective, family = Objective.of(program.recipe), program.recipe.family
     has_scores = family.is_table and family.has_classes and family.n_outputs == 2
     evaluator = Evaluator(
-        objective, family.has_classes, has_scores, program.n_splits, run_axis(program), program.eval_runs
+        objective,
+        family.has_classes,
+        has_scores,
+        program.recipe.holds_one_copy,
+        program.n_splits,
+        run_axis(program),
+        program.eval_runs,
     )
     return Compiled(
         _jit(start, program),

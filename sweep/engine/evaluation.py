@@ -24,12 +24,15 @@ class Evaluator(NamedTuple):
     objective: Objective
     has_classes: bool
     has_scores: bool  # for the AUC
+    has_units_last: bool
     n_splits: int
     run_axis: int
     runs_at_once: int
 
 
 class EvaluationRows(NamedTuple):
+    """A large table has its units last instead, as training needs them."""
+
     inputs: Float[Array, "source chunk unit row"]
     targets: Float[Array, "source chunk unit row"]
     split: Int[Array, "chunk row"]  # an index into the splits, or -1 for filling
@@ -48,13 +51,15 @@ def evaluate(
     start, stop, n_chunks = span
     params, wiring = jax.tree.map(lambda leaf: jnp.moveaxis(leaf, evaluator.run_axis, 0), (params, wiring))
     n_runs, at_once, n_splits = len(source), evaluator.runs_at_once, evaluator.n_splits
-    n_terms = 1 + rows.targets.shape[2] * (1 if evaluator.has_classes else 2)
+    n_terms = 1 + params[-1]["b"].shape[1] * (1 if evaluator.has_classes else 2)
 
     def of_run(chunk: Array, params: Params, wiring: Wiring, source: Array) -> tuple[Array, Array]:
         layers = [{"w": layer["w"], "b": layer["b"][:, None]} for layer in params]
         wiring = jax.tree.map(lambda leaf: leaf[:, None] if leaf.ndim else leaf, wiring)
-        inputs, targets = rows.inputs[source, chunk][None], rows.targets[source, chunk][None]
-        outputs, losses = evaluator.objective(layers, wiring, inputs, targets)
+        inputs, targets = (each[source, chunk][None] for each in rows[:2])
+        if evaluator.has_units_last:
+            inputs, targets = inputs.mT, targets.mT
+        outputs, losses = evaluator.objective.outputs_and_losses(layers, wiring, inputs, targets)
         terms = _row_terms(evaluator.has_classes, losses, outputs[0], targets[0])
         sums = [jnp.where(rows.split[chunk] == split, terms, 0).sum(-1) for split in range(n_splits)]
         return jnp.stack(sums), outputs[0, -1] - outputs[0, 0]

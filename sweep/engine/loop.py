@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import time
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
@@ -42,7 +42,7 @@ class Best(NamedTuple):
 
 
 def train(
-    tile: Tile, supplied: Mapping[Hashable, Source], paused: Paused | None = None, seconds: float = math.inf
+    tile: Tile, supplied: dict[Hashable, Source], paused: Paused | None = None, seconds: float = math.inf
 ) -> Results | Paused | NotHeld:
     """Trains a tile to its end, or for about `seconds`."""
     began = time.perf_counter()

@@ -28,7 +28,7 @@ class Objective(NamedTuple):
         plugins = tuple(each for each in recipe.plugins if each.token != recipe.family.optimizer)
         return cls(recipe.activations, recipe.family.loss, plugins)
 
-    def __call__(
+    def outputs_and_losses(
         self, params: Params, wiring: Wiring, inputs: Array, targets: Array, **how: Any
     ) -> tuple[Array, Array]:
         """`how` goes to `forward`."""

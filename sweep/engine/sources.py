@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
+import math
+from collections.abc import Hashable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import cachetools
@@ -19,6 +20,8 @@ from sweep.tasks.source import Source
 if TYPE_CHECKING:
     from jaxtyping import Bool, Float
 
+_ALIGNMENT = 64  # bytes. A CPU device uses an array so aligned without copying it
+
 
 class Placed(NamedTuple):
     training: TrainingRows
@@ -33,9 +36,15 @@ _sources: cachetools.LRUCache[Hashable, Source] = cachetools.LRUCache(128 << 20,
 _placed: dict[Any, Placed] = {}  # the last only. A large table is held here and nowhere else
 
 
-def place(tile: Tile, supplied: Mapping[Hashable, Source]) -> Placed | None:
+def place(tile: Tile, supplied: dict[Hashable, Source]) -> Placed | None:
     """None if a table is needed that has not been supplied."""
-    key = (tile.program, tile.sources, tile.program.rows_per_run and tile.source_of_run.tobytes())
+    program = tile.program
+    form = program.recipe.widths[0], program.sources, program.n_rows, program.eval_rows
+    key = (
+        tile.sources,
+        form if program.recipe.holds_one_copy else program,
+        program.rows_per_run and tile.source_of_run.tobytes(),
+    )
     if key not in _placed:
         sources = [supplied.get(each) or _sources.get(each) or _drawn(each) for each in tile.sources]
         if None in sources:
@@ -45,6 +54,7 @@ def place(tile: Tile, supplied: Mapping[Hashable, Source]) -> Placed | None:
                 _sources[reference] = source
         _placed.clear()
         _placed[key] = _place(tile, [*filter(None, sources)])
+    supplied.clear()  # the caller would keep a large table alive while it trains
     return _placed[key]
 
 
@@ -57,11 +67,19 @@ def _place(tile: Tile, sources: list[Source]) -> Placed:
     n_rows = -(-program.n_rows // program.eval_rows) * program.eval_rows
     training, evaluation = [], []
     for part, width in [("inputs", widths[0]), ("targets", widths[-1])]:
-        values = _stacked([getattr(each, part) for each in sources], (program.sources, width, n_rows))
-        training.append(jax.device_put(_training_rows(tile, values)))
-        evaluation.append(
-            jax.device_put(values.reshape(*values.shape[:2], -1, program.eval_rows).swapaxes(1, 2))
-        )
+        arrays = [getattr(each, part) for each in sources]
+        if program.recipe.holds_one_copy:
+            values = _stacked([each.T for each in arrays], (program.sources, n_rows, width))
+            training.append(
+                jax.device_put(values.reshape(len(values), -1, program.eval_rows, width), may_alias=True)
+            )
+            evaluation.append(training[-1])
+        else:
+            values = _stacked(arrays, (program.sources, width, n_rows))
+            training.append(jax.device_put(_training_rows(tile, values)))
+            evaluation.append(
+                jax.device_put(values.reshape(len(values), width, -1, program.eval_rows).swapaxes(1, 2))
+            )
     split_of_row = np.full(n_rows, -1, np.int32)
     for index, rows in enumerate(data.slices().values()):
         split_of_row[rows] = index
@@ -85,7 +103,9 @@ def _place(tile: Tile, sources: list[Source]) -> Placed:
 
 def _stacked(arrays: list[np.ndarray], shape: tuple[int, ...]) -> np.ndarray:
     """Each in the corner of its own slice, among zeros."""
-    stacked = np.zeros(shape, arrays[0].dtype)
+    size = math.prod(shape) * arrays[0].itemsize
+    memory = np.zeros(size + _ALIGNMENT, np.uint8)
+    stacked = memory[-memory.ctypes.data % _ALIGNMENT :][:size].view(arrays[0].dtype).reshape(shape)
     for index, array in enumerate(arrays):
         stacked[index][tuple(map(slice, array.shape))] = array
     return stacked

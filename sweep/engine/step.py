@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -38,7 +39,7 @@ class Runs(NamedTuple):
 
 
 class TrainingRows(NamedTuple):
-    """Axes "source row unit", or "row unit source" where lanes all read the same rows."""
+    """Axes "source *row unit", or "row unit source" where all lanes read the same rows."""
 
     inputs: Array
     targets: Array
@@ -130,7 +131,7 @@ def _batch_loss(
     drop = None
     if "dropout" in recipe.features:
         drop = functools.partial(dropout, runs.numbers["dropout"], runs.seed, step)
-    objective = functools.partial(Objective.of(recipe), inputs=batch.inputs, dropout=drop)
+    objective = functools.partial(Objective.of(recipe).outputs_and_losses, inputs=batch.inputs, dropout=drop)
     if is_turned:
         params, wiring, targets = matrices.batch_last(params, runs.wiring, batch.targets)
         per_row = objective(params, wiring, targets=targets, dense=matrices.dense)[1][0]
@@ -150,8 +151,8 @@ def _take(program: Program, rows: TrainingRows, batch: Array, runs: Runs) -> Tra
 
     def take(values: Array) -> Array:
         if runs.order is not None:
-            places = runs.source * values.shape[1] + get(runs.order, batch)
-            return jnp.moveaxis(get(values.reshape(-1, values.shape[2]), places), -1, 1)
+            places = runs.source * math.prod(values.shape[1:-1]) + get(runs.order, batch)
+            return jnp.moveaxis(get(values.reshape(-1, values.shape[-1]), places), -1, 1)
         some = slice(None) if program.recipe.family.batch_size == FULL else batch
         if program.layout == "matrix":
             return get(values, runs.source, some)

@@ -192,7 +192,7 @@ def source_seconds(program: Program) -> float:
 
 def source_bytes(program: Program) -> int:
     """One data set, in the copies that staging makes of it."""
-    return 16 * program.n_rows * work_of(program.recipe).columns
+    return (8 if program.recipe.holds_one_copy else 16) * program.n_rows * work_of(program.recipe).columns
 
 
 def tile_memory(program: Program, n_recorded: int) -> int:

@@ -19,6 +19,7 @@ Layout = Literal["lanes", "matrix"]
 
 # Optimizer numbers that are one scalar for a whole program unless its cells differ in them.
 SHAREABLE = ("momentum", "b1", "b2", "eps", "decay", "rho")
+_MOST_VALUES_TWICE = 4 << 20
 
 
 class Family(NamedTuple):
@@ -83,6 +84,11 @@ class Recipe(NamedTuple):
     @property
     def batch_size(self) -> int:
         return self.family.batch_size or self.n_train
+
+    @property
+    def holds_one_copy(self) -> bool:
+        """Whether evaluation reads a table as training does. A second copy is faster, if it is small."""
+        return self.family.is_shuffled and self.n_train * self.widths[0] > _MOST_VALUES_TWICE
 
     def steps_per_epoch(self, n_train: int) -> int:
         return -(-n_train // self.batch_size)

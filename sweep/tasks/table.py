@@ -23,6 +23,7 @@ from sweep.tasks.source import Data, Source, facts_of
 
 _HOW_TO_READ = ("header", "target", "drop", "categorical", "group")  # the digest holds what came of them
 _SAME_ROWS_SCORED = ("data", "split_seed", "n_train", "scale")
+_KEPT = 64 << 20  # bytes
 
 
 class TableData:
@@ -126,12 +127,12 @@ class TableData:
 
 
 def supplier(data: Iterable[Data]) -> Callable[[Hashable], Source]:
-    """Makes a table's source from its reference. Small ones are kept for the next worker."""
+    """Makes a table's source from its reference, and keeps some small ones, or one large, for others."""
     folds = {
         each.reference(fold, 0): functools.partial(each.source, fold)
         for each in data
         if isinstance(each, TableData)
         for fold in range(len(each.shapes))
     }
-    kept = cachetools.cached(cachetools.LRUCache(64 << 20, getsizeof=lambda source: source.nbytes))
+    kept = cachetools.cached(cachetools.LRUCache(_KEPT, getsizeof=lambda source: min(source.nbytes, _KEPT)))
     return kept(lambda reference: folds[reference]())

@@ -96,7 +96,7 @@ def _code(key: str) -> float:
 
 def _inputs(graph: Graph, model: Model, interface: Interface) -> str:
     """All candidates side by side: the numbers, their gaps and the categories. The network picks its own."""
-    numbers, blocks, picked = interface.numbers, [], []
+    numbers, blocks, picked = interface.numbers, list[str](), list[int]()
     if numbers:
         medians, is_gap = np.array([each.median for each in numbers]), graph("IsNaN", "X")
         blocks += [
