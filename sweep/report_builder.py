@@ -36,7 +36,7 @@ _INTRODUCTIONS = {
     "bar is a 95% interval. A thick bar is that of the paired difference from the best value: if it "
     "stops short of the best value's level, seeds alone are unlikely to explain the gap. The tables "
     "correct for the number of comparisons.",
-    "Learning curves": "A line is the median over seeds, and its band holds the middle half of them.",
+    "Learning curves": "A line is the median over runs, and its band holds the middle half of them.",
 }
 
 

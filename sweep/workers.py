@@ -51,6 +51,7 @@ _FORCED = {
     "JAX_DISABLE_JIT": "0",
     "JAX_NUMPY_RANK_PROMOTION": "allow",
     "JAX_NUMPY_DTYPE_PROMOTION": "standard",
+    "JAX_EMBEDDED_CONSTANTS_MAX_BYTES": str(2**31 - 1),  # so a plug-in's arrays are in the program's hash
     "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
     "LOKY_MAX_MEMORY_LEAK_SIZE": "1e15",  # compiled programs are no leak
 }

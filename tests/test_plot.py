@@ -158,3 +158,9 @@ def test_a_heat_map_keeps_a_nested_axis_in_its_cases(ax):
     ]
     sweep.plot.heatmap(of_cells(lambda **_: 0.5, cells), "x", "learning_rate", ax=ax)
     assert [tick.get_text() for tick in ax.get_yticklabels()] == ["adam, 0.001", "adam, 0.03", "sgd, 0.01"]
+
+
+def test_folds_are_averaged_before_the_median_over_cells():
+    runs = crossed(lambda rate, fold, seed: rate * (fold == 0), rate=[0.3, 0.6], fold=[0, 1, 2])
+    ax = sweep.plot.effect(runs.assign(cell_id=runs["rate"].astype(str)), "rate")
+    assert ax.lines[0].get_ydata() == pytest.approx([0.1, 0.2])

@@ -72,6 +72,7 @@ SAME = {
             ],
         )
     ),
+    "full-width letters": CLEAN.replace("basic", "\N{FULLWIDTH LATIN SMALL LETTER B}asic", 3),
     "rows without a target": lines(HEADER, "30,10,other,True,", *LINES, "a footnote,,,,"),
     "scientific notation": saved(float_format="%.8E"),
     **{f"{mark} as missing": saved(na_rep=mark) for mark in ("NA", "NaN", "?", "null", "#N/A", "n/a")},

@@ -48,7 +48,8 @@ def examine(request: Request) -> Findings:
             details = {"options": options, "values": plugged.probe(Bound("", packed, options, ()))}
         if request.role == "loss":
             _require_rowwise(_bound(request, ()), request.context)
-    code += packed.code_digest * ("callback" in code)  # Python that runs as it trains is not in the program
+    if "callback" in code or "jax.const" in code:  # the program leaves out some Python, or some array
+        code += packed.code_digest
     return Findings(hashlib.sha256(code.encode()).hexdigest(), plugin.traced, packed.sources, details)
 
 

@@ -18,7 +18,7 @@ from sweep.stats.design import (
     parents,
     splits_of,
 )
-from sweep.stats.intervals import Replicates, Units, holm, quantiles
+from sweep.stats.intervals import Replicates, Units, holm, means, quantiles
 from sweep.stats.sampling import sampled_axes
 from sweep.stats.scores import direction, is_diverged, require_one_problem, tally, values_of
 from sweep.text import assignments
@@ -54,7 +54,9 @@ def _effects(runs: pd.DataFrame, keys: Sequence[str], metric: str) -> tuple[pd.D
     repeat = codes(kept, [*keys, "seed", *splits_of(runs)])
     rows = first_rows(repeat)
     units = Units.of(kept.iloc[rows], group[counts][rows], metric)
-    mean, replicates = units.mean(quantiles(repeat, values_of(kept, metric), 0.5))
+    run = codes(kept, [*keys, "cell_id", "seed"])  # folds are averaged first
+    values = means(run, values_of(kept, metric))
+    mean, replicates = units.mean(quantiles(repeat[first_rows(run)], values, 0.5))
     table = tally(runs, keys, group)
     return table.assign(mean=mean.mean, ci_low=mean.low, ci_high=mean.high), units, replicates
 

@@ -78,7 +78,7 @@ class Sheet:
 
 def folded(text: str) -> str:
     """Equal for texts that differ only in letter case, outer spaces or Unicode form."""
-    return unicodedata.normalize("NFC", text.strip().casefold())
+    return unicodedata.normalize("NFKC", unicodedata.normalize("NFKC", text).casefold()).strip()
 
 
 def is_number(text: str) -> bool:
@@ -195,7 +195,8 @@ def _read_text(path: Path, name: str, header: bool) -> Sheet:
         for row in faults:
             raise InputError(
                 f"{name}: row {row.number} has {row.actual_columns} fields, but row {second_number} has "
-                f"{width}: {shown(row.text)}. Mend or remove it. A field that holds a separator needs quotes."
+                f"{width}: {shown(row.text)}. Mend or remove it, or any lines above the column names. "
+                "A field that holds a separator needs quotes."
             ) from None
         raise
     numbers = np.delete(np.arange(1, len(table) + len(skipped) + 1), np.array(skipped, int) - 1)
