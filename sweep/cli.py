@@ -219,7 +219,7 @@ def predict(
     from sweep.trained.predictions import write_predictions
 
     with _messages():
-        print(write_predictions(out, file, to, run_id, where, metric, _names(keep)))
+        print(write_predictions(out, file, to, run_id, where, metric, keep or ""))
 
 
 @app.command()

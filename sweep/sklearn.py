@@ -18,6 +18,8 @@ from sweep.settings.registry import CLASSIFICATION, REGRESSION
 from sweep.stats.design import cell_keys, codes, first_rows, repeats_of
 from sweep.stats.scores import direction, is_diverged, scored, values_of
 from sweep.store import Folder
+from sweep.tables.cells import labels
+from sweep.tables.opening import from_memory
 from sweep.trained.loading import load_models
 from sweep.trained.networks import Ensemble
 
@@ -135,8 +137,18 @@ class SweepClassifier(ClassifierMixin, _Sweep):
     def fit(self, X: Any, y: Any) -> Self:
         X, y = self._checked(X, reset=True), column_or_1d(_required(self, y, None), warn=True)
         check_classification_targets(y)
-        self.classes_, y, counts = np.unique(y, return_inverse=True, return_counts=True)
-        return self._fit(X, y, CLASSIFICATION, counts.min())
+        self.classes_, counts = np.unique(y, return_counts=True)
+        self._places = labels(from_memory(self.classes_, "y"), "0").codes  # of each among the model's classes
+        if len({*self._places}) < len(self.classes_):
+            raise InputError(
+                "y has labels that differ only in their spelling. Make them one, or rename some."
+            )
+        self._fit(X, y, CLASSIFICATION, counts.min())
+        if len(self.model_.classes) < len(self.classes_):
+            raise InputError(
+                "y has a label that stands for a missing value. Leave its rows out, or rename it."
+            )
+        return self
 
     def predict(self, X: Any) -> np.ndarray:
         indexes = self.predict_proba(X).argmax(axis=1)
@@ -144,7 +156,7 @@ class SweepClassifier(ClassifierMixin, _Sweep):
 
     def predict_proba(self, X: Any) -> np.ndarray:
         X = self._rows(X)
-        return self.model_.predict_proba(X)
+        return self.model_.predict_proba(X)[:, self._places]
 
 
 class SweepRegressor(RegressorMixin, _Sweep):

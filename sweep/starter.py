@@ -11,8 +11,10 @@ import numpy as np
 from sweep.errors import InputError
 from sweep.settings.declared import GRID_KEYS
 from sweep.settings.registry import CLASSIFICATION, REGRESSION
-from sweep.tables.cells import UnfitColumn
-from sweep.tables.sheet import is_number, read_file
+from sweep.tables.cells import FewMixedValues, UnfitColumn
+from sweep.tables.layout import NoHeader
+from sweep.tables.opening import read_file
+from sweep.tables.splits import Splitter
 from sweep.tables.table import Roles, Table, UnclearProblem, read_table
 from sweep.text import label
 from sweep.understanding import describe
@@ -81,10 +83,13 @@ def _for_table(folder: Path, data: str, target: str) -> tuple[str, str]:
         "target": [*table.targets] if len(table.targets) > 1 else next(iter(table.targets)),
         "problem": table.problem,
         "drop": [*roles.drop] or None,
+        "categorical": [*roles.categorical] or None,
     }
     size, counts = len(table), np.bincount(table.labels.codes) if table.labels else np.array([len(table)])
-    folds = min(5, int(0.8 * counts.min()))
+    folds = min(5, int(0.8 * counts.min() - 1))
     training: dict[str, Any] = {"folds": folds if size <= 20_000 and folds > 1 else None}
+    splits = {"split": "random", "test_fraction": 0.2, "val_fraction": 0.2, "folds": training["folds"]}
+    Splitter(table, {key: value for key, value in splits.items() if value}).rows(0)  # it may refuse them
     training["seeds"] = 3 if size <= 200_000 else 2
     training["batch_size"] = 32 if size <= 5_000 else 128 if size <= 100_000 else 512
     training["epochs"] = 100 if size <= 20_000 else 30 if size <= 200_000 else 10
@@ -99,23 +104,27 @@ def _for_table(folder: Path, data: str, target: str) -> tuple[str, str]:
 
 def _read(file: Path, name: str, target: str) -> tuple[Table, Roles, dict[str, str]]:
     """Where a grid would be asked to decide, this decides, with a note for each setting."""
-    sheet, notes = read_file(file, name), {}
-    targets = (target,) if target in sheet.names else tuple(target.split(","))
-    if all(each.isdecimal() and each not in sheet.names for each in targets) and any(
-        map(is_number, sheet.names)
-    ):
-        sheet, notes["header"] = read_file(file, name, header=False), "the first row holds numbers"
-    roles = Roles(targets)
+    sheet, notes = read_file(file, name), dict[str, str]()
+    roles = Roles(targets := tuple(sheet.listed(target)))
+
+    def note(key: str, text: str) -> None:
+        notes[key] = f"{notes[key]}; {text}" if key in notes else text
+
     while True:
         try:
             return read_table(sheet, roles), roles, notes
+        except NoHeader:
+            if not all(map(str.isdecimal, targets)):
+                raise
+            sheet, notes["header"] = read_file(file, name, header=False), "the first row holds numbers"
+        except FewMixedValues as error:
+            roles = roles._replace(categorical=(*roles.categorical, error.column))
+            note("categorical", f"{label(error.column)} has a few values, numbers and words among them")
         except UnfitColumn as error:
             if error.column in (*roles.drop, *targets):
                 raise
             roles = roles._replace(drop=(*roles.drop, error.column))
-            notes["drop"] = "; ".join(
-                filter(None, [notes.get("drop"), f"{label(error.column)} {error.reason}"])
-            )
+            note("drop", f"{label(error.column)} {error.reason}")
         except UnclearProblem as error:
             is_coded = len(error.values) <= _MOST_GUESSED_CLASSES and np.ptp(error.values) < len(error.values)
             roles = roles._replace(problem=CLASSIFICATION if is_coded else REGRESSION)

@@ -16,6 +16,7 @@ import time
 import warnings
 from collections.abc import Hashable
 from concurrent.futures import BrokenExecutor, Executor
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import loky
@@ -67,9 +68,10 @@ class Pool:
 
     def executors(self, count: int) -> list[Executor]:
         warm = self._executors[:count]
+        surroundings = Path.cwd(), dict(os.environ) | self.environment
         self.start(count)
         try:
-            for reply in [executor.submit(int) for executor in warm]:
+            for reply in [executor.submit(_follow, *surroundings) for executor in warm]:
                 reply.result()
         except BrokenExecutor:  # a worker died while idle
             self.stop()
@@ -192,7 +194,20 @@ def train_tile(
     return train(tile, supplied, paused, seconds)
 
 
+_inherited: dict[str, str] = {}
+
+
+def _follow(folder: Path, environment: dict[str, str]) -> None:
+    """A plug-in that reads a file or a variable must find what the caller would find now."""
+    os.chdir(folder)
+    for name in _inherited.keys() - environment.keys():
+        os.environ.pop(name, None)
+    os.environ.update(environment)
+    _inherited.update(environment)
+
+
 def _start(parent: int) -> None:
+    _inherited.update(os.environ)
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the parent's to handle
     threading.Thread(target=_exit_with, args=(psutil.Process(parent),), daemon=True).start()
     import jax

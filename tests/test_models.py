@@ -102,8 +102,13 @@ def test_the_predict_command(out, command, tmp_path):
     np.testing.assert_allclose(written.iloc[:, 2:], model.predict_proba(NEW))
 
     run_id = sweep.load(out)["run_id"][0]
-    NEW.assign(plan="other").to_parquet(tmp_path / "new.parquet")
-    assert "category in 90 cells of plan" in command("predict", out, "new.parquet", "--out", "p.tsv").stdout
+    ids = pd.array([None, *range(2**60, 2**60 + 89)], "Int64")
+    NEW.assign(plan="other", **{"id, long": ids}).to_parquet(tmp_path / "new.parquet")
+    assert (
+        "category in 90 cells of plan"
+        in command("predict", out, "new.parquet", "--out", "p.tsv", "--keep", "id, long").stdout
+    )
+    assert f"\n{2**60 + 88}\t" in (tmp_path / "p.tsv").read_text()
     command("predict", out, "new.csv", "--run", run_id, "--out", "p.parquet")
     assert (
         pd.read_parquet(tmp_path / "p.parquet")["prediction"] == sweep.model(out, run_id).predict(NEW)
@@ -120,6 +125,24 @@ def test_after_training_on_arrays_a_file_may_lack_names(tmp_path):
     for header in (False, True, ["a", "b", "c"]):
         pd.DataFrame(X).to_csv(tmp_path / "new.csv", index=False, header=header)
         assert (model.predict(tmp_path / "new.csv") == model.predict(X)).all()
+    pd.DataFrame(X, columns=[*"abc"]).to_csv(tmp_path / "new.csv")
+    assert (model.predict(tmp_path / "new.csv") == model.predict(X)).all()
+    with pytest.raises(sweep.InputError, match=r"\(rows, 3\), not \(40, 5\)"):
+        model.predict(np.c_[X, X[:, :2]])
+
+
+def test_numbered_columns_and_decimal_commas_are_read_as_in_training(tmp_path):
+    frame = pd.DataFrame(np.random.default_rng(0).normal(size=(40, 3)))
+    sweep.run({"epochs": 1}, data=(frame[[2, 1]], frame[0]), out=tmp_path, progress=False)
+    model = sweep.model(tmp_path)
+    assert (model.predict(frame) == model.predict(frame[[2, 1]].to_numpy())).all()
+
+    frame.set_axis([*"aby"], axis=1).to_csv(tmp_path / "t.csv", sep=";", decimal=",", index=False)
+    sweep.run({"epochs": 1, "target": "y"}, data=tmp_path / "t.csv", out=tmp_path, progress=False)
+    (tmp_path / "new.csv").write_text("a;b\n1,234;5,125\n")
+    assert sweep.model(tmp_path).predict(tmp_path / "new.csv") == sweep.model(tmp_path).predict(
+        [[1.234, 5.125]]
+    )
 
 
 def onnx_outputs(path, frame):

@@ -1,5 +1,6 @@
 """Users' functions: what they compute, when they retrain, and how their faults are told."""
 
+import dataclasses
 import functools
 import os
 import re
@@ -190,7 +191,8 @@ def test_edits_retrain_in_warm_workers_if_they_change_what_is_computed(project, 
     for change in [
         ("# a comment", "# another\n\n"),
         ("return 1", "return 2"),
-        ("import helpers", "\nimport helpers"),
+        ("import helpers", "\nimport helpers\nnormal = 3"),
+        ("def task(rng):", "def task(rng):\n    'A docstring.'"),
     ]:
         project("mine.py", *change)
         assert sweep.plan(grid, out=out).n_missing == 0
@@ -232,7 +234,7 @@ def test_a_model_needs_its_activation_unchanged(project, command, tmp_path):
     moved.rename(tmp_path)
     project("mine.py", "# a comment", "")
     assert sweep.model(tmp_path / "outputs/grid").predict([0.5]) == expected
-    project("mine.py", "gain * x", "gain**2 * x")
+    project("mine.py", "gain * x", "jnp.minimum(gain, 2) * x")  # the same at the default
     with pytest.raises(sweep.InputError, match="mine:act has changed"):
         sweep.model(tmp_path / "outputs/grid")
     (tmp_path / "mine.py").unlink()
@@ -271,6 +273,70 @@ def test_closures_partials_and_objects_are_told_apart_by_what_they_compute(tmp_p
     assert reference.loss_and_slope(
         "cross_entropy", model.outputs(model.rows("test")[0]), np.eye(3)[model.rows("test")[1] - 1]
     )[0] == pytest.approx(runs["test_loss"][1], rel=1e-5)
+
+
+def test_what_jax_code_is_made_of_reaches_the_workers(tmp_path):
+    @jax.custom_vjp
+    def straight_through(x):
+        return jnp.sign(x)
+
+    straight_through.defvjp(lambda x: (straight_through(x), None), lambda _, slope: (slope,))
+
+    @functools.cache
+    def half():
+        return 0.5
+
+    class Halved:
+        @functools.cached_property
+        def factor(self):
+            return half()
+
+        def __call__(self, x):
+            return self.factor * jnp.tanh(x)
+
+    @jax.tree_util.register_dataclass
+    @dataclasses.dataclass
+    class Velocity:
+        of: list
+
+    def heavy_ball(b1=0.5, learning_rate=0.1):
+        def update(gradients, state, params=None):
+            velocity = jax.tree.map(lambda v, g: b1 * v + g, state.of, gradients)
+            return optax.tree.scale(-learning_rate, velocity), Velocity(velocity)
+
+        return optax.GradientTransformation(lambda params: Velocity(optax.tree.zeros_like(params)), update)
+
+    def each_step(learning_rate):
+        return optax.lookahead(optax.sgd(2 * learning_rate, 0.5), sync_period=1, slow_step_size=0.5)
+
+    activations = [straight_through, Halved(), jax.checkpoint(lambda x: jnp.tanh(x) / 2)]
+    losses = run(QUICK, tmp_path, activation=activations)["train_loss"]
+    assert len(losses) == 3 and losses[1] == pytest.approx(losses[2])
+    losses = run(QUICK | {"momentum": 0.5}, tmp_path, optimizer=["sgd", heavy_ball, each_step])["train_loss"]
+    assert losses.tolist() == pytest.approx([losses[0]] * 3, rel=1e-5)
+
+
+def test_an_id_does_not_depend_on_the_order_of_an_axis(tmp_path):
+    grid = QUICK | {"activation": lambda x, k=1: jnp.sin(k * x)}
+    assert ids(grid, tmp_path, k=[0.5, 1]) == ids(grid, tmp_path, k=[1, 0.5])[::-1]
+    for run_id, k in run(grid, tmp_path, k=[0.5, 1, 1.5])[["run_id", "k"]].to_numpy():
+        first = sweep.model(tmp_path, run_id).layers(np.eye(4))[0]
+        np.testing.assert_allclose(first["outputs"], np.sin(k * first["inputs"]), atol=1e-6)
+
+
+def test_a_task_sees_the_callers_folder_and_variables_and_its_files_are_hashed(tmp_path, monkeypatch):
+    def subsample(rng):
+        x = np.load("x.npy")[: 50 + rng.integers(9)][-9:] * float(os.environ.get("FACTOR", 1))
+        return x, x**2, x, x**2
+
+    grid, values, found = {"task": subsample, "epochs": 0}, np.linspace(0, 1, 99), []
+    for folder, x in [("a", values), ("b", values), ("c", -values), ("d", [5, *values[1:]])]:
+        (tmp_path / folder).mkdir()
+        monkeypatch.chdir(tmp_path / folder)
+        np.save("x.npy", x)
+        found += ids(grid, tmp_path)
+    monkeypatch.setenv("FACTOR", "2")
+    assert found[0] == found[1] and len({*found, *ids(grid, tmp_path)}) == 4
 
 
 NOTEBOOK = """
@@ -330,6 +396,7 @@ def test_functions_of_a_live_session(tmp_path):
             "other shapes",
             "def f(rng):",
         ),
+        ("task", "def f(rng):\n    return [rng.poisson(9, 20)] * 4", 'problem = "regression"', "def f(rng):"),
         ("task", "def f(rng):\n    raise SystemExit('no')", "SystemExit: no", "raise SystemExit('no')"),
     ],
     ids=lambda value: value if value and "\n" not in value and " f" not in value else "",
@@ -347,6 +414,7 @@ def test_a_faulty_one_fails_before_training_with_its_own_line(key, source, messa
 @pytest.mark.parametrize(
     ("grid", "message"),
     [
+        ({"optimizer": optax.adam(0.1)}, "optax.adam, not"),
         ({"activation": "nowhere:f"}, "there is no nowhere.py"),
         ({"activation": slanted, "slop": 0.1}, 'Did you mean "slope"?'),
         ({"activation": slanted, "slope": "steep"}, "slope: expected a number"),

@@ -73,6 +73,9 @@ SAME = {
         )
     ),
     "full-width letters": CLEAN.replace("basic", "\N{FULLWIDTH LATIN SMALL LETTER B}asic", 3),
+    "spaces before quotes": CLEAN.replace(",yes", ', "yes"').replace(",churn", ', "churn"'),
+    "a semicolon in a name": CLEAN.replace("age", "age; years", 1),
+    "a line break in a name": saved(FRAME.rename(columns={"age": "age\n(years)"}), sep=";"),
     "rows without a target": lines(HEADER, "30,10,other,True,", *LINES, "a footnote,,,,"),
     "scientific notation": saved(float_format="%.8E"),
     **{f"{mark} as missing": saved(na_rep=mark) for mark in ("NA", "NaN", "?", "null", "#N/A", "n/a")},
@@ -115,8 +118,29 @@ REFUSED = {
     "a separator line": ("sep=;\n" + saved(sep=";"), "row 1 has"),
     "a units row": (lines(HEADER, "years,EUR,-,-,-", *LINES), 'row 2, column "age": "years"'),
     "a second header": (lines(HEADER, *LINES[:50], HEADER, *LINES[50:]), "row 52 repeats the column names"),
-    "a labelled totals row": (lines(HEADER, *LINES, f"{TOTALS},Total,,no"), 'row 122 has "Total"'),
-    "a bare totals row": (lines(HEADER, *LINES, f"{TOTALS},,,no"), "row 122 holds the totals"),
+    "a labelled totals row": (lines(HEADER, *LINES, f"{TOTALS},Total,,no"), "row 122 seems to sum up"),
+    "a bare totals row": (lines(HEADER, *LINES, f"{TOTALS},,,no"), "row 122 seems to sum up"),
+    "totals on top": (lines(HEADER, f"{TOTALS},,,no", *LINES), "row 2 seems to sum up"),
+    "totals above means": (
+        lines(HEADER, *LINES, f"{TOTALS},,,no", "50,5000,,,no"),
+        "row 122 seems to sum up",
+    ),
+    "means": (lines(HEADER, *LINES, f"{FRAME['age'].mean()},{FRAME['income'].mean()},Avg,,no"), "sum up"),
+    "a stray quote": (
+        lines(HEADER, *LINES[:9], '30,10,basic,True,"no', *LINES[9:]).replace('"plus, new"', "plus"),
+        'row 11, column "churn": a quote opens',
+    ),
+    "points that may be thousands": (
+        saved(FRAME.assign(age=1, income=["1.677", "725"] * 60), sep=";"),
+        '"1.677" could be thousands',
+    ),
+    **{
+        f"amounts such as {form}": (
+            saved(FRAME.assign(age=[form.format(row % 30) for row in range(120)])),
+            'column "age"',
+        )
+        for form in ("Rs. {}", "US${}", "kr {}", "${}K", "{} m2", "about {}.5 years")
+    },
     "no header": (saved(header=False), "header = false"),
     "Latin-1": (CLEAN.encode("latin-1"), "not UTF-8"),
     "Latin-1 far down": ((CLEAN * 40).encode() + b"1,2,caf\xe9,True,no\n", "not UTF-8"),
@@ -190,6 +214,38 @@ def test_settings_overrule_what_a_column_looks_like(read):
     assert [each.data.shapes[0][:2] for each in (classes, numbers)] == [(12, 3), (12, 1)]
 
 
+def test_what_only_resembles_a_fault_is_read(read):
+    frame = FRAME.assign(
+        tags=["1,2", "2,4"] * 60,
+        note=["Flat 1, Mill Lane, Leeds\nYorkshire, England, UK", "none"] * 60,
+        store=[f"store{row % 30}" for row in range(120)],
+        rating=["Good"] * 119 + ["Average"],
+    )
+    for separator in ",\t":
+        assert read(saved(frame, sep=separator), categorical="tags").data.shapes[0].n_inputs > 40
+
+
+def test_declared_categories_are_categories_in_every_format(read):
+    frame = FRAME.assign(
+        code=pd.Categorical(np.arange(120) % 3),
+        text=pd.Categorical(["10", "20"] * 60),
+        band=pd.qcut(FRAME["income"], 3),
+    )
+    views = pa.table(frame.drop(columns="band")).replace_schema_metadata()
+    views = views.set_column(2, "plan", views["plan"].cast(pa.string_view())).append_column(
+        "band", pa.array(frame["band"].astype(str))
+    )
+    plain = cell_of(
+        frame.astype({"code": int, "text": str, "band": str}), target="churn", categorical=["code", "text"]
+    )
+    assert plain.data.shapes[0].n_inputs == 16
+    assert {
+        cell_of(each, target="churn").id
+        for each in (frame, views, (views.drop_columns("churn"), views["churn"]))
+    } == {plain.id}
+    assert read(frame.astype({"band": str}).to_parquet(), "t.parquet").id == plain.id
+
+
 def test_numbers_may_name_columns(read):
     frame = amounts()[["age", "income", "visits", "spend"]]
     ids = {
@@ -242,10 +298,11 @@ def test_a_damaged_file_never_gives_a_traceback(tmp_path_factory, edits):
         ((np.zeros((5, 2, 2)), np.zeros(5)), "expected a DataFrame or an array of rows"),
         (FRAME.assign(when=pd.date_range("2024-01-01", periods=120)), 'drop = ["when"]'),
         (FRAME.assign(tags=[[1, 2]] * 120), 'drop = ["tags"]'),
+        (FRAME.assign(when=pd.period_range("2024-01", periods=120, freq="M")), 'drop = ["when"]'),
         ("absent.csv", "no such file"),
         ("book.xlsx", "must be CSV, TSV or Parquet"),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_other_data_that_is_refused(data, message):
     with pytest.raises(InputError, match=re.escape(message)):

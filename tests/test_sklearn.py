@@ -44,6 +44,10 @@ def test_the_default_search_in_a_pipeline():
 
 def test_a_dataframe_keeps_its_text_and_gaps():
     X, y = customers(400).drop(columns="churn"), customers(400)["churn"]
-    search = SweepClassifier(SMALL | {"val_fraction": 0.3}).fit(X, y)
-    assert search.score(X, y) > 0.8 and search.classes_.tolist() == ["no", "yes"] and len(search.runs_) == 1
+    y = y.replace("yes", "Yes")  # which NumPy sorts first
+    search = SweepClassifier(
+        SMALL | {"val_fraction": 0.3, "test_data": (X, y)}, metric="val_accuracy_Yes"
+    ).fit(X, y)
+    assert search.score(X, y) == search.runs_["test_accuracy"][0]
+    assert search.score(X, y) > 0.8 and search.classes_.tolist() == ["Yes", "no"] and len(search.runs_) == 1
     assert search.feature_names_in_.tolist() == [*X]

@@ -270,6 +270,8 @@ def test_splits_are_the_unit_where_split_seed_varies(tmp_path):
 
 def test_init_writes_a_grid_that_runs(command, tmp_path):
     frame = customers().assign(who=[f"c{row}" for row in range(120)], stars=1 + np.arange(120) % 3)
+    frame["children"] = ["0", "1", "2", "3+"] * 30
+    frame["ticket"] = [f"PC {row}" if row % 4 == 0 else row for row in range(120)]
     frame.to_csv(tmp_path / 'my "table".csv', index=False)
     said = command("init", "grids/mine", "--data", 'my "table".csv', "--target", "Stars").stdout
     assert "Set drop: who has 120 different texts" in said and "classification is a guess" in said
@@ -279,4 +281,11 @@ def test_init_writes_a_grid_that_runs(command, tmp_path):
     assert (
         "no column" in command("init", "other", "--data", 'my "table".csv', "--target", "x", status=2).stderr
     )
+    frame.assign(stars=["a"] * 118 + ["b"] * 2).to_csv(tmp_path / "rare.csv", index=False)
+    assert (
+        'class "b" has 2 rows'
+        in command("init", "other", "--data", "rare.csv", "--target", "stars", status=2).stderr
+    )
     assert not (tmp_path / "other.toml").exists()
+    (tmp_path / "bare.csv").write_text("".join(f"{row % 2},{4 + row},1\n" for row in range(30)))
+    assert "30 rows" in command("init", "bare", "--data", "bare.csv", "--target", "0").stdout

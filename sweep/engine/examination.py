@@ -42,10 +42,8 @@ def examine(request: Request) -> Findings:
         details = None
         if request.role == "activation":
             _require_elementwise(functools.partial(function, **request.arguments), _bound(request, ()))
-            # No value is special here, as 1 would be for an edit from `beta` to `beta**2`.
-            moved = {name: 0.9 * request.arguments[name] + 0.05 for name in plugin.traced}
-            options = plugin.fixed | moved
-            details = {"options": options, "values": plugged.probe(Bound("", packed, options, ()))}
+            traced = {name: request.arguments[name] for name in plugin.traced}
+            details = {"fixed": plugin.fixed, "traced": traced, "values": plugged.probe(plugin, traced)}
         if request.role == "loss":
             _require_rowwise(_bound(request, ()), request.context)
     if "callback" in code or "jax.const" in code:  # the program leaves out some Python, or some array

@@ -91,9 +91,9 @@ def expand(
             for axis, case in picks:
                 if axis.named:
                     ids_by_case[axis, case].add(cell.id)
-    keys = resources.keys
+    keys, fix = resources.keys, ", or sample more points" * bool(root.sample)
     complaints = {
-        key: f"{key}: it applies to no cell, only to {keys[key].applies.replace('`', '')}. Remove it."
+        key: f"{key}: it applies to no cell, only to {keys[key].applies.replace('`', '')}. Remove it{fix}."
         for key, _ in sorted(uses)
         if (key, True) not in uses
     }

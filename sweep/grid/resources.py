@@ -60,6 +60,10 @@ class Resources:
         """One function, a list of them, or the cases of an axis that are named by them."""
         if isinstance(value, Mapping):
             return {self._functions(role, name): case for name, case in value.items()}
+        if hasattr(value, "init") and hasattr(value, "update"):
+            raise InputError(
+                f"{role}: give the function that makes it from a rate: optax.adam, not optax.adam(0.1)."
+            )
         if isinstance(value, list | tuple):
             return [self._functions(role, each) for each in value]
         name = self.plugins.name(value) if callable(value) else value

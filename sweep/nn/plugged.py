@@ -16,6 +16,8 @@ from sweep.nn.activations import ACTIVATIONS, Activation
 from sweep.nn.losses import LOSSES
 from sweep.plugins.faults import Misfit
 from sweep.plugins.packing import Bound
+from sweep.plugins.plugin import call_with_rate
+from sweep.randomness import stream
 
 Options = Mapping[str, Array]  # each is a scalar, or has a value for every lane
 
@@ -44,10 +46,18 @@ def activate(plugin: Bound, options: Options, x: Array) -> Array:
         return jnp.vectorize(of_one)(x, *(options[name] for name in plugin.traced))
 
 
-def probe(plugin: Bound) -> list[float | None]:
-    """An activation's values at fixed points, as JSON can hold them. Any version of JAX agrees on these."""
-    sizes = np.geomspace(1e-3, 1e3, 128, dtype=np.float32)
-    values = jax.jit(functools.partial(activate, plugin, {}))(np.concatenate([-sizes, sizes]))
+def probe(plugin: Bound, traced: Mapping[str, float]) -> list[float | None]:
+    """An activation's values at fixed points, as JSON can hold them. Any version of JAX agrees on these.
+
+    Half of the points are far apart, with these options. The rest are near 0, with options all around them.
+    """
+    sizes, draws = np.geomspace(1e-3, 1e3, 64), stream("probe", 0).uniform
+    x = np.concatenate([-sizes, sizes, draws(-4, 4, 128)]).astype(np.float32)
+    options = {}
+    for name, value in sorted(traced.items()):
+        around = (value or 1) * 10 ** draws(-1.5, 1.5, 128) * np.sign(draws(-1, 3, 128))
+        options[name] = np.concatenate([np.full(128, value), around]).astype(np.float32)
+    values = jax.jit(functools.partial(activate, plugin))(options, x)
     return [value if np.isfinite(value) else None for value in np.asarray(values).tolist()]
 
 
@@ -69,10 +79,14 @@ def optimizer(plugin: Bound, options: Options) -> optax.GradientTransformationEx
 
     def made_by(function: Callable[..., Any]) -> Any:
         arguments = plugin.fixed | {name: options[name] for name in plugin.traced}
-        made = function(arguments.pop("learning_rate"), **arguments)
+        made = call_with_rate(function, function, arguments.pop("learning_rate"), **arguments)
         if not (hasattr(made, "init") and hasattr(made, "update")):
             raise Misfit(f"it must return an Optax transformation, not {type(made).__name__}.")
-        return optax.with_extra_args_support(made)
+        return (
+            _on_plain_weights(made)
+            if getattr(made.init, "__qualname__", "").startswith("lookahead.")
+            else made
+        )
 
     def init(params: Any) -> list[Array]:
         with plugin.packed.opened() as function:
@@ -86,7 +100,13 @@ def optimizer(plugin: Bound, options: Options) -> optax.GradientTransformationEx
                 jax.random.wrap_key_data(leaf, impl=jax.random.key_impl(like)) if _is_key(like) else leaf
                 for leaf, like in zip(leaves, fresh, strict=True)
             )
-            changes, after = made.update(gradients, jax.tree.unflatten(structure, state), params, **extra)
+            step = functools.partial(made.update, gradients, jax.tree.unflatten(structure, state), params)
+            try:
+                changes, after = step(**extra)
+            except TypeError as error:
+                if "unexpected keyword argument" not in str(error):
+                    raise
+                changes, after = step()
             after = _flattened(after)
             if _form(changes) != _form(params) or _form(after) != _form(leaves):
                 raise Misfit(
@@ -95,6 +115,19 @@ def optimizer(plugin: Bound, options: Options) -> optax.GradientTransformationEx
             return changes, [new.astype(old.dtype) for new, old in zip(after, leaves, strict=True)]
 
     return optax.GradientTransformationExtraArgs(init, update)
+
+
+def _on_plain_weights(lookahead: Any) -> optax.GradientTransformation:
+    """Optax's lookahead wants two sets of weights. The network has the fast ones, and the state the slow."""
+
+    def update(gradients: Any, state: Any, fast: Any) -> tuple[Any, Any]:
+        slow, inner = state
+        changes, inner = lookahead.update(gradients, inner, optax.LookaheadParams(fast, slow))
+        return changes.fast, (optax.apply_updates(slow, changes.slow), inner)
+
+    return optax.GradientTransformation(
+        lambda params: (params, lookahead.init(optax.LookaheadParams.init_synced(params))), update
+    )
 
 
 def _checked(value: Any, shapes: list[tuple[int, ...]], rule: str) -> Array:

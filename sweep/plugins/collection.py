@@ -18,10 +18,8 @@ from sweep.settings.declared import GRID_KEYS, ROLES, Default, Setting
 from sweep.settings.registry import PLUGIN_NAME
 from sweep.settings.values import Settings
 
-_MOST_PROBES = 32
-
 # Functions that were given as objects, for models of this process: a lambda or a closure has no import.
-GIVEN: cachetools.LRUCache[tuple[str, str], tuple[Packed, dict[str, Option]]] = cachetools.LRUCache(256)
+GIVEN: cachetools.LRUCache[tuple[str, str], Packed] = cachetools.LRUCache(256)
 
 
 class Request(NamedTuple):
@@ -70,7 +68,7 @@ class Plugins:
             return
         if function := self._objects.get(name):
             packed, options = Packed.of(name, function, self._path), options_of(name, role, function)
-            GIVEN[name, packed.code_digest] = packed, options
+            GIVEN[name, packed.code_digest] = packed
         else:
             with imported(name, self._path) as function:
                 packed, options = Packed.of(name, function, self._path), options_of(name, role, function)
@@ -89,7 +87,12 @@ class Plugins:
         numbers = tuple(key for key, value in arguments.items() if isinstance(value, float))
 
         def form(traced: Sequence[str]) -> Any:
-            return role, name, context, *((key, key in traced or value) for key, value in arguments.items())
+            return (
+                role,
+                name,
+                context,
+                *((key, None if key in traced else value) for key, value in arguments.items()),
+            )
 
         traced = self._traced.get(form(numbers))
         if traced is None or form(traced) not in self._bound:
@@ -99,8 +102,8 @@ class Plugins:
             token = f"plugin:{digest(role, traced, found.computation)}"
             bound = Bound(token, dataclasses.replace(packed, sources=found.sources), fixed, traced)
             self._bound[form(traced)] = bound, found.details
-            if role == "activation" and len(self.probes.setdefault(name, [])) < _MOST_PROBES:
-                self.probes[name].append(found.details)
+            if role == "activation":
+                self.probes.setdefault(name, []).append(found.details)
         return self._bound[form(traced)]
 
     def bind_training(

@@ -18,7 +18,11 @@ _MAIN = ("__main__", "__mp_main__")
 
 @functools.cache
 def is_users_file(path: str) -> bool:
-    if path.startswith("<frozen") or {"site-packages", "dist-packages"} & {*Path(path).parts}:
+    if (
+        path.startswith("<frozen")
+        or path.endswith(".pyx")
+        or {"site-packages", "dist-packages"} & {*Path(path).parts}
+    ):
         return False
     homes = [sysconfig.get_path("stdlib"), *filter(None, map(_location, _LIBRARIES))]
     return not any(Path(path).is_relative_to(home.removesuffix("__init__.py")) for home in homes)

@@ -1,13 +1,16 @@
-"""A function with its helpers and captured values, as bytes: to be sent to workers, and to be hashed."""
+"""A function with its helpers and captured values, as bytes for workers."""
 
 from __future__ import annotations
 
 import contextlib
-import hashlib
+import dataclasses
+import functools
 import io
 import marshal
 import pickle
+import pkgutil
 import sys
+import threading
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from types import CodeType, FunctionType, ModuleType
@@ -15,8 +18,11 @@ from typing import Any
 
 import cloudpickle
 
+from sweep.plugins.description import code_digest
 from sweep.plugins.faults import Place, blaming, definition_of
-from sweep.plugins.modules import fresh_imports, is_users, is_users_file
+from sweep.plugins.modules import fresh_imports, is_users
+
+_LOCKS = {type(make()): make for make in (threading.Lock, threading.RLock)}
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,7 +46,7 @@ class Packed:
                 cloudpickle.register_pickle_by_value(module)
                 stack.callback(cloudpickle.unregister_pickle_by_value, module)
             _Packer(file := io.BytesIO()).dump(function)
-            return cls(name, definition, file.getvalue(), _code_digest(function), path)
+            return cls(name, definition, file.getvalue(), code_digest(function), path)
 
     @contextlib.contextmanager
     def opened(self, *, recording: bool = False) -> Iterator[Callable[..., Any]]:
@@ -61,88 +67,50 @@ class Bound:
 
 
 class _Packer(cloudpickle.Pickler):  # type: ignore[misc]
+    """Also takes what is common in JAX code, and which cloudpickle loses or refuses."""
+
     def reducer_override(self, item: Any) -> Any:
-        """cloudpickle would drop the file name of code, which a fault's message needs."""
-        if isinstance(item, CodeType):
+        if isinstance(item, CodeType):  # with its file's name, for a fault's message
             return marshal.loads, (marshal.dumps(item),)
+        if isinstance(item, type):
+            return _with_registration(item, super().reducer_override(item))
+        if type(item).__module__.startswith("jax") and type(item).__name__.startswith("custom_vjp"):
+            return object.__new__, (type(item),), vars(item)
+        if type(item) in _LOCKS:
+            return _LOCKS[type(item)], ()
+        if hasattr(type(item), "cache_clear"):  # a cached function: the user's, or else perhaps one of JAX's
+            if isinstance(inner := getattr(item, "__wrapped__", None), FunctionType) and is_users(
+                inner.__module__
+            ):
+                return functools.cache, (inner,)
+            for module in (name for name in [*sys.modules] if name.startswith("jax.")):
+                for name in (name for name, each in vars(sys.modules[module]).items() if each is item):
+                    return pkgutil.resolve_name, (f"{module}:{name}",)
         return super().reducer_override(item)
 
 
-def _code_digest(function: Callable[..., Any]) -> str:
-    _Describer(file := io.BytesIO()).dump(function)
-    return hashlib.sha256(file.getbuffer()).hexdigest()
+def _with_registration(kind: type, reduced: Any) -> Any:
+    """A class that goes by value must be made a pytree again, as an optimizer's state may be."""
+    jax = sys.modules.get("jax")
+    if not (jax and isinstance(reduced, tuple) and len(reduced) == 6 and jax.tree_util.is_tree_node(kind)):
+        return reduced
+    if hasattr(kind, "tree_unflatten"):
+        register = jax.tree_util.register_pytree_node_class
+    elif dataclasses.is_dataclass(kind):
+        example, names = object.__new__(kind), [each.name for each in dataclasses.fields(kind)]
+        for name in names:
+            object.__setattr__(example, name, name)
+        leaves = jax.tree.leaves(example)
+        static = [name for name in names if name not in leaves]
+        register = functools.partial(jax.tree_util.register_dataclass, data_fields=leaves, meta_fields=static)
+    else:
+        return reduced
+    make, arguments, state, _, _, set_state = reduced
+    return make, arguments, (set_state, state, register), None, None, _register
 
 
-class _Describer(pickle.Pickler):
-    """Writes what code does and reaches, without its paths, line numbers and docstrings."""
-
-    def __init__(self, file: io.BytesIO) -> None:
-        super().__init__(file, protocol=5)
-        self.fast = True  # no references back, which would depend on which equal objects are the same
-        self._seen: dict[int, Any] = {}
-
-    def persistent_id(self, item: Any) -> Any:
-        if isinstance(item, set | frozenset):
-            return sorted(item, key=repr)
-        if isinstance(item, ModuleType):
-            return [item.__name__]
-        if isinstance(item, CodeType):
-            return [item.co_code, item.co_names, item.co_consts]
-        is_own_class = isinstance(item, type) and is_users(item.__module__)
-        is_own_function = isinstance(item, FunctionType) and is_users_file(item.__code__.co_filename)
-        if (
-            is_own_class
-            or is_own_function
-            or isinstance(item, list | dict)
-            or is_users(type(item).__module__)
-        ):
-            if id(item) in self._seen:
-                return ["again"]
-            self._seen[id(item)] = item
-        if is_own_class:
-            members = {name: getattr(each, "fget", each) for name, each in vars(item).items()}
-            return [
-                item.__bases__,
-                {name: each for name, each in members.items() if _is_behaviour(name, each)},
-            ]
-        if isinstance(item, FunctionType):
-            return _reached_by(item) if is_own_function else [item.__qualname__, _captured(item)]
-        return [item.__wrapped__] if hasattr(type(item), "__get__") and hasattr(item, "__wrapped__") else None
-
-    def reducer_override(self, item: Any) -> Any:
-        """What only cloudpickle can write, such as a logger or a dict's view, counts by its type."""
-        if isinstance(item, type):
-            return NotImplemented
-        try:
-            return item.__reduce_ex__(5)
-        except TypeError:
-            return str, (type(item).__qualname__,)
-
-
-def _is_behaviour(name: str, member: Any) -> bool:
-    return isinstance(member, FunctionType) or not name.startswith(("__", "_abc_"))
-
-
-def _captured(function: FunctionType) -> list[Any]:
-    values = []
-    for cell in function.__closure__ or ():
-        with contextlib.suppress(ValueError):  # not yet assigned
-            values.append(cell.cell_contents)
-    return values
-
-
-def _names_in(code: CodeType) -> set[str]:
-    return {*code.co_names}.union(*(_names_in(each) for each in code.co_consts if isinstance(each, CodeType)))
-
-
-def _reached_by(function: FunctionType) -> list[Any]:
-    """Of a user's module, only the attributes that the code names."""
-    code, names = function.__code__, sorted(_names_in(function.__code__))
-    reached, modules = _captured(function), set()
-    reached += [function.__globals__[name] for name in names if name in function.__globals__]
-    for each in reached:
-        if isinstance(each, ModuleType) and is_users(each.__name__) and each not in modules:
-            modules.add(each)
-            reached += [vars(each)[name] for name in names if name in vars(each)]
-    constants = tuple(None if each is function.__doc__ else each for each in code.co_consts)
-    return [code.replace(co_consts=constants), function.__defaults__, function.__kwdefaults__, reached]
+def _register(kind: type, parts: tuple[Any, ...]) -> None:
+    set_state, state, register = parts
+    set_state(kind, state)
+    with contextlib.suppress(ValueError):  # it is one already
+        register(kind)

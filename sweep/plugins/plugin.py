@@ -46,7 +46,11 @@ def options_of(name: str, role: str, function: Function) -> dict[str, Option]:
     with blaming(name, definition_of(function)):
         signature, leading = inspect.signature(function), _ARGUMENTS[role]
         try:
-            taken = signature.bind_partial(*leading).arguments
+            taken = (
+                call_with_rate(signature.bind_partial, function, 0).arguments
+                if role == "optimizer"
+                else signature.bind_partial(*leading).arguments
+            )
         except TypeError:
             raise Misfit(f"it must take ({', '.join(leading)}) first, and then its options.") from None
         options = {}
@@ -59,6 +63,13 @@ def options_of(name: str, role: str, function: Function) -> dict[str, Option]:
                 is_count = key in GRID_KEYS and GRID_KEYS[key].kind is int and option.kind is float
                 options[key] = option._replace(default=int(parameter.default)) if is_count else option
         return options
+
+
+def call_with_rate(call: Function, optimizer: Function, rate: Any, /, **options: Any) -> Any:
+    """An optimizer takes its rate as `learning_rate` if it has that argument, and else as its first."""
+    named = inspect.signature(optimizer).parameters.get("learning_rate")
+    is_named = named and named.kind != named.POSITIONAL_ONLY
+    return call(learning_rate=rate, **options) if is_named else call(rate, **options)
 
 
 def keywords(options: dict[str, Option], settings: Settings) -> dict[str, Any]:

@@ -9,6 +9,7 @@ import numpy as np
 
 from sweep.plugins.collection import Findings, Request
 from sweep.plugins.faults import Misfit
+from sweep.plugins.files import files_read
 from sweep.plugins.packing import Bound
 from sweep.plugins.plugin import Function
 from sweep.randomness import bit_stream, stream
@@ -19,18 +20,25 @@ Arrays = list[np.ndarray]  # X_train, y_train, X_test, y_test
 
 _NAMES = ("X_train", "y_train", "X_test", "y_test")
 _PROBED_SEEDS = (0, 1, 2)
+_IF_AMOUNTS = 'If y holds amounts, add problem = "regression".'
 
 
 def examine_task(request: Request) -> Findings:
-    """Its data can come from files, so what it makes for a few seeds is hashed along with its code."""
+    """The hash is of its code, the files that it reads, and what it makes for a few seeds."""
     packed = request.packed
     with packed.opened(recording=True) as task:
-        again, *drawn = (_call(task, request.arguments, seed) for seed in (0, *_PROBED_SEEDS))
+        again = _call(task, request.arguments, 0)  # libraries read their own files now, as they load
+    with packed.opened(recording=True) as task:
+        with files_read() as files:
+            drawn = [_call(task, request.arguments, seed) for seed in _PROBED_SEEDS]
         if not all(map(np.array_equal, again, drawn[0])):
             raise Misfit("it gave different data for the same seed. Draw all random numbers from its rng.")
-        classes = _classes([arrays[place] for arrays in drawn for place in (1, 3)], request.context)
+        classes = _classes([np.concatenate(arrays[1::2]) for arrays in drawn], request.context)
         shape = _shape(again, classes)
         content = hashlib.sha256(packed.code_digest.encode())
+        for path in files:
+            with path.open("rb") as file:
+                content.update(hashlib.file_digest(file, "sha256").digest())
         for seed, arrays in zip(_PROBED_SEEDS, drawn, strict=True):
             for part in _dataset(arrays, shape, classes, "none", seed)[:2]:
                 content.update(part.astype(np.float32).tobytes())
@@ -49,7 +57,7 @@ def _call(task: Function, options: dict[str, Any], seed: int) -> Arrays:
     arrays = []
     for name, each in zip(_NAMES, returned, strict=True):
         array = np.asarray(each, np.float64 if name[0] == "X" else None)
-        array = array.astype(str) if array.dtype == object else array
+        array = np.array(array.tolist()) if array.dtype == object else array  # numbers, or else text
         if array.ndim not in (1, 2):
             raise Misfit(f"its {name} must be rows of values, but has the shape {array.shape}.")
         if array.dtype.kind == "f" and not np.isfinite(array).all():
@@ -72,7 +80,15 @@ def _classes(targets: Arrays, problem: str | None) -> tuple[Any, ...]:
     if not (problem == CLASSIFICATION if problem else is_single and 1 < len(values) <= most):
         return ()
     if not is_single or not 1 < len(values) <= len(targets[0]):
-        raise Misfit("for classification, its y must be one column with two or more classes.")
+        raise Misfit(f"for classification, its y must be one column with two or more classes. {_IF_AMOUNTS}")
+    if (
+        problem is None
+        and values.dtype.kind in "iu"
+        and any(len(np.unique(each)) < len(values) for each in targets)
+    ):
+        raise Misfit(
+            f'its y has other whole numbers for each seed. {_IF_AMOUNTS} If not, "{CLASSIFICATION}".'
+        )
     is_whole = values.dtype.kind == "f" and not (values % 1).any()
     return tuple((values.astype(int) if is_whole else values).tolist())
 
@@ -90,5 +106,5 @@ def _dataset(arrays: Arrays, shape: DataShape, classes: tuple[Any, ...], scale: 
     order = stream("rows", seed).permutation(shape.n_train)
     inputs, targets = (np.concatenate([train[order], test]) for train, test in (arrays[::2], arrays[1::2]))
     if classes and not (targets := targets == np.array(classes)).any(axis=1).all():
-        raise Misfit(f"seed {seed} has a class that the first {len(_PROBED_SEEDS)} seeds lack.")
+        raise Misfit(f"seed {seed} has a class that the first {len(_PROBED_SEEDS)} seeds lack. {_IF_AMOUNTS}")
     return Dataset.of(inputs, targets.astype(np.float64), shape, scale)

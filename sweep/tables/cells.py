@@ -15,6 +15,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sweep.errors import InputError
+from sweep.settings.registry import CLASSIFICATION
 from sweep.settings.values import shown
 from sweep.tables.sheet import NUMBER, Sheet, folded, is_number
 
@@ -25,8 +26,15 @@ _LARGEST = 1e100  # the squares of larger numbers, summed, could overflow
 _MISSING = pa.array(["", "na", "n/a", "#n/a", "<na>", "nan", "?", "null", "none"])
 # What people add to numbers: thousands marks, decimal commas, currencies, percent signs, brackets.
 _DRESSED_NUMBER = r"^[\pS\pZ(+\-]*(R\$|[A-Z]{3}\pZ)?[+\-]?[.,]?\d[\d.,'’_\pZ]*([eE][+-]?\d+)?[\pS%‰)\-]*$"  # noqa: RUF001
-_NUMBER_WITH_UNIT = r"^[+-]?\d[\d.,]*\pZ?[\pL°/²³]{1,6}$"
-_DATE = r"^(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/. ](\d\d?|\pL{3,9})[-/. ]\d\d(\d\d)?)([ T]|$)"
+# In a column of many values, also a unit, a currency's name, or any word beside a fraction.
+_CURRENCY = r"(\pL{0,3}\p{Sc}|(?i:rs|rp|rm|kr|z\x{142}|fr|chf|usd|eur|gbp|inr|jpy)\.?)"
+_NUMBER_WITH_UNIT = (
+    rf"^({_CURRENCY}\pZ?)?[+-]?\d[\d.,]*\pZ?([\pL°/²³.]{{1,8}}[23]?)?$|^\D{{0,8}}\d+[.,]\d+\D{{0,12}}$"
+)
+_THOUSANDS = r"^([+-]?[1-9]\d?\d?)\.(\d{3})$"
+_DATE = (
+    r"^(\d{4}[-/.]\d\d?[-/.]\d\d?|\d{4}(-\d\d|Q[1-4])|\d\d?[-/. ](\d\d?|\pL{3,9})[-/. ]\d\d(\d\d)?)([ T]|$)"
+)
 _FEW = 20  # values that can be categories whatever they look like
 _EXACT = Context(prec=1000)
 
@@ -38,6 +46,14 @@ class UnfitColumn(InputError):
         other = ", or list it in `categorical` if its values are categories" * may_be_categories
         super().__init__(f"{sheet.name}: {shown(column)} {reason}. Add drop = [{shown(column)}]{other}.")
         self.column, self.reason = column, reason
+
+
+class FewMixedValues(InputError):
+    """A column with a few values, numbers and words among them. They may well be categories."""
+
+    def __init__(self, cause: InputError, column: str) -> None:
+        super().__init__(*cause.args)
+        self.column = column
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,7 +114,7 @@ def labels(sheet: Sheet, name: str) -> Labels:
     if (name, Labels) not in sheet.parsed:
         encoded = _text(sheet, name).combine_chunks().dictionary_encode()
         texts, codes = encoded.dictionary.to_pylist(), encoded.indices.to_numpy()
-        own = [_key(text, sheet.has_decimal_commas) for text in texts]
+        own = [_key(text, sheet.decimal) for text in texts]
         rarest_first = np.argsort(-np.bincount(codes, minlength=len(texts)), kind="stable")[::-1]
         spelling = {own[index]: texts[index] for index in rarest_first}
         keys = sorted(spelling, key=lambda key: (0, float(key), key) if is_number(key) else (1, 0, key))
@@ -107,8 +123,10 @@ def labels(sheet: Sheet, name: str) -> Labels:
     return sheet.parsed[name, Labels]
 
 
-def numbers_or_labels(sheet: Sheet, name: str, otherwise: str) -> Column:
-    """Numbers, or labels if it is mostly words. `otherwise` says how to have a mix read as labels."""
+def numbers_or_labels(sheet: Sheet, name: str, *, is_input: bool) -> Column:
+    """Labels if it is mostly words, or was stored as categories."""
+    if pa.types.is_dictionary(sheet.cells(name).type):
+        return labels(sheet, name)
     if (found := _as_numbers(sheet, name)) is not None:
         return found
     texts = _present(_text(sheet, name)).drop_null().value_counts()
@@ -117,7 +135,14 @@ def numbers_or_labels(sheet: Sheet, name: str, otherwise: str) -> Column:
     is_numeric |= _matches(values, _NUMBER_WITH_UNIT) & (len(values) > _FEW)
     is_numeric &= ~_matches(values, _DATE)
     if 2 * is_numeric.sum() >= len(values) or 2 * counts[is_numeric].sum() >= counts.sum():
-        raise _first_word(sheet, name, otherwise)
+        if not is_input:
+            raise _first_word(sheet, name, f', or add problem = "{CLASSIFICATION}"')
+        if (n_words := (~is_numeric).sum()) > _FEW:
+            raise UnfitColumn(
+                sheet, name, f"mixes numbers with {n_words:,} different words", may_be_categories=True
+            )
+        error = _first_word(sheet, name, ", or list the column in `categorical` or `drop`")
+        raise FewMixedValues(error, name) if len(values) <= _FEW else error
     return labels(sheet, name)
 
 
@@ -126,9 +151,7 @@ def input_column(sheet: Sheet, name: str) -> Column:
     kind = sheet.cells(name).type
     if pa.types.is_temporal(kind) and len(sheet.cells(name).unique()) > 1:
         raise UnfitColumn(sheet, name, "holds dates or times, which a network cannot use as they are")
-    if pa.types.is_dictionary(kind) and not _is_text(kind.value_type):  # pandas' categories
-        return labels(sheet, name)
-    column = numbers_or_labels(sheet, name, ", or list the column in `categorical`")
+    column = numbers_or_labels(sheet, name, is_input=True)
     if isinstance(column, Labels):
         n_values, n_cells = sum(map(bool, column.keys)), np.count_nonzero(~column.is_missing)
         if n_values > min(MAX_CATEGORIES, max(_FEW, n_cells / 2), max(4, 0.9 * n_cells)):
@@ -170,7 +193,7 @@ def _parse(sheet: Sheet, name: str) -> np.ndarray | None:
     cells = _plain(sheet.cells(name))
     if pa.types.is_boolean(cells.type) or pa.types.is_temporal(cells.type):
         return None
-    if not (sheet.has_decimal_commas or pa.types.is_binary(cells.type)):
+    if not (_may_mark_thousands(sheet) or pa.types.is_binary(cells.type)):
         with contextlib.suppress(pa.ArrowException):
             return cells.cast(pa.float64(), safe=False).to_numpy()
     with contextlib.suppress(pa.ArrowInvalid):
@@ -181,7 +204,12 @@ def _parse(sheet: Sheet, name: str) -> np.ndarray | None:
 def _first_word(sheet: Sheet, name: str, otherwise: str) -> InputError:
     texts = _with_points(sheet, _present(_text(sheet, name)))
     row = (~_matches(texts, f"^{NUMBER}$") & texts.is_valid().to_numpy()).argmax()
-    plain = "1234,5, like the rest of the file" if sheet.has_decimal_commas else "1234.5"
+    plain = "1234,5, like the rest of the file" if sheet.decimal == "," else "1234.5"
+    if not sheet.decimal and _matches(texts[row : row + 1], r"^[+-]?\d+'\d+$").all():
+        fix = "Write thousands without a mark, or save the file with commas as separators."
+        return sheet.cell_error(
+            name, row, f"could be thousands or a fraction, and no other cell tells. {fix}"
+        )
     return sheet.cell_error(
         name,
         row,
@@ -190,11 +218,16 @@ def _first_word(sheet: Sheet, name: str, otherwise: str) -> InputError:
     )
 
 
+def _may_mark_thousands(sheet: Sheet) -> bool:
+    """Spreadsheets separate with semicolons where a point marks thousands."""
+    return sheet.decimal == "," or (not sheet.decimal and sheet.separator == ";")
+
+
 def _with_points(sheet: Sheet, texts: pa.ChunkedArray) -> pa.ChunkedArray:
-    """Among decimal commas a point may mark thousands, so a cell with one is no number."""
-    if not sheet.has_decimal_commas:
-        return texts
-    return pc.replace_substring(pc.replace_substring(texts, ".", "'"), ",", ".")
+    """Decimal commas become points, and a point that may mark thousands spoils its number."""
+    if sheet.decimal == ",":
+        return pc.replace_substring(pc.replace_substring(texts, ".", "'"), ",", ".")
+    return pc.replace_substring_regex(texts, _THOUSANDS, r"\1'\2") if _may_mark_thousands(sheet) else texts
 
 
 def _plain(cells: pa.ChunkedArray) -> pa.ChunkedArray:
@@ -202,7 +235,7 @@ def _plain(cells: pa.ChunkedArray) -> pa.ChunkedArray:
 
 
 def _is_text(kind: pa.DataType) -> bool:
-    return kind in (pa.string(), pa.large_string(), pa.string_view())
+    return kind in (pa.string(), pa.large_string())
 
 
 def _text(sheet: Sheet, name: str) -> pa.ChunkedArray:
@@ -210,7 +243,10 @@ def _text(sheet: Sheet, name: str) -> pa.ChunkedArray:
     try:
         if pa.types.is_floating(cells.type):
             cells = pc.if_else(pc.is_nan(cells), None, cells)
-        return pc.utf8_trim_whitespace(cells.cast(pa.large_string())).fill_null("")
+        texts = pc.utf8_trim_whitespace(cells.cast(pa.large_string())).fill_null("")
+        if sheet.separator and pc.any(pc.starts_with(texts, '"')).as_py():  # quotes that follow a space
+            texts = pc.replace_substring_regex(texts, r'^"\s*([^"]*?)\s*"$', r"\1")
+        return texts
     except pa.ArrowException:
         raise UnfitColumn(sheet, name, f"holds {cells.type}, which is neither numbers nor text") from None
 
@@ -223,9 +259,9 @@ def _matches(texts: pa.Array, pattern: str) -> np.ndarray:
     return np.asarray(pc.match_substring_regex(texts, pattern).fill_null(False))
 
 
-def _key(text: str, has_decimal_commas: bool) -> str:
+def _key(text: str, decimal: str) -> str:
     """1, 1.0 and 01 are one label, since a reader may make any of them of the same cell."""
-    number = text.replace(",", ".") if has_decimal_commas else text
+    number = text.replace(",", ".") if decimal == "," else text
     if is_number(number):
         with contextlib.suppress(InvalidOperation, ArithmeticError):
             value = _EXACT.create_decimal(number).normalize(_EXACT)

@@ -17,7 +17,7 @@ from sweep.settings.registry import CLASSIFICATION, MAX_GUESSED_CLASSES, REGRESS
 from sweep.settings.values import Settings, columns_in, shown
 from sweep.tables import cells, layout
 from sweep.tables.cells import Column, Labels, Numbers, UnfitColumn
-from sweep.tables.sheet import UNNAMED, Sheet
+from sweep.tables.sheet import UNNAMED, Sheet, folded
 
 _ID_NAME = re.compile(r"(?i:(.*[\W_])?id|index|row|#)|.*[a-z](Id|ID)")
 
@@ -53,8 +53,9 @@ class UnclearProblem(InputError):
 @dataclass(frozen=True, eq=False)
 class Table:
     name: str
-    columns: list[str]  # all of the sheet's
+    columns: list[str]  # all of the sheet's, or of X
     has_names: bool
+    decimal: str
     inputs: dict[str, Column]
     targets: dict[str, Column]
     classes: list[Any]  # the target's labels, in the order of its keys; none in regression
@@ -113,12 +114,15 @@ def read_table(sheet: Sheet, roles: Roles) -> Table:
         raise sheet.cell_error(group, groups.is_missing.argmax(), "is no group. Give every row its group.")
     first = found[targets[0]]
     classes = cells.typed(sheet, targets[0], first) if isinstance(first, Labels) else []
-    n_left_out = len(whole) - len(sheet)
-    return Table(sheet.name, sheet.names, sheet.has_names, inputs, found, classes, groups, n_left_out)
+    columns, n_left_out = [name for name in sheet.names if name not in sheet.targets], len(whole) - len(sheet)
+    return Table(
+        sheet.name, columns, sheet.has_names, sheet.decimal, inputs, found, classes, groups, n_left_out
+    )
 
 
-def read_test_table(sheet: Sheet, table: Table) -> Table:
+def read_test_table(sheet: Sheet, table: Table, group: str | None) -> Table:
     """More rows for a table. They have no say in what its columns and classes are."""
+    sheet = sheet.like(table.decimal)
     whole, sheet = sheet, _rows_with_targets(sheet, [sheet.find(name, "target") for name in table.targets])
 
     def alike(columns: dict[str, Column], purpose: str) -> dict[str, Column]:
@@ -136,6 +140,11 @@ def read_test_table(sheet: Sheet, table: Table) -> Table:
     if test.labels and table.labels and (is_new := test.labels.codes_in(table.labels.keys) < 0).any():
         fix = f"is a class that {table.name} lacks, so no network could learn it. Correct or remove the row."
         raise sheet.cell_error(sheet.find(next(iter(targets)), "target"), is_new.argmax(), fix)
+    if group and table.groups and folded(group) in map(folded, sheet.names):
+        name = sheet.find(group, "group")
+        if (is_shared := cells.labels(sheet, name).codes_in(table.groups.keys) >= 0).any():
+            fix = f"is a group in {table.name} too, but a group must stay in one split. Remove it from one."
+            raise sheet.cell_error(name, is_shared.argmax(), fix)
     return replace(test, name=sheet.name)
 
 
@@ -159,7 +168,7 @@ def _targets(sheet: Sheet, names: list[str], problem: str | None) -> dict[str, C
         return {name: cells.numbers(sheet, name) for name in names}
     [name] = names
     if problem is None:
-        column = cells.numbers_or_labels(sheet, name, f', or add problem = "{CLASSIFICATION}"')
+        column = cells.numbers_or_labels(sheet, name, is_input=False)
         if isinstance(column, Numbers) and len(values := np.unique(column.values)) > 2:
             if len(values) <= MAX_GUESSED_CLASSES and not (values % 1).any():
                 raise UnclearProblem(sheet, name, values)

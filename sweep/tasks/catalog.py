@@ -11,7 +11,8 @@ import pyarrow as pa
 from sweep.plugins.collection import Plugins
 from sweep.settings.registry import TABLE, TASKS
 from sweep.settings.values import Settings
-from sweep.tables.sheet import Sheet, open_sheet
+from sweep.tables.opening import open_sheet
+from sweep.tables.sheet import Sheet
 from sweep.tables.table import Roles, Table, read_table, read_test_table
 from sweep.tasks.generated import Generated
 from sweep.tasks.source import Data
@@ -54,7 +55,7 @@ class Catalog:
         table = self._tables[key]
         if (test := settings.get("test_data")) and (key, test) not in self._tables:
             self._tables[key, test] = read_test_table(
-                self._sheet("test_data", settings, (*table.targets,)), table
+                self._sheet("test_data", settings, (*table.targets,)), table, roles.group
             )
         return table, self._tables.get((key, test))
 

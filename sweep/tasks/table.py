@@ -91,6 +91,7 @@ class TableData:
             "digest": self.table.digest,
             "columns": self.table.columns,
             "has_names": self.table.has_names,
+            "decimal": self.table.decimal,
             "classes": self.classes,
             "folds": [[each._asdict() for each in inputs] for inputs in self.encodings],
         }

@@ -12,7 +12,7 @@ from sweep.nn.plugged import probe
 from sweep.plugins.collection import GIVEN, search_path
 from sweep.plugins.faults import PluginError
 from sweep.plugins.packing import Bound, Packed
-from sweep.plugins.plugin import Function, Option, imported, keywords, options_of
+from sweep.plugins.plugin import Function, imported
 from sweep.settings.registry import PLUGIN_NAME
 from sweep.settings.values import Settings
 from sweep.store import Folder, StoredGrid
@@ -20,28 +20,42 @@ from sweep.store import Folder, StoredGrid
 
 def find_activations(
     folder: Folder, grid: StoredGrid, settings: Settings, given: Sequence[Function]
-) -> dict[str, Bound]:
+) -> tuple[dict[str, Bound], dict[str, Any]]:
+    """Each by its name, and their traced options. They are called just as they were in training."""
     names = PLUGIN_NAME.findall(f"{settings.get('activation', '')} {settings['output_activation']}")
     path = search_path([*((folder.path.resolve() / each).resolve() for each in grid.folders), ""])
-    found = {}
-    for name in dict.fromkeys(names):
-        probes = grid.probes[name]
-        packed, options = _unchanged(name, probes, path, given)
-        fixed = keywords(options, settings)
-        found[name] = Bound(f"plugin:{digest(packed.code_digest, probes, fixed)}", packed, fixed, ())
-    return found
+    found = {
+        name: _unchanged(name, _probe_for(settings, grid.probes[name]), path, given)
+        for name in dict.fromkeys(names)
+    }
+    return found, {name: np.float32(settings[name]) for each in found.values() for name in each.traced}
 
 
-def _unchanged(
-    name: str, probes: list[Any], path: list[str], given: Sequence[Function]
-) -> tuple[Packed, dict[str, Option]]:
+def _probe_for(settings: Settings, probes: list[Any]) -> dict[str, Any]:
+    """Of the forms that a grid used, the one that fixes most of a cell's options."""
+    fitting = (
+        each
+        for each in probes
+        if each["fixed"].items() <= settings.items() and each["traced"].keys() <= settings.keys()
+    )
+    return max(fitting, key=lambda each: (len(each["fixed"]), len(each["traced"])))
+
+
+def _unchanged(name: str, then: dict[str, Any], path: list[str], given: Sequence[Function]) -> Bound:
     is_there, fault = False, ""
     try:
-        for packed, options in _candidates(name, path, given):
+        for packed in _candidates(name, path, given):
+            plugin = Bound(
+                f"plugin:{digest(packed.code_digest, then)}",
+                packed,
+                then["fixed"],
+                (*sorted(then["traced"]),),
+            )
             is_there = True
             with contextlib.suppress(PluginError), packed.opened(recording=True):
-                if all(_agrees(packed, **each) for each in probes):
-                    return packed, options
+                now = np.array(probe(plugin, then["traced"]), float)
+                if np.allclose(now, np.array(then["values"], float), rtol=1e-4, atol=1e-5, equal_nan=True):
+                    return plugin
     except PluginError as error:
         fault = "" if name.startswith("__main__:") else f"\n{error}"
     if is_there:
@@ -55,17 +69,9 @@ def _unchanged(
     )
 
 
-def _candidates(
-    name: str, path: list[str], given: Sequence[Function]
-) -> Iterator[tuple[Packed, dict[str, Option]]]:
-    for function in given:
-        yield Packed.of(name, function, path), options_of(name, "activation", function)
+def _candidates(name: str, path: list[str], given: Sequence[Function]) -> Iterator[Packed]:
+    yield from (Packed.of(name, function, path) for function in given)
     yield from (each for (known, _), each in [*GIVEN.items()] if known == name)
     with imported(name, path) as function:
-        loaded = Packed.of(name, function, path), options_of(name, "activation", function)
-    yield loaded
-
-
-def _agrees(packed: Packed, options: dict[str, Any], values: list[float | None]) -> bool:
-    now, then = (np.array(each, float) for each in (probe(Bound("", packed, options, ())), values))
-    return np.allclose(now, then, rtol=1e-5, atol=1e-6, equal_nan=True)
+        packed = Packed.of(name, function, path)
+    yield packed

@@ -8,11 +8,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from sweep.tables import cells
 from sweep.tables.cells import Column
 from sweep.tables.encoding import Input, features
-from sweep.tables.sheet import Sheet, from_memory, is_number, read_file
+from sweep.tables.opening import from_memory, read_file
+from sweep.tables.sheet import UNNAMED, Sheet, is_number
 from sweep.tasks.dataset import Scaler
 from sweep.text import listed
 
@@ -22,34 +24,39 @@ class Intake:
     """The stored preprocessing of one data set or fold."""
 
     inputs: list[Input]
-    columns: list[str]  # all of the table's
+    columns: list[str]  # all of the table's, or of X
     targets: tuple[str, ...]
     has_names: bool
     header: bool  # whether its files have one
+    decimal: str
     scaler: Scaler
 
     @classmethod
     def of_numbers(cls, scaler: Scaler) -> Intake:
         """For a generated task, whose rows are complete."""
         names = [str(place) for place in range(len(scaler.center))]
-        return cls([*map(Input, names)], names, (), False, True, scaler)
+        return cls([*map(Input, names)], names, (), False, True, ".", scaler)
 
     def sheet(self, X: Any) -> Sheet:
         """The rows, with their columns under the names that they had in training."""
         if isinstance(X, Sheet):
             return X
-        sheet = self._read(X) if isinstance(X, str | os.PathLike) else from_memory(X, "X")
-        needed = [each.name for each in self.inputs if each.width]
-        if sheet.has_names and (self.has_names or {*needed} <= {*sheet.names}):
+        sheet = self._read(X).like(self.decimal) if isinstance(X, str | os.PathLike) else from_memory(X, "X")
+        has_all = {each.name for each in self.inputs if each.width} <= {*sheet.names}
+        if self.has_names and (sheet.has_names or (has_all and isinstance(X, pd.DataFrame))):
+            return sheet
+        if sheet.has_names and has_all:
             return sheet
         others = [name for name in self.columns if name not in self.targets]
-        layouts = {len(names): names for names in (self.columns, others, [each.name for each in self.inputs])}
-        if len(sheet.names) not in layouts:
-            order = f", in the order {listed(others)}" if self.has_names else ""
-            raise sheet.error(
-                f"expected the shape (rows, {len(others)}){order}, not {len(sheet), len(sheet.names)}."
-            )
-        return replace(sheet, names=layouts[len(sheet.names)])
+        # A table without names may come again whole. Beside one with names, that width would be a mistake.
+        layouts = [others, [each.name for each in self.inputs], *[self.columns] * (not self.has_names)]
+        kept = [
+            place for place, name in enumerate(sheet.names) if name not in (*sheet.index, UNNAMED.format(0))
+        ]
+        for names in (names for names in layouts if len(names) == len(kept)):
+            return replace(sheet, names=names, columns=[sheet.columns[place] for place in kept])
+        order = f", in the order {listed(others)}" if self.has_names else ""
+        raise sheet.error(f"expected the shape (rows, {len(others)}){order}, not {len(sheet), len(kept)}.")
 
     def scaled(self, sheet: Sheet) -> np.ndarray:
         """The network's inputs, a row for each row."""

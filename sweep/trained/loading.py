@@ -101,7 +101,7 @@ class _Cell:
         self._data: dict[str, Any] = (
             {"classes": Generated.built_in(self._settings).classes} if index is None else grid.data[index]
         )
-        self._plugins = find_activations(folder, grid, self._settings, given)
+        self._plugins, self._options = find_activations(folder, grid, self._settings, given)
         self._intakes: dict[int, Intake] = {}
 
     def model(self, run: dict[str, Any]) -> Model:
@@ -120,6 +120,7 @@ class _Cell:
             self._intake(run["fold"] or 0, inputs),
             targets,
             self._plugins,
+            self._options,
             self._data.get("digest"),
         )
 
@@ -132,7 +133,13 @@ class _Cell:
                 columns_in(self._settings["target"]),
             )
             self._intakes[fold] = Intake(
-                inputs, table["columns"], targets, table["has_names"], self._settings["header"], scaler
+                inputs,
+                table["columns"],
+                targets,
+                table["has_names"],
+                self._settings["header"],
+                table["decimal"],
+                scaler,
             )
         return self._intakes[fold]
 

@@ -28,8 +28,10 @@ _CHUNK = 512  # rows at a time, always: one compile, and a row's result does not
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1, 2))
-def _forward(names: Any, plugins: tuple[Bound, ...], first: int, *arrays: Any) -> list[Response]:
-    return forward(names, plugged.activations(plugins, {}), *arrays)[first:]
+def _forward(
+    names: Any, plugins: tuple[Bound, ...], first: int, options: Any, *arrays: Any
+) -> list[Response]:
+    return forward(names, plugged.activations(plugins, options), *arrays)[first:]
 
 
 class Predictor(abc.ABC):
@@ -71,6 +73,7 @@ class Model(Predictor):
     intake: Intake = field(repr=False)
     target_scaler: Scaler = field(repr=False)
     plugins: dict[str, Bound] = field(repr=False)  # its activations, by name
+    options: dict[str, Any] = field(repr=False)  # those that they take as JAX numbers
     table_digest: str | None = field(repr=False)
 
     @property
@@ -130,7 +133,7 @@ class Model(Predictor):
         units, plugins = self.units, tuple(self.plugins.values())
         names = tuple(tuple(sorted(set(layer))) for layer in units)
         choices = [np.searchsorted(known, layer) for known, layer in zip(names, units, strict=True)]
-        network, chunks = jax.device_put((self.params, choices)), []
+        network, chunks = jax.device_put((self.options, self.params, choices)), []
         for start in range(0, len(inputs) or 1, _CHUNK):
             rows, chunk = inputs[start : start + _CHUNK], np.zeros((_CHUNK, inputs.shape[1]), np.float32)
             chunk[: len(rows)] = rows

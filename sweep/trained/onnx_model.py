@@ -53,7 +53,7 @@ class Interface(NamedTuple):
 def to_onnx(model: Model) -> tuple[bytes, Interface]:
     graph, interface = Graph(), Interface.of(model)
     x = _inputs(graph, model, interface)
-    functions = plugged.activations(model.plugins.values(), {})
+    functions = plugged.activations(model.plugins.values(), model.options)
     for layer, units in zip(model.params, model.units, strict=True):
         sums = graph("Gemm", x, layer["w"], layer["b"])
         for index, name in enumerate(dict.fromkeys(units)):

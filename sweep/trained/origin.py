@@ -10,7 +10,7 @@ import pandas as pd
 from sweep.errors import InputError
 from sweep.settings.values import Settings
 from sweep.tables.cells import Column, Numbers
-from sweep.tables.sheet import open_sheet
+from sweep.tables.opening import open_sheet
 from sweep.tables.splits import Splitter
 from sweep.tables.table import Roles, read_table
 

@@ -1,10 +1,10 @@
 """`sweep predict`: a file of rows in, a file of predictions out."""
 
 from collections import defaultdict
-from collections.abc import Sequence
 from pathlib import Path
 
 import pandas as pd
+import pyarrow as pa
 
 from sweep.errors import InputError
 from sweep.reporting import formats
@@ -27,7 +27,7 @@ def write_predictions(
     run_id: str | None,
     where: str | None,
     metric: str | None,
-    keep: Sequence[str],
+    keep: str,
 ) -> str:
     """Returns what was done, in words."""
     folder, target = Folder(out), Path(to).expanduser()
@@ -48,7 +48,10 @@ def write_predictions(
             f"prediction_{targets[index] if targets else index}": each
             for index, each in enumerate(estimates.T)
         }
-    kept = {name: sheet.cells(name).to_pandas() for name in (sheet.find(each, "--keep") for each in keep)}
+    kept = {
+        name: sheet.cells(name).to_pandas(types_mapper=_exact_integers)
+        for name in (sheet.find(each, "--keep") for each in sheet.listed(keep))
+    }
     if both := kept.keys() & columns.keys():
         raise InputError(f"--keep: the predictions have their own column {min(both)}.")
     frame, separator = pd.DataFrame(kept | columns), _SEPARATORS[target.suffix.lower()]
@@ -57,6 +60,11 @@ def write_predictions(
     source = f"run {run_id}" if run_id else f"the average of its {counted(len(ensemble.models), 'run')}"
     wrote = f"Wrote {counted(len(frame), 'prediction')} by {source} to {target}"
     return "\n".join(filter(None, [choice.reason, _unseen(ensemble, sheet), wrote]))
+
+
+def _exact_integers(kind: pa.DataType) -> pd.ArrowDtype | None:
+    """With a gap among them, pandas would make floats of long ids."""
+    return pd.ArrowDtype(kind) if pa.types.is_integer(kind) else None
 
 
 def _unseen(ensemble: Ensemble, sheet: Sheet) -> str:
