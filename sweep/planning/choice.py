@@ -61,12 +61,19 @@ def room_for(timelines: Collection[Timeline]) -> tuple[int, int]:
 
 
 def _merge(demands: list[Demand], model: CostModel) -> list[tuple[float, Demand]]:
-    """Largest first, each recipe joins the group where padding it costs least, or else gets a compile."""
-    groups: list[tuple[float, Demand]] = []
-    for demand in sorted(
+    """Largest first or smallest first, whichever comes out faster."""
+    demands = sorted(
         demands,
         key=lambda each: (-work_of(each.recipe).params, each.recipe.activations, -each.recipe.n_train),
-    ):
+    )
+    both = (_merge_in_turn(order, model) for order in (demands, demands[::-1]))
+    return min(both, key=lambda groups: sum(seconds for seconds, _ in groups))
+
+
+def _merge_in_turn(demands: list[Demand], model: CostModel) -> list[tuple[float, Demand]]:
+    """Each recipe joins the group where padding costs least, or else gets a compile."""
+    groups: list[tuple[float, Demand]] = []
+    for demand in demands:
         extra, place, best = (alone := _fastest(demand, model, 1)[0]), len(groups), (alone, demand)
         for index in range(max(0, len(groups) - _NEIGHBOURS), len(groups)):
             before, joined = groups[index][0], groups[index][1] + demand

@@ -17,6 +17,7 @@ from sweep.settings.architecture import count_params
 from sweep.settings.registry import activation_entry, optimizer_entry
 
 _NANOSECOND = 1e-9
+_LONGEST_UNROLLED = 28  # of the sums that the compiler unrolls
 
 
 class Work(NamedTuple):
@@ -25,6 +26,7 @@ class Work(NamedTuple):
     params: int
     products: int  # multiplications per row
     wide_products: int  # of those, in layers too wide for the compiler to unroll
+    thin_products: int  # and in layers that are no true matrix products
     matrices: int  # layers that are true matrix products
     units: int
     narrow_units: int  # of those, in hidden layers whose loops are too short to vectorise
@@ -49,7 +51,8 @@ def work_of(recipe: Recipe) -> Work:
     return Work(
         params=params,
         products=sum(map(math.prod, layers)),
-        wide_products=sum(math.prod(layer) for layer in layers if max(layer) > 28),
+        wide_products=sum(math.prod(layer) for layer in layers if max(layer) > _LONGEST_UNROLLED),
+        thin_products=sum(math.prod(layer) for layer in layers if min(*layer, recipe.batch_size) == 1),
         matrices=sum(min(*layer, recipe.batch_size) > 1 for layer in layers),
         units=units,
         narrow_units=sum(width for width in widths[1:-1] if width < 32),
@@ -107,23 +110,21 @@ class Cpu:
         work, batch, runs = work_of(program.recipe), program.recipe.batch_size, program.runs
         spill = math.log2(1 + runs * work.step_bytes / 2**20)  # past a core's cache
         if program.layout == "matrix":
-            row = (
-                0.022 * work.products
-                + 0.4 * (work.units + work.columns)
-                + 1.4 * work.narrow_units
-                + 1.3 * work.classes
-                + 4
-            )
-            run = batch * (row + 2.2 * work.activation) + work.update + 0.23 * work.params
-            return _NANOSECOND * (runs * run * (1 + 0.02 * spill) + 900 * work.matrices + 60)
+            row = 0.024 * work.products + 0.18 * work.thin_products + 0.28 * (work.units + work.columns)
+            row += 1.3 * (work.narrow_units + work.classes) + 1.8 * work.activation + 4
+            run = batch * row + 1.3 * work.update + 0.12 * work.params + 50 * work.matrices
+            return _NANOSECOND * (runs * run * (1 + 0.02 * spill) + 1100 * work.matrices + 30)
         if runs < 48:
-            row = 0.31 * work.products + 0.2 * work.units + 4.5 * work.classes + 3 * work.activation
-            run = batch * row + 5.2 * work.update
+            row = 0.13 * work.products + 0.55 * work.units + 3.3 * work.classes + 7 * work.activation
+            run = batch * row + 2.4 * work.update
         else:
-            row = 0.065 * work.products + 0.06 * work.wide_products + 0.3 * work.classes + work.activation
-            run = (batch * (row + 0.03 * work.units) + 0.66 * work.update) * (1 + 0.55 * spill)
-        gather = 0 if program.rows_per_run else 0.3 * batch * (work.columns - 2)
-        gather += 2 * batch * program.recipe.family.is_shuffled
+            is_long = batch > _LONGEST_UNROLLED
+            row = (0.081 * spill + 0.017 * is_long) * work.products + (
+                0.006 + 0.057 * is_long
+            ) * work.wide_products
+            row += 0.16 * work.units + 0.3 * work.classes + 1.07 * work.activation
+            run = batch * row + 0.94 * work.update
+        gather = 0 if program.rows_per_run else 0.29 * batch * work.columns
         return _NANOSECOND * (runs * (run + gather) + 60)
 
     def row_seconds(self, recipe: Recipe) -> float:
