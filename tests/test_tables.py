@@ -106,8 +106,11 @@ def test_a_linear_model_is_logistic_regression(class_weight, n_classes, tmp_path
     y = np.digitize(X[:, 0] - X[:, 1] / 10 + rng.normal(0, 1.5, 400), [4, 5.5][: n_classes - 1])
     run(CONVERGED | {"class_weight": class_weight, "problem": "classification"}, (X, y), tmp_path)
     [model] = sweep.model(tmp_path).models
-    rows, scaled = model.rows("train", (X, y))[0].index, X / X.std(0)
-    peer = LogisticRegression(C=1e9, tol=1e-10, class_weight=None if class_weight == "none" else class_weight)
+    rows = model.rows("train", (X, y))[0].index
+    scaled = 1000 * (X - X.mean(0)) / X.std(0)  # so large that the peer's penalty on weights is nothing
+    peer = LogisticRegression(
+        solver="newton-cg", tol=1e-8, class_weight=None if class_weight == "none" else class_weight
+    )
     np.testing.assert_allclose(
         model.predict_proba(X), peer.fit(scaled[rows], y[rows]).predict_proba(scaled), atol=1e-4
     )
