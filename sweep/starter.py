@@ -10,7 +10,7 @@ import numpy as np
 
 from sweep.errors import InputError
 from sweep.settings.declared import GRID_KEYS
-from sweep.settings.registry import CLASSIFICATION, REGRESSION
+from sweep.settings.registry import CLASSIFICATION, REGRESSION, TABLE, TASKS
 from sweep.tables.cells import FewMixedValues, UnfitColumn
 from sweep.tables.layout import NoHeader
 from sweep.tables.opening import read_file
@@ -88,8 +88,9 @@ def _for_table(folder: Path, data: str, target: str) -> tuple[str, str]:
     size, counts = len(table), np.bincount(table.labels.codes) if table.labels else np.array([len(table)])
     folds = min(5, int(0.8 * counts.min() - 1))
     training: dict[str, Any] = {"folds": folds if size <= 20_000 and folds > 1 else None}
-    splits = {"split": "random", "test_fraction": 0.2, "val_fraction": 0.2, "folds": training["folds"]}
-    Splitter(table, {key: value for key, value in splits.items() if value}).rows(0)  # it may refuse them
+    splits = {name: TASKS[TABLE][name] for name in ("split", "test_fraction", "val_fraction")}
+    splits |= {"folds": folds} if training["folds"] else {}
+    Splitter(table, splits).rows(0)  # it may refuse them
     training["seeds"] = 3 if size <= 200_000 else 2
     training["batch_size"] = 32 if size <= 5_000 else 128 if size <= 100_000 else 512
     training["epochs"] = 100 if size <= 20_000 else 30 if size <= 200_000 else 10

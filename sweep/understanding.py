@@ -10,10 +10,9 @@ from sweep.tables.cells import Labels, Numbers
 from sweep.tables.table import Table
 from sweep.tasks.generated import Generated
 from sweep.tasks.table import TableData
-from sweep.text import counted, label, listed
+from sweep.text import ROWS, counted, label, listed
 
 _MOST_NAMES, _MOST_TABLES, _MOST_SPLITS = 4, 12, 4
-_SPLIT_NAMES = {"train": "training", "val": "validation", "test": "test"}
 
 
 def understood(grid: Grid) -> Iterator[str]:
@@ -37,7 +36,7 @@ def understood(grid: Grid) -> Iterator[str]:
 
 def describe(table: Table) -> Iterator[str]:
     yield f"{label(table.name)}: {_rows(table)}\n"
-    used = {name: column for name, column in table.inputs.items() if not column.is_constant}
+    used = table.used
     numbers = [name for name, column in used.items() if isinstance(column, Numbers)]
     texts = {name: len(column.keys) for name, column in used.items() if isinstance(column, Labels)}
     kinds = [f"{counted(len(numbers), 'number column')} ({_some(numbers)})"] * bool(numbers)
@@ -87,7 +86,8 @@ def _split(data: TableData) -> str:
     for split, _ in data.shapes[0].splits:
         counts = [dict(shape.splits)[split] for shape in data.shapes]
         sizes.append(
-            " to ".join(f"{n:,}" for n in sorted({min(counts), max(counts)})) + f" {_SPLIT_NAMES[split]}"
+            " to ".join(f"{n:,}" for n in sorted({min(counts), max(counts)}))
+            + f" {ROWS[split].removesuffix(' rows')}"
         )
     how = ["in order" if settings["split"] == "ordered" else "stratified" if data.classes else "at random"]
     if data.table.groups:

@@ -12,7 +12,6 @@ from sweep.errors import InputError
 from sweep.grid.resources import Resources
 from sweep.grid.tree import Axis, Block
 from sweep.identity import cell_id
-from sweep.plugins.faults import PluginError
 from sweep.plugins.packing import Bound
 from sweep.settings.architecture import hidden_widths
 from sweep.settings.declared import TRAINING_SETTINGS
@@ -130,14 +129,11 @@ def _cell(
                 )
         widths = data.shapes[0].widths(hidden_widths(training["hidden"]))
         training, bound = plugins.bind_training(training, widths)
-    except PluginError:
+    except InputError:  # it names its own table or function
         raise
     except ValueError as error:
         name = ", ".join(f"{axis.name}={case}" for axis, case in picks)
-        is_about_a_table = isinstance(error, InputError)
-        raise InputError(
-            f"{error} (In the cell {name}.)" if picks and not is_about_a_table else str(error)
-        ) from None
+        raise InputError(f"{error} (In the cell {name}.)" if picks else str(error)) from None
     applied = {key: key in settings for key in layered} | ({} if has_depth is None else {"depth": has_depth})
     labels = {axis.name: case for axis, case in picks if axis.is_label}
     return Cell(

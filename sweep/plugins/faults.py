@@ -53,9 +53,13 @@ def blaming(name: str, definition: Place | None) -> Iterator[None]:
         ) from None
 
 
-def definition_of(function: Any) -> Place | None:
+def without_partials(function: Any) -> Any:
     while isinstance(function, functools.partial):
         function = function.func
-    function = inspect.unwrap(function)
+    return function
+
+
+def definition_of(function: Any) -> Place | None:
+    function = inspect.unwrap(without_partials(function))
     code = getattr(function, "__code__", None) or getattr(type(function).__call__, "__code__", None)
     return (code.co_filename, code.co_firstlineno) if code else None

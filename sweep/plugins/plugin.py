@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import importlib
 import inspect
 from collections.abc import Callable, Iterator, Sequence
@@ -14,7 +13,7 @@ import numpy as np
 
 from sweep.columns import CELL_COLUMNS, RUN_COLUMNS, is_metric
 from sweep.errors import suggest
-from sweep.plugins.faults import Misfit, blaming, definition_of
+from sweep.plugins.faults import Misfit, blaming, definition_of, without_partials
 from sweep.plugins.modules import fresh_imports
 from sweep.settings.declared import GRID_KEYS, Default, Setting
 from sweep.settings.registry import OPTIMIZERS, TASKS, NoDefault
@@ -87,8 +86,7 @@ def as_setting(option: Option, plugin: str) -> Setting:
 
 
 def name_of(function: Function) -> str:
-    while isinstance(function, functools.partial):
-        function = function.func
+    function = without_partials(function)
     named = function if hasattr(function, "__name__") else type(function)
     parts = (getattr(named, "__module__", None) or "__main__", named.__name__)
     return ":".join("".join(each for each in part if each.isalnum() or each in "._") or "_" for part in parts)

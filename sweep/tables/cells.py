@@ -7,7 +7,7 @@ import functools
 import hashlib
 import json
 from dataclasses import dataclass
-from decimal import Context, InvalidOperation
+from decimal import Context
 from typing import Any
 
 import numpy as np
@@ -263,7 +263,7 @@ def _key(text: str, decimal: str) -> str:
     """1, 1.0 and 01 are one label, since a reader may make any of them of the same cell."""
     number = text.replace(",", ".") if decimal == "," else text
     if is_number(number):
-        with contextlib.suppress(InvalidOperation, ArithmeticError):
+        with contextlib.suppress(ArithmeticError):
             value = _EXACT.create_decimal(number).normalize(_EXACT)
             return f"{_EXACT.plus(value):f}" if abs(value.adjusted()) < 40 else str(value)
     return folded(text)

@@ -30,8 +30,8 @@ def require_header(sheet: Sheet, targets: Sequence[str]) -> None:
         if 2 * len(numeric) >= len(sheet.names) or target not in numeric:
             raise NoHeader(
                 f"{sheet.name}: its first row holds numbers such as {numeric[0]}. If it has no column "
-                "names, add header = "
-                f'false: they are then "0", "1", and so on. Or else, target: {suggest(target, sheet.names)}'
+                'names, add header = false: they are then "0", "1", and so on. '
+                f"Or else, target: {suggest(target, sheet.names)}"
             )
 
 

@@ -54,6 +54,9 @@ class Sheet:
         """With another table's decimal mark, unless it shows its own."""
         return self if self.decimal else replace(self, decimal=decimal, parsed={})
 
+    def has(self, wanted: str) -> bool:
+        return folded(wanted) in map(folded, self.names)
+
     def find(self, wanted: str, purpose: str) -> str:
         """The column of this name, or else the only one that differs from it in letter case."""
         alike = [name for name in self.names if name == wanted.strip()]
@@ -66,7 +69,7 @@ class Sheet:
 
     def listed(self, text: str) -> list[str]:
         """Names from the command line: commas part them, unless the whole is one column's."""
-        return [text] if folded(text) in map(folded, self.names) else [*filter(None, text.split(","))]
+        return [text] if self.has(text) else [*filter(None, text.split(","))]
 
     def error(self, text: str) -> InputError:
         return InputError(f"{self.name}: {text}")

@@ -17,7 +17,7 @@ from sweep.settings.registry import CLASSIFICATION, MAX_GUESSED_CLASSES, REGRESS
 from sweep.settings.values import Settings, columns_in, shown
 from sweep.tables import cells, layout
 from sweep.tables.cells import Column, Labels, Numbers, UnfitColumn
-from sweep.tables.sheet import UNNAMED, Sheet, folded
+from sweep.tables.sheet import UNNAMED, Sheet
 
 _ID_NAME = re.compile(r"(?i:(.*[\W_])?id|index|row|#)|.*[a-z](Id|ID)")
 
@@ -42,10 +42,9 @@ class UnclearProblem(InputError):
 
     def __init__(self, sheet: Sheet, name: str, values: np.ndarray) -> None:
         super().__init__(
-            f"{sheet.name}: the target {shown(name)} has {len(values)} whole numbers, from {values[0]:.0f} "
-            "to "
-            f'{values[-1]:.0f}, which could be classes or amounts. Add problem = "{CLASSIFICATION}" or '
-            f'problem = "{REGRESSION}".'
+            f"{sheet.name}: the target {shown(name)} has {len(values)} whole numbers, from "
+            f"{values[0]:.0f} to {values[-1]:.0f}, which could be classes or amounts. "
+            f'Add problem = "{CLASSIFICATION}" or problem = "{REGRESSION}".'
         )
         self.values = values
 
@@ -71,6 +70,11 @@ class Table:
         first = next(iter(self.targets.values()))
         return first if isinstance(first, Labels) else None
 
+    @property
+    def used(self) -> dict[str, Column]:
+        """The inputs that are neither constant nor empty."""
+        return {name: column for name, column in self.inputs.items() if not column.is_constant}
+
     def __len__(self) -> int:
         return len(next(iter(self.targets.values())).is_missing)
 
@@ -82,9 +86,7 @@ class Table:
     @functools.cached_property
     def digest(self) -> str:
         """Of the content as read. Names and the columns that do not count stay out."""
-        return digest(
-            self.scored_digest, [each.digest for each in self.inputs.values() if not each.is_constant]
-        )
+        return digest(self.scored_digest, [each.digest for each in self.used.values()])
 
 
 def read_table(sheet: Sheet, roles: Roles) -> Table:
@@ -92,8 +94,7 @@ def read_table(sheet: Sheet, roles: Roles) -> Table:
         raise sheet.error(f"say which column to predict, such as target = {shown(['y', *sheet.names][-1])}.")
     layout.require_header(sheet, roles.target)
     targets, drop, categorical = (
-        [*dict.fromkeys(sheet.find(name, key) for name in getattr(roles, key))]
-        for key in ("target", "drop", "categorical")
+        [*dict.fromkeys(sheet.find(name, key) for name in getattr(roles, key))] for key in COLUMN_LISTS
     )
     group = roles.group and sheet.find(roles.group, "group")
     if name := next((name for name in targets if name in (*drop, group)), None):
@@ -133,14 +134,13 @@ def read_test_table(sheet: Sheet, table: Table, group: str | None) -> Table:
             for name, column in columns.items()
         }
 
-    used = {name: column for name, column in table.inputs.items() if not column.is_constant}
-    inputs, targets = alike(used, f"an input of {table.name}"), alike(table.targets, "target")
+    inputs, targets = alike(table.used, f"an input of {table.name}"), alike(table.targets, "target")
     layout.require_no_totals(sheet, [*inputs.values(), *targets.values()])
     test = replace(table, inputs=inputs, targets=targets, groups=None, n_left_out=len(whole) - len(sheet))
     if test.labels and table.labels and (is_new := test.labels.codes_in(table.labels.keys) < 0).any():
         fix = f"is a class that {table.name} lacks, so no network could learn it. Correct or remove the row."
         raise sheet.cell_error(sheet.find(next(iter(targets)), "target"), is_new.argmax(), fix)
-    if group and table.groups and folded(group) in map(folded, sheet.names):
+    if group and table.groups and sheet.has(group):
         name = sheet.find(group, "group")
         if (is_shared := cells.labels(sheet, name).codes_in(table.groups.keys) >= 0).any():
             fix = f"is a group in {table.name} too, but a group must stay in one split. Remove it from one."
