@@ -14,8 +14,8 @@ from sweep.grid.tree import Axis, Block
 from sweep.identity import cell_id
 from sweep.plugins.packing import Bound
 from sweep.settings.architecture import hidden_widths
-from sweep.settings.declared import TRAINING_SETTINGS
-from sweep.settings.resolve import resolve, with_depth
+from sweep.settings.declared import PATHS, ROLES, TRAINING_SETTINGS
+from sweep.settings.resolve import as_trained, resolve, with_depth
 from sweep.settings.values import Settings
 from sweep.tasks.source import Data
 
@@ -86,7 +86,7 @@ def expand(
                 same.labels = dict(same.labels.items() & cell.labels.items())
                 if same.seeds != cell.seeds:
                     same.seeds = tuple(sorted({*same.seeds, *cell.seeds}))
-                n_merged += same.settings != cell.settings
+                n_merged += any(same.settings.get(key) != cell.settings.get(key) for key in (*PATHS, *ROLES))
             for axis, case in picks:
                 if axis.named:
                     ids_by_case[axis, case].add(cell.id)
@@ -128,7 +128,8 @@ def _cell(
                     f"override {key}: it is an axis of some cases only. Pick those, or edit the grid."
                 )
         widths = data.shapes[0].widths(hidden_widths(training["hidden"]))
-        training, bound = plugins.bind_training(training, widths)
+        n_train = max(shape.n_train for shape in data.shapes)
+        training, bound = plugins.bind_training(as_trained(training, n_train), widths)
     except InputError:  # it names its own table or function
         raise
     except ValueError as error:

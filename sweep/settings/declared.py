@@ -29,6 +29,7 @@ from sweep.settings.values import Parser, Settings, Value, boolean, choice, inte
 MAX_ROWS = 100_000_000
 MAX_EPOCHS = 100_000_000
 MAX_FOLDS = 1000
+DEFAULT_RECORD = 50
 
 Default = Value | NoDefault | None  # None where the setting does not apply
 
@@ -317,7 +318,7 @@ TRAINING_SETTINGS: dict[str, Setting] = {
     "record": Setting(
         int,
         integer(1, MAX_EPOCHS, or_word="all"),
-        50,
+        DEFAULT_RECORD,
         'How many epochs go into the curves. Default 50. `"all"` is stored as the number of epochs.',
         fit=lambda count, cell: cell["epochs"] if count == "all" else count,
     ),
