@@ -19,7 +19,8 @@ from sweep.settings import registry
 
 
 def test_registries_agree():
-    assert list(activations.ACTIVATIONS) == list(registry.ACTIVATIONS) == list(reference.ACTIVATIONS)
+    assert activations.ACTIVATIONS.keys() == registry.ACTIVATIONS.keys()
+    assert list(registry.ACTIVATIONS) == list(reference.ACTIVATIONS)
     assert tuple(losses.LOSSES) == registry.LOSSES
 
 

@@ -32,6 +32,7 @@ def take(program: Program, rows: TrainingRows, batch: Array, chunk: Chunk, runs:
         return values.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
     places, is_full = jax.ds(chunk.first_row, chunk.n_rows), program.recipe.family.batch_size == FULL
+    rows_per_run = program.arrangement.rows_per_run
     some = places if is_full else get(batch, places)
 
     def of_part(values: Array) -> Array:
@@ -40,10 +41,10 @@ def take(program: Program, rows: TrainingRows, batch: Array, chunk: Chunk, runs:
             return jnp.moveaxis(get(values.reshape(-1, values.shape[-1]), places), -1, 1)
         if program.layout != "lanes":
             return get(values, runs.source, some)
-        return get(values, some) if program.rows_per_run else get(get(values, some), ..., runs.source)
+        return get(values, some) if rows_per_run else get(get(values, some), ..., runs.source)
 
     inputs, targets = map(of_part, rows)
-    is_copied = program.layout == "serial" or (program.rows_per_run and program.platform == "cpu")
+    is_copied = program.layout == "serial" or (rows_per_run and program.platform == "cpu")
     return TrainingRows(_vectorised(inputs) if is_copied else inputs, targets)
 
 

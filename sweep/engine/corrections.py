@@ -9,7 +9,9 @@ import jax
 import jax.numpy as jnp
 import optax
 from jax import Array
-from jax.extend.core import Literal
+from jax.extend.core import JaxprEqn
+
+from sweep.nn.replay import replayed
 
 
 def with_quick_corrections(optimizer: optax.GradientTransformation) -> optax.GradientTransformation:
@@ -17,31 +19,17 @@ def with_quick_corrections(optimizer: optax.GradientTransformation) -> optax.Gra
 
     def update(*arguments: Any) -> Any:
         traced, shapes = jax.make_jaxpr(lambda: optimizer.update(*arguments), return_shape=True)()
-        return jax.tree.unflatten(jax.tree.structure(shapes), _replayed(traced, []))
+        return jax.tree.unflatten(jax.tree.structure(shapes), replayed(traced, [], _quickly))
 
     return optax.GradientTransformation(optimizer.init, update)
 
 
-def _replayed(traced: Any, arguments: list[Any]) -> list[Array]:
-    jaxpr = traced.jaxpr
-    known = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*traced.consts, *arguments], strict=True))
-
-    def read(variable: Any) -> Any:
-        return variable.val if isinstance(variable, Literal) else known[variable]
-
-    for step in jaxpr.eqns:
-        operands, name = [*map(read, step.invars)], step.primitive.name
-        results: Any
-        if name == "jit":
-            results = _replayed(step.params["jaxpr"], operands)
-        elif name == "pow":
-            results = _power(*operands)
-        elif name == "div" and jnp.ndim(operands[0]) > jnp.ndim(operands[1]):
-            results = operands[0] * (1 / operands[1])
-        else:
-            results = step.primitive.bind(*operands, **step.params)
-        known.update(zip(step.outvars, jax.tree.leaves(results), strict=True))
-    return [*map(read, jaxpr.outvars)]
+def _quickly(step: JaxprEqn, operands: list[Any]) -> Any:
+    if step.primitive.name == "pow":
+        return _power(*operands)
+    if step.primitive.name == "div" and jnp.ndim(operands[0]) > jnp.ndim(operands[1]):
+        return operands[0] * (1 / operands[1])
+    return step.primitive.bind(*operands, **step.params)
 
 
 def _power(decay: Array, count: Array) -> Array:

@@ -5,7 +5,6 @@ It works on few runs and many rows at a time, with rows on the last axis, whatev
 
 from __future__ import annotations
 
-import functools
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
@@ -58,7 +57,7 @@ def evaluate(
     params, wiring = jax.tree.map(lambda leaf: jnp.moveaxis(leaf, evaluator.run_axis, 0), (params, wiring))
     n_runs, at_once, n_splits = len(source), evaluator.runs_at_once, evaluator.n_splits
     n_terms = 1 + params[-1]["b"].shape[1] * (1 if evaluator.has_classes else 2)
-    how = {"dense": functools.partial(matrices.dense, -1)} if evaluator.is_on_cpu else {}
+    how = {"dense": matrices.turned_dense} if evaluator.is_on_cpu else {}
     params = [layer | {"w": layer["w"].mT} for layer in params]
 
     def of_run(chunk: Array, params: Params, wiring: Wiring, source: Array) -> tuple[Array, Array]:

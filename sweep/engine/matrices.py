@@ -41,12 +41,18 @@ def as_columns(params: Params, wiring: Wiring, turned: int) -> tuple[Params, Wir
 
 
 def dense(turned: int, index: int, layer: Layer, x: Array) -> Array:
-    """With `turned` below 0, the inputs come turned."""
-    if turned < 0 and len(x) == 1:  # XLA does not vectorise an outer product with so many rows
-        layer, x = layer | {"w": jnp.pad(layer["w"], [(0, 0), (0, 1)])}, jnp.pad(x, [(0, 1), (0, 0)])
+    """For training, whose rows come unturned."""
     if index < turned:
         return _product(False, x, layer["w"]) + layer["b"]
     return _product(index == turned, layer["w"], x.T if index == turned else x) + layer["b"]
+
+
+def turned_dense(index: int, layer: Layer, x: Array) -> Array:
+    """For evaluation, whose rows come turned, and so many that XLA does not vectorise an outer product."""
+    weights = layer["w"]
+    if len(x) == 1:
+        weights, x = jnp.pad(weights, [(0, 0), (0, 1)]), jnp.pad(x, [(0, 1), (0, 0)])
+    return _dot(weights, x) + layer["b"]
 
 
 def _dot(left: Array, right: Array) -> Array:

@@ -48,7 +48,7 @@ def place(tile: Tile, supplied: dict[str, Any], foreign: Collection[str], device
     key = (
         tile.sources,
         form if program.recipe.holds_one_copy else program,
-        program.rows_per_run and tile.source_of_run.tobytes(),
+        program.arrangement.rows_per_run and tile.source_of_run.tobytes(),
     )
     if key not in placed:
         sources = {each: _source(each, supplied, foreign) for each in tile.sources}
@@ -133,6 +133,6 @@ def _training_rows(tile: Tile, values: Float[np.ndarray, "source unit row"]) -> 
         values = values.take(np.arange(room), axis=-1, mode="clip")
     if program.layout != "lanes" or program.recipe.family.is_shuffled:
         return values.swapaxes(1, 2)
-    if program.rows_per_run:
+    if program.arrangement.rows_per_run:
         return values.T.take(tile.source_of_run.take(np.arange(program.runs), mode="clip"), axis=-1)
     return values.T

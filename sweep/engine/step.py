@@ -42,21 +42,22 @@ def advance(
 ) -> State:
     """Takes the steps `first` to `last` of a block of batches that begins at step `offset`."""
     offset, first, last, n_runs = span
+    unroll = program.arrangement.unroll
 
     def take_steps(state: State, runs: Runs) -> State:
         def one_step(index: Array, state: State) -> State:
             return _train_step(program, state, runs, rows, offset + index, _entry(block, index))
 
         def several_steps(turn: Array, state: State) -> State:
-            for index in range(program.unroll):
-                state = one_step(first + turn * program.unroll + index, state)
+            for index in range(unroll):
+                state = one_step(first + turn * unroll + index, state)
             return state
 
-        if program.unroll == 1:
+        if unroll == 1:
             return jax.lax.fori_loop(first, last, one_step, state)
-        turns = (last - first) // program.unroll
+        turns = (last - first) // unroll
         state = jax.lax.fori_loop(jnp.uint32(0), turns, several_steps, state)
-        return jax.lax.fori_loop(first + turns * program.unroll, last, one_step, state)
+        return jax.lax.fori_loop(first + turns * unroll, last, one_step, state)
 
     def one_run(index: Array, state: State) -> State:
         own = _as_held(program, take_steps(_as_held(program, _entry(state, index)), _entry(runs, index)))
@@ -73,6 +74,7 @@ def _train_step(
     program: Program, state: State, runs: Runs, rows: TrainingRows, step: Array, batch: Batches
 ) -> State:
     recipe, axis, is_serial = program.recipe, run_axis(program), program.layout == "serial"
+    chunk_rows, turned = program.arrangement.chunk, program.arrangement.turned
     run_axes, state_axes = _axes(runs, axis), _axes(state, axis)
 
     def over_runs(function: Callable[..., Any], *in_axes: Any) -> Callable[..., Any]:
@@ -82,31 +84,31 @@ def _train_step(
         return over_runs(functools.partial(take, program, rows, batch.rows, chunk), run_axes)(runs)
 
     def gradients_of(first_row: Array | int) -> Params:
-        chunk = Chunk(step, batch.sizes, first_row, program.chunk)
+        chunk = Chunk(step, batch.sizes, first_row, chunk_rows)
 
         def loss(params: Params, *others: Any) -> Array:
             if is_serial and recipe.family.exact_widths:
-                params = matrices.transposed(params, program.turned)
-            return chunk_loss(recipe, chunk, program.turned if is_serial else None, params, *others)
+                params = matrices.transposed(params, turned)
+            return chunk_loss(recipe, chunk, turned if is_serial else None, params, *others)
 
         return over_runs(jax.grad(loss), 0, run_axes, 0)(state.params, runs, rows_of(chunk))
 
-    def update(state: State, gradients: Params, run: Runs, own_rows: TrainingRows | None) -> State:
+    def update(state: State, gradients: Params, run: Runs, owchunk_rows: TrainingRows | None) -> State:
         def loss(params: Params) -> Array:
-            assert own_rows
-            return chunk_loss(recipe, whole, None, params, run, own_rows)
+            assert owchunk_rows
+            return chunk_loss(recipe, whole, None, params, run, owchunk_rows)
 
         optimizer = build_optimizer(recipe, run.numbers, run.wiring.options, step, loss)
         changes, after = optimizer.update(gradients, state.optimizer, state.params)
         return State(optax.apply_updates(state.params, changes), after)
 
-    if program.chunk >= recipe.batch_size:
+    if chunk_rows >= recipe.batch_size:
         gradients = gradients_of(0)
     else:
         gradients = jax.lax.fori_loop(
             jnp.uint32(0),
-            (batch.sizes + program.chunk - 1) // program.chunk,
-            lambda index, so_far: optax.tree.add(so_far, gradients_of(index * program.chunk)),
+            (batch.sizes + chunk_rows - 1) // chunk_rows,
+            lambda index, so_far: optax.tree.add(so_far, gradients_of(index * chunk_rows)),
             optax.tree.zeros_like(state.params),
         )
     whole = Chunk(step, batch.sizes, 0, recipe.batch_size)
@@ -116,7 +118,9 @@ def _train_step(
 
 def _as_held(program: Program, state: State) -> State:
     """One run's state as its steps hold it, or back again. A plugged optimizer must see true shapes."""
-    return state if program.recipe.family.exact_widths else matrices.transposed(state, program.turned)
+    if program.recipe.family.exact_widths:
+        return state
+    return matrices.transposed(state, program.arrangement.turned)
 
 
 def _entry(tree: Any, index: Array) -> Any:

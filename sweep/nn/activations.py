@@ -101,12 +101,10 @@ def _exponential_linear(scale: float, alpha: float, x: Array) -> tuple[Array, Ar
     return scale * jnp.where(x > 0, x, alpha * less_one), scale * jnp.where(x > 0, 1, alpha * e)
 
 
-ACTIVATIONS: dict[str, Activation] = {
+_ZERO_AT_ZERO: dict[str, Activation] = {
     "relu": jax.nn.relu,
-    "sigmoid": jax.nn.sigmoid,
     "tanh": jnp.tanh,
     "sinpi": sinpi,
-    "gaussian": lambda x: jnp.exp(-x * x),
     "sin": lambda x: sinpi(x / jnp.pi),
     "identity": lambda x: x,
     "leaky_relu": jax.nn.leaky_relu,
@@ -114,12 +112,13 @@ ACTIVATIONS: dict[str, Activation] = {
     "selu": _with_own_slope(functools.partial(_exponential_linear, _SELU_SCALE, _SELU_ALPHA)),
     "gelu": gelu,
     "silu": jax.nn.silu,
-    "softplus": softplus,
     "mish": mish,
 }
-
-
-_ZERO_AT_ZERO = ACTIVATIONS.keys() - {"sigmoid", "gaussian", "softplus"}
+ACTIVATIONS: dict[str, Activation] = _ZERO_AT_ZERO | {
+    "sigmoid": jax.nn.sigmoid,
+    "gaussian": lambda x: jnp.exp(-x * x),
+    "softplus": softplus,
+}
 
 
 def unmasked(names: tuple[str, ...]) -> tuple[str, ...]:

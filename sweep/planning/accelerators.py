@@ -40,7 +40,7 @@ class Accelerator:
 
     def compile_seconds(self, program: Program) -> float:
         step = 0.15 + 0.2 * program.recipe.family.depth + min(10, work_of(program.recipe).products / 250)
-        return 1.2 + step * program.unroll
+        return 1.2 + step * program.arrangement.unroll
 
     def step_seconds(self, program: Program) -> float:
         work, family, batch = work_of(program.recipe), program.recipe.family, program.recipe.batch_size
@@ -48,7 +48,7 @@ class Accelerator:
             run = 0.016 * work.params + 0.02 * batch * work.units + 2 * work.matrices
         else:
             run = 0.007 * work.params + 0.005 * batch * work.products
-        launches = (7500 if program.unroll == 1 else 1000) + 6500 * max(1, family.depth)
+        launches = (7500 if program.arrangement.unroll == 1 else 1000) + 6500 * max(1, family.depth)
         return _NANOSECOND * math.hypot(launches, program.runs * run)
 
     def row_seconds(self, recipe: Recipe) -> float:

@@ -52,10 +52,15 @@ def tile_seconds(model: CostModel, program: Program, timeline: Timeline, live: f
     training *= live / program.runs if program.layout == "serial" else 1
     passes = timeline.n_recorded + data.has_auc
     evaluation = passes * (1e-4 + live * data.n_rows * model.row_seconds(recipe))
-    values = program.sources * program.n_rows + program.rows_per_run * program.runs * recipe.n_train
+    values = program.sources * program.n_rows + program.runs * _own_rows(program)
     staging = 2e-3 + live * 5e-6 + _NANOSECOND * (3 * values * work.columns + 20 * live * work.params)
     pausing = training * live * work.params * 2e-9  # its state goes to the parent and back now and then
     return TileSeconds(training + evaluation, staging + pausing)
+
+
+def _own_rows(program: Program) -> int:
+    """The training rows that are copied for each run."""
+    return program.recipe.n_train if program.arrangement.rows_per_run else 0
 
 
 def least_run_seconds(recipe: Recipe, timeline: Timeline) -> float:
@@ -81,8 +86,8 @@ def source_bytes(program: Program) -> int:
 
 def tile_memory(program: Program, n_recorded: int) -> int:
     recipe, work = program.recipe, work_of(program.recipe)
-    run = 2 * step_bytes(recipe, program.chunk) + n_recorded * 64 * (2 + recipe.widths[-1])
+    run = 2 * step_bytes(recipe, program.arrangement.chunk) + n_recorded * 64 * (2 + recipe.widths[-1])
     run += 4 * recipe.n_train * recipe.family.is_shuffled
     if program.layout == "lanes":
-        run += 4 * program.chunk * work.products + 8 * program.rows_per_run * recipe.n_train * work.columns
+        run += 4 * program.arrangement.chunk * work.products + 8 * _own_rows(program) * work.columns
     return program.runs * run + program.sources * source_bytes(program)

@@ -50,7 +50,9 @@ class Job:
         """The same work in tiles that need half the memory. A short tile may fit into one of them."""
         size, state = -(-self.program.runs // 2), functools.cache(self.state)
         program = self.program._replace(
-            runs=size, sources=min(self.program.sources, size), eval_runs=-(-self.program.eval_runs // 2)
+            arrangement=self.program.arrangement._replace(runs=size),
+            sources=min(self.program.sources, size),
+            eval_runs=-(-self.program.eval_runs // 2),
         )
         return [
             replace(

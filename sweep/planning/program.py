@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from sweep.planning.products import VECTOR, aligned
 from sweep.plugins.packing import Bound
@@ -44,14 +44,14 @@ class Family(NamedTuple):
 
 
 class Arrangement(NamedTuple):
-    """The fields of a program that a cost model chooses."""
+    """What a cost model chooses of a program."""
 
     layout: Layout
-    runs: int
-    chunk: int = 0  # stands for the whole batch
-    rows_per_run: bool = False
-    unroll: int = 1
-    turned: int = 0
+    runs: int  # per tile; a short tile is filled up with copies of its last run
+    chunk: int = 0  # the rows of a batch that are worked on at once; 0 asks for all
+    rows_per_run: bool = False  # each lane has its own copy of the training rows, so a step gathers nothing
+    unroll: int = 1  # steps per turn of the loop
+    turned: int = 0  # in the serial layout, the first layer that has its rows on the last axis
 
 
 class Recipe(NamedTuple):
@@ -137,33 +137,30 @@ class Program(NamedTuple):
 
     recipe: Recipe
     platform: str  # that it was arranged for
-    layout: Layout
-    runs: int  # per tile; a short tile is filled up with copies of its last run
+    arrangement: Arrangement
     sources: int  # room for so many distinct data sets in a tile
     n_rows: int  # and for so many rows in each
     n_splits: int
-    rows_per_run: bool  # each lane holds its own copy of the training rows, so a step gathers nothing
-    chunk: int  # the rows of a batch that are worked on at once
-    unroll: int  # steps per turn of the loop
-    turned: int  # in the serial layout, the first layer that has its rows on the last axis
     eval_runs: int  # runs evaluated at once
     eval_rows: int  # rows evaluated at once
 
     @classmethod
-    def of(cls, recipe: Recipe, platform: str, arrangement: Arrangement, **room: Any) -> Program:
-        fields: dict[str, Any] = (
-            arrangement._asdict() | {"chunk": arrangement.chunk or recipe.batch_size} | room
-        )
-        return cls(recipe.arranged(arrangement), platform, **fields)
+    def of(cls, recipe: Recipe, platform: str, arrangement: Arrangement, **room: int) -> Program:
+        arrangement = arrangement._replace(chunk=arrangement.chunk or recipe.batch_size)
+        return cls(recipe.arranged(arrangement), platform, arrangement, **room)
 
     @property
-    def arrangement(self) -> Arrangement:
-        return Arrangement(self.layout, self.runs, self.chunk, self.rows_per_run, self.unroll, self.turned)
+    def layout(self) -> Layout:
+        return self.arrangement.layout
+
+    @property
+    def runs(self) -> int:
+        return self.arrangement.runs
 
     @property
     def batch_room(self) -> int:
         """A batch's rows, filled up to whole chunks."""
-        return -(-self.recipe.batch_size // self.chunk) * self.chunk
+        return -(-self.recipe.batch_size // self.arrangement.chunk) * self.arrangement.chunk
 
 
 def _sorted(names: set[str]) -> tuple[str, ...]:

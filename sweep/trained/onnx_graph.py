@@ -8,10 +8,10 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.extend.core import Literal
 from onnx import NodeProto, TensorProto, helper, numpy_helper
 
 from sweep.errors import InputError
+from sweep.nn.replay import replayed
 
 # JAX's primitives that are one ONNX operator. The activations are traced, so none is written twice.
 _OPERATORS = {
@@ -45,7 +45,8 @@ class Graph:
         return self("Cast", value, name=name, to=helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
 
     def elementwise(self, function: Callable[[Any], Any], x: str) -> str:
-        [result] = self._inlined(jax.make_jaxpr(function)(np.float32(0)), [x])
+        [result] = replayed(jax.make_jaxpr(function)(np.float32(0)), [x], self._operation)
+        result = result if isinstance(result, str) else np.float32(result)  # a constant function
         return self("Expand", result, self("Shape", x))
 
     def _named(self, value: Any) -> str:
@@ -55,29 +56,17 @@ class Graph:
         self.constants.append(numpy_helper.from_array(array, name := f"c{next(self._count)}"))
         return name
 
-    def _inlined(self, closed: Any, arguments: list[Any]) -> list[Any]:
-        jaxpr = closed.jaxpr
-        known = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*closed.consts, *arguments], strict=True))
-
-        def read(variable: Any) -> Any:
-            dtype = variable.aval.dtype
-            return np.asarray(variable.val, dtype) if isinstance(variable, Literal) else known[variable]
-
-        for step in jaxpr.eqns:
-            inputs = [*map(read, step.invars)]
-            if inner := step.params.get("call_jaxpr") or (
-                step.primitive.name == "jit" and step.params["jaxpr"]
-            ):
-                results = self._inlined(inner, inputs)
-            elif not any(isinstance(each, str) for each in inputs):
-                found = step.primitive.bind(*inputs, **step.params)
-                results = found if step.primitive.multiple_results else [found]
-            elif any(each.aval.shape for each in step.outvars):
-                raise _unsupported("arrays within the activation")
-            else:
-                results = [self._primitive(step.primitive.name, step.params, *inputs)] if step.outvars else []
-            known.update(zip(step.outvars, results, strict=True))
-        return [*map(read, jaxpr.outvars)]
+    def _operation(self, step: Any, operands: list[Any]) -> Any:
+        """One on constants alone is done now."""
+        if not any(isinstance(each, str) for each in operands):
+            return step.primitive.bind(*operands, **step.params)
+        if any(each.aval.shape for each in step.outvars):
+            raise _unsupported("arrays within the activation")
+        inputs = (
+            each if isinstance(each, str) else np.asarray(each, variable.aval.dtype)
+            for each, variable in zip(operands, step.invars, strict=True)
+        )
+        return self._primitive(step.primitive.name, step.params, *inputs) if step.outvars else []
 
     def _primitive(self, name: str, params: dict[str, Any], x: Any, *others: Any) -> str:
         if name in _OPERATORS:
