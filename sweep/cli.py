@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from sweep.errors import InputError, SweepError
-from sweep.signals import stop_at_sigterm
+from sweep.signals import stopping_cleanly
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -96,8 +96,7 @@ def run(
     began = time.monotonic()
     from sweep.workers import stop_workers, warm_pool
 
-    stop_at_sigterm()
-    with _messages():
+    with _messages(), stopping_cleanly():
         try:
             if scheduler is None:
                 warm_pool(device).processes(1)  # while this process imports the rest and reads the grid

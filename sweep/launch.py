@@ -21,7 +21,7 @@ from sweep.grid import Grid, GridSource, read_grid
 from sweep.planning.planner import Plan, make_plan
 from sweep.planning.shards import Shard
 from sweep.progress import reporter
-from sweep.signals import sigterm_deferred
+from sweep.signals import stopping_cleanly
 from sweep.store import Checkpoints, Folder, Outbox, StoredGrid, Writer, rebuild, stored_ids
 from sweep.understanding import understood
 from sweep.workers.crew import Crew
@@ -46,7 +46,7 @@ class Where(NamedTuple):
 def launched(source: GridSource, overrides: Mapping[str, Any] | None, where: Where) -> Iterator["Launch"]:
     """Checks the grid and the folder, and writes nothing."""
     shard = None if where.shard is None else Shard.parse(where.shard)
-    with sigterm_deferred(), hired(where.device, where.workers, where.executor) as crew:
+    with stopping_cleanly(), hired(where.device, where.workers, where.executor) as crew:
         grid = read_grid(source, overrides, crew.examine)
         folder = Folder(Path("outputs", grid.name) if where.out is None else where.out)
         folder.check_usable()

@@ -1,33 +1,40 @@
-"""SIGTERM, which is how a cloud or a job scheduler takes a machine back."""
+"""How a cloud or a job scheduler takes a machine back, and how a terminal says that it has closed."""
 
 import contextlib
 import signal
 import threading
 from collections.abc import Iterator
 
+STOPS = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
+
 
 class Terminated(KeyboardInterrupt):
     """Stops a sweep as Ctrl-C does."""
 
 
-def stop_at_sigterm() -> None:
-    def stop(*_: object) -> None:
-        signal.signal(signal.SIGTERM, signal.SIG_IGN)  # a second must not cut the saving short
-        raise Terminated
-
-    signal.signal(signal.SIGTERM, stop)
-
-
 @contextlib.contextmanager
-def sigterm_deferred() -> Iterator[None]:
-    """The block gets to clean up, and then the process ends as it would have. A caller's handler is kept."""
+def stopping_cleanly() -> Iterator[None]:
+    """These signals let the block clean up. If it lets `Terminated` out, the process ends as it would have.
+
+    A signal that the caller handles or ignores, as `nohup` does, is left alone.
+    """
     is_main = threading.current_thread() is threading.main_thread()
-    if not is_main or signal.getsignal(signal.SIGTERM) != signal.SIG_DFL:
-        yield
-        return
-    stop_at_sigterm()
+    ours, received = [each for each in STOPS if is_main and signal.getsignal(each) == signal.SIG_DFL], []
+
+    def stop(number: int, _: object) -> None:
+        received.append(number)
+        if len(received) == 1:  # a second must not cut the saving short
+            raise Terminated
+
+    for number in ours:
+        signal.signal(number, stop)
     try:
         yield
+    except Terminated:
+        if received:
+            signal.signal(received[0], signal.SIG_DFL)
+            signal.raise_signal(received[0])
+        raise
     finally:
-        if signal.signal(signal.SIGTERM, signal.SIG_DFL) == signal.SIG_IGN:
-            signal.raise_signal(signal.SIGTERM)
+        for number in ours:
+            signal.signal(number, signal.SIG_DFL)

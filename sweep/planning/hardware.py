@@ -22,11 +22,11 @@ class Hardware(NamedTuple):
         count = sum(each.workers for each in machines)
         return cls(platform, kinds, count, sum(memories) if platform == "cpu" else min(memories))
 
-    def usable(self, tile_bytes: int) -> int:
-        """How many of its workers there is memory for."""
+    def usable(self, tile_bytes: int, reserved: int = 0) -> int:
+        """How many of its workers there is memory for, beside what the parent needs."""
         if self.platform != "cpu":
             return self.workers
-        return min(self.workers, max(1, self.memory // (PROCESS_BYTES + tile_bytes)))
+        return min(self.workers, max(1, (self.memory - reserved) // (PROCESS_BYTES + tile_bytes)))
 
     def __str__(self) -> str:
         if self.platform == "cpu":

@@ -2,20 +2,19 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import sys
 import threading
-import traceback
 import uuid
 from collections.abc import Callable
-from concurrent.futures import BrokenExecutor, Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from multiprocessing.connection import Client, Listener
 from typing import Any
 
-import cloudpickle
-import psutil
-
+from sweep.memory import machine_memory
 from sweep.planning.hardware import Hardware
+from sweep.workers import calls
 from sweep.workers.process import Process
 
 
@@ -32,15 +31,11 @@ class Device:
     def _call(self, function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
         key = os.urandom(32)
         address = self._process.submit(_listen, key, *self._place).result()
-        try:
-            with Client(address, authkey=key) as line:
-                line.send_bytes(cloudpickle.dumps((function, arguments)))
-                error, result = line.recv()
-        except (EOFError, OSError):
-            raise BrokenExecutor("The worker died.") from None
-        if error:
-            raise error
-        return result
+        with calls.connected():
+            line = Client(address, authkey=key)
+        with line:
+            calls.ask(line, function, arguments)
+            return calls.hear(line)
 
 
 # The rest runs in the process.
@@ -50,7 +45,7 @@ def describe_devices(is_virtual: bool) -> Hardware:
     import jax
 
     devices = jax.local_devices()
-    share = psutil.virtual_memory().total // len(devices)
+    share = machine_memory() // len(devices)
     memory = min((each.memory_stats() or {}).get("bytes_limit", share) for each in devices)
     if is_virtual:
         return Hardware("virtual", "virtual device", len(devices), memory)
@@ -71,10 +66,5 @@ def _listen(key: bytes, backend: str, index: int) -> Any:
 def _answer(listener: Listener, device: Any) -> None:
     import jax
 
-    with listener, listener.accept() as line, jax.default_device(device):
-        try:
-            function, arguments = line.recv()
-            line.send((None, function(*arguments)))
-        except Exception as error:
-            error.add_note(f"In the worker:\n{traceback.format_exc()}")
-            line.send((error, None))
+    with contextlib.suppress(calls.HungUp), listener, listener.accept() as line, jax.default_device(device):
+        calls.answer(line)

@@ -1,8 +1,10 @@
 """The variables that a worker process starts with."""
 
+import contextlib
 import importlib.metadata
 import importlib.util
 import os
+from pathlib import Path
 
 import platformdirs
 
@@ -55,7 +57,7 @@ def environment_for(device: str | None) -> dict[str, str]:
     prefixes = ("JAX_", "XLA_", "CUDA_", "TPU_", "LIBTPU_")
     inherited = {name: value for name, value in os.environ.items() if name.startswith(prefixes)}
     defaults = {
-        "JAX_COMPILATION_CACHE_DIR": str(platformdirs.user_cache_path("jaxsweep") / "programs"),
+        "JAX_COMPILATION_CACHE_DIR": str(_compile_cache()),
         "JAX_COMPILATION_CACHE_MAX_SIZE": str(256 << 20),
         "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
     }
@@ -66,6 +68,19 @@ def environment_for(device: str | None) -> dict[str, str]:
     environment = defaults | inherited | _FORCED
     environment["XLA_FLAGS"] = f"{_XLA_FLAGS} {inherited.get('XLA_FLAGS', '')}".strip()
     return environment | ({"JAX_PLATFORMS": _BACKENDS[device]} if device else {})
+
+
+def mend_compile_cache() -> None:
+    """JAX writes an entry and then its time. After a kill or a full disk in between, it adds no more."""
+    with contextlib.suppress(OSError):
+        names = {file.name for file in _compile_cache().iterdir()}
+        for name in names:
+            if name.endswith("-cache") and name.removesuffix("-cache") + "-atime" not in names:
+                (_compile_cache() / name).unlink()
+
+
+def _compile_cache() -> Path:
+    return platformdirs.user_cache_path("jaxsweep") / "programs"
 
 
 def may_have_accelerator(environment: dict[str, str]) -> bool:

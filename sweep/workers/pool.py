@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import os
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import BrokenExecutor, Future
 from typing import Any, Protocol
 
 import loky
-import psutil
 
 from sweep.errors import InputError
+from sweep.memory import machine_memory
 from sweep.planning.hardware import Hardware
 from sweep.workers.devices import Device, describe_devices
 from sweep.workers.environment import checked_device, environment_for, may_have_accelerator
@@ -49,9 +50,7 @@ class Pool:
         return [*self._devices[:count]]
 
     def hardware(self, cores: int | None = None) -> Hardware:
-        return self._accelerators or Hardware(
-            "cpu", "cpu", cores or loky.cpu_count(), psutil.virtual_memory().total
-        )
+        return self._accelerators or Hardware("cpu", "cpu", cores or loky.cpu_count(), machine_memory())
 
     def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
         """In the first process, which is stopped if the caller is."""
@@ -133,3 +132,13 @@ def borrowed_pool(device: str | None) -> Iterator[Pool]:
 def stop_workers() -> None:
     if _pool is not None:
         _pool.stop()
+
+
+def _forget_workers() -> None:
+    """They stay with the parent."""
+    global _pool, _in_use
+    _pool, _in_use = None, threading.Lock()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_forget_workers)

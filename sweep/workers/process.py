@@ -2,19 +2,27 @@
 
 from __future__ import annotations
 
+import contextlib
 import gc
+import multiprocessing.util
 import os
 import signal
 import threading
 import time
 import warnings
 from collections.abc import Callable
-from concurrent.futures import BrokenExecutor, Future
+from concurrent.futures import BrokenExecutor, Future, ThreadPoolExecutor
+from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
-import loky
 import psutil
+from loky.backend import get_context
+from loky.backend.utils import kill_process_tree
+
+from sweep.signals import STOPS
+from sweep.workers import calls
+from sweep.workers.environment import mend_compile_cache
 
 _IDLE_SECONDS = 300  # it stays warm this long, with its compiled programs
 
@@ -24,17 +32,16 @@ class Process:
 
     def __init__(self, environment: dict[str, str]) -> None:
         self._environment, self._lock = environment, threading.Lock()
-        self._executor: loky.ProcessPoolExecutor | None = self._started()
+        self._life: _Life | None = _Life(environment)
 
     def submit(self, function: Callable[..., Any], /, *arguments: Any) -> Future[Any]:
         with self._lock:
-            if self._executor is None:
+            if self._life is None:
                 raise BrokenExecutor("The worker was stopped.")
-            try:
-                return self._executor.submit(function, *arguments)
-            except BrokenExecutor:
-                self._executor = self._started()
-                return self._executor.submit(function, *arguments)
+            if self._life.is_over:
+                self._life.end()
+                self._life = _Life(self._environment)
+            return self._life.submit(function, arguments)
 
     def follow_caller(self) -> Future[None]:
         """A plug-in that reads a file or a variable must find what the caller would find now."""
@@ -43,16 +50,57 @@ class Process:
     def stop(self) -> None:
         """Kills it for good, whatever it is doing."""
         with self._lock:
-            executor, self._executor = self._executor, None
-        if executor:
-            executor.shutdown(kill_workers=True)
+            life, self._life = self._life, None
+        if life:
+            life.end()
 
-    def _started(self) -> loky.ProcessPoolExecutor:
-        executor = loky.ProcessPoolExecutor(
-            1, timeout=_IDLE_SECONDS, initializer=_start, initargs=(os.getpid(),), env=self._environment
+
+class _Life:
+    """A process that answers calls in turn, over a line whose far end it alone holds.
+
+    A pool executor holds both ends of its queue, and so waits for ever if a worker dies in mid-answer.
+    """
+
+    def __init__(self, environment: dict[str, str]) -> None:
+        self._line, far_end = multiprocessing.Pipe()
+        self._process = get_context("loky").Process(
+            target=_serve, args=(far_end, os.getpid()), env=environment
         )
-        executor.submit(int)
-        return executor
+        # A daemon, such as a Dask worker, may have no children lest they outlive it. These do not.
+        multiprocessing.current_process().daemon = False
+        with far_end:
+            self._process.start()
+        threading.Thread(target=self._process.join, daemon=True).start()  # or it would stay as a zombie
+        self._kill = multiprocessing.util.Finalize(self, _kill, (self._process,), exitpriority=0)
+        self._sender, self._receiver = (ThreadPoolExecutor(1, "sweep-line") for _ in range(2))
+        self._has_hung_up = False
+
+    @property
+    def is_over(self) -> bool:
+        return self._has_hung_up or not self._process.is_alive()
+
+    def submit(self, function: Callable[..., Any], arguments: tuple[Any, ...]) -> Future[Any]:
+        sent = self._sender.submit(calls.ask, self._line, function, arguments)
+        return self._receiver.submit(self._receive, sent)
+
+    def end(self) -> None:
+        self._kill()
+        self._sender.shutdown()
+        self._receiver.shutdown()
+        self._line.close()
+
+    def _receive(self, sent: Future[None]) -> Any:
+        try:
+            sent.result()
+            return calls.hear(self._line)
+        except calls.HungUp:
+            self._has_hung_up = True
+            raise
+
+
+def _kill(process: Any) -> None:
+    if process.is_alive():
+        kill_process_tree(process)
 
 
 # The rest runs in the process.
@@ -68,11 +116,18 @@ def _follow(folder: Path, environment: dict[str, str]) -> None:
     _inherited.update(environment)
 
 
-def _start(parent: int) -> None:
+def _serve(line: Connection, parent: int) -> None:
     _inherited.update(os.environ)
-    for number in (signal.SIGINT, signal.SIGTERM):  # they often reach a whole job, and are the parent's
+    for number in (signal.SIGINT, *STOPS):  # they often reach a whole job, and are the parent's
         signal.signal(number, signal.SIG_IGN)
-    threading.Thread(target=_exit_with, args=(psutil.Process(parent),), daemon=True).start()
+    threading.Thread(target=_exit_with, args=(parent,), daemon=True).start()
+    _import_engine()
+    with line, contextlib.suppress(calls.HungUp):
+        while line.poll(_IDLE_SECONDS):
+            calls.answer(line)
+
+
+def _import_engine() -> None:
     import jax
 
     import sweep.engine.loop  # noqa: F401
@@ -80,13 +135,15 @@ def _start(parent: int) -> None:
     jax.config.update("jax_cpu_enable_async_dispatch", False)
     # A cache that is read-only, full or damaged costs a compile, and needs no attention.
     warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache")
+    mend_compile_cache()
     gc.freeze()  # collections need not walk through JAX's modules again and again
 
 
-def _exit_with(parent: psutil.Process) -> None:
+def _exit_with(pid: int) -> None:
     """A parent that is killed cannot stop its workers."""
     try:
+        parent = psutil.Process(pid)
         while parent.is_running() and parent.status() != psutil.STATUS_ZOMBIE:
-            time.sleep(0.5)
+            time.sleep(0.1)
     finally:
         os._exit(1)

@@ -7,7 +7,6 @@ import functools
 import hashlib
 import importlib.metadata
 import itertools
-import multiprocessing.util
 import os
 import pickle
 import sys
@@ -55,10 +54,7 @@ def _pool(device: str | None) -> Pool:
         if pool.accelerator in ("gpu", "tpu") and device in (None, pool.accelerator):
             return pool
     if device not in _pools:
-        # A daemon may have no children, lest they outlive it. These do not, and nor does it wait for them.
-        multiprocessing.current_process().daemon = False
         _pools[device] = Pool(device)
-        multiprocessing.util.Finalize(None, _pools[device].stop, exitpriority=100)
     return _pools[device]
 
 

@@ -1,0 +1,27 @@
+"""How much memory there is to use."""
+
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path, PurePosixPath
+
+import psutil
+
+_LIMIT_FILES = {"": "memory.max", "memory": "memory.limit_in_bytes"}  # of cgroups v2 and v1, by controller
+
+
+def machine_memory(root: Path = Path("/")) -> int:
+    """Bytes for this process and its children: all there are, or a container's or a job's limit."""
+    return min([psutil.virtual_memory().total, *_cgroup_limits(root)])
+
+
+def _cgroup_limits(root: Path) -> Iterator[int]:
+    """Of the process's group and those above it. In a container the topmost is the container's."""
+    with contextlib.suppress(OSError):  # only Linux has them
+        for line in (root / "proc/self/cgroup").read_text("utf-8", "surrogateescape").splitlines():
+            _, controller, group = line.split(":", 2)
+            if controller in _LIMIT_FILES:
+                path = PurePosixPath(group.lstrip("/"))
+                for folder in (path, *path.parents):
+                    file = root / "sys/fs/cgroup" / controller / folder / _LIMIT_FILES[controller]
+                    with contextlib.suppress(OSError, ValueError):  # it is not mounted here, or says "max"
+                        yield int(file.read_bytes())

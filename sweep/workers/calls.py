@@ -1,0 +1,56 @@
+"""A function call over a line between two processes, either of which may die at any moment."""
+
+import contextlib
+import pickle
+import traceback
+from collections.abc import Callable, Iterator
+from concurrent.futures import BrokenExecutor
+from multiprocessing.connection import Connection
+from typing import Any
+
+import cloudpickle
+
+
+class HungUp(BrokenExecutor):
+    """The process at the other end has gone."""
+
+
+@contextlib.contextmanager
+def connected() -> Iterator[None]:
+    try:
+        yield
+    except (EOFError, OSError):
+        raise HungUp("The worker died.") from None
+
+
+def ask(line: Connection, function: Callable[..., Any], arguments: tuple[Any, ...]) -> None:
+    _send(line, (function, arguments))
+
+
+def hear(line: Connection) -> Any:
+    """The result of the oldest call, or its error."""
+    error, result = _receive(line)
+    if error:
+        raise error
+    return result
+
+
+def answer(line: Connection) -> None:
+    try:
+        function, arguments = _receive(line)
+        _send(line, (None, function(*arguments)))
+    except BaseException as error:  # if the line itself has failed, so does this
+        error.add_note(f"In the worker:\n{traceback.format_exc()}")
+        _send(line, (error, None))
+
+
+def _send(line: Connection, message: object) -> None:
+    content = cloudpickle.dumps(message)
+    with connected():
+        line.send_bytes(content)
+
+
+def _receive(line: Connection) -> Any:
+    with connected():
+        content = line.recv_bytes()
+    return pickle.loads(content)
