@@ -9,13 +9,14 @@ import pandas as pd
 
 from sweep.planning.planner import Plan
 from sweep.progress import duration
-from sweep.reporting import formats, rankings
+from sweep.reporting import comparisons, formats, rankings
 from sweep.reporting.census import runs_outside
-from sweep.reporting.rankings import Ranking
+from sweep.reporting.formats import say
 from sweep.reporting.table import Table
 from sweep.stats import compare, variance_shares
 from sweep.stats.design import column_names
-from sweep.stats.scores import by_metric
+from sweep.stats.ranking import Ranking
+from sweep.stats.scores import by_metric, divergence_notes
 from sweep.store import Folder
 from sweep.text import counted, label
 from sweep.understanding import understood
@@ -28,10 +29,10 @@ _MOST_DATA_SETS = 24
 
 
 def print_plan(plan: Plan, folder: Folder) -> None:
-    print(*understood(plan.grid), sep="", end="")
-    axes = f"over {', '.join(plan.grid.axes)}" if plan.grid.axes else ""
+    say(*"".join(understood(plan.grid)).splitlines())
+    axes = f"over {', '.join(map(label, plan.grid.axes))}" if plan.grid.axes else ""
     lines = {
-        "Grid": plan.grid.name,
+        "Grid": label(plan.grid.name),
         "Cells": f"{plan.n_cells:,} {axes}",
         "Runs": f"{plan.n_runs:,}: {plan.n_done:,} done, {plan.n_runs - plan.n_done:,} to train",
         "Shard": f"{plan.shard} has {plan.n_share:,} of them, {plan.n_missing:,} to train"
@@ -51,19 +52,19 @@ def print_plan(plan: Plan, folder: Folder) -> None:
         }
     for name, value in lines.items():
         if value:
-            print(f"{name:<10}{value}".rstrip())
+            say(f"{name:<10}{value}".rstrip())
 
 
 def print_export(export: "Export") -> None:
     if export.reason:
-        print(export.reason)
-    print(
+        say(export.reason)
+    say(
         f"Wrote {'its median run' if export.reason else 'run'} {export.run_id} to {export.path}. ONNX "
         "Runtime reproduces it."
     )
     for name, columns in export.inputs.items():
         kind = export.number_type if name == "X" else "strings"
-        print(f'Its input "{name}" takes {kind}, with the columns {", ".join(map(label, columns))}.')
+        say(f'Its input "{name}" takes {kind}, with the columns {", ".join(map(label, columns))}.')
 
 
 def print_summary(
@@ -85,21 +86,21 @@ def print_summary(
         form,
         (frame.assign(metric=each.metric) for frame, each in zip(frames, ranked, strict=True)),
         (table for each in ranked for table in _boards(each, bool(keys), top, form == "text" and not top)),
-        [note for each in ranked for note in each.notes()],
+        [note for each in ranked for note in rankings.notes_on(each)],
     )
 
 
 def _boards(ranking: Ranking, is_grouped: bool, top: int | None, is_brief: bool) -> list[Table]:
     if is_grouped:
-        name = f"by {', '.join(map(label, ranking.shown))}{ranking.pooling()}"
+        name = f"by {', '.join(map(label, ranking.shown))}{rankings.pooling(ranking)}"
         rows = ranking.summary
         if top and len(ranking.leaders) > 1:
             rows, top = rows[rows["rank"] <= top], None
-        return [ranking.board(name, rows, _ROWS_IN_ALL if is_brief else top)]
+        return [rankings.board(ranking, name, rows, _ROWS_IN_ALL if is_brief else top)]
     n_data_sets = len(ranking.leaders)
     limit = max(1, min(16, _ROWS_IN_ALL // n_data_sets)) if is_brief else top
     boards = itertools.islice(ranking.boards(), _MOST_DATA_SETS if is_brief else None)
-    tables = [ranking.board(name and f"for {name}", rows, limit) for name, rows in boards]
+    tables = [rankings.board(ranking, name and f"for {name}", rows, limit) for name, rows in boards]
     if left := n_data_sets - len(tables):
         more = f"Not shown: {counted(left, 'more data set')}. Pick some with --where."
         tables[-1] = tables[-1]._replace(notes=[*tables[-1].notes, "", more])
@@ -109,7 +110,7 @@ def _boards(ranking: Ranking, is_grouped: bool, top: int | None, is_brief: bool)
 def print_variance(runs: pd.DataFrame, axes: Sequence[str], metric: str | None, form: str) -> None:
     shares = [variance_shares(some, axes, name) for some, name in by_metric(runs, metric)]
     frames = (each.assign(within=each["within"].map(", ".join), of=each.attrs["of"]) for each in shares)
-    _print(form, frames, map(rankings.variance_table, shares), rankings.divergence_notes(runs))
+    _print(form, frames, map(comparisons.variance_table, shares), divergence_notes(runs))
 
 
 def print_comparison(
@@ -122,29 +123,28 @@ def print_comparison(
     form: str,
 ) -> None:
     kinds = [runs] if metric else [some for _, some in runs.groupby("problem", sort=False)]
-    column_names(runs, axis, "axis")
+    column_names(runs, [axis], "axis")
     kinds = [some for some in kinds if some[axis].nunique() > 1] or kinds
     tables = [compare(some, axis, baseline, tune, by, metric) for some in kinds]
     _print(
         form,
         (table.assign(metric=table.attrs["metric"]) for table in tables),
-        map(rankings.comparison_table, tables),
-        [note for table in tables for note in rankings.comparison_notes(table)],
+        map(comparisons.comparison_table, tables),
+        [note for table in tables for note in comparisons.comparison_notes(table)],
     )
 
 
 def _print(form: str, frames: Iterable[pd.DataFrame], tables: Iterable[Table], notes: list[str]) -> None:
     """A table for a paper carries the notes. Beside CSV they go to standard error."""
     notes = [*dict.fromkeys(notes)]
-    if form == "csv":
-        sys.stdout.buffer.write(formats.csv(pd.concat(frames)).encode())
-    elif form == "text":
+    if form == "text":
         for table in tables:
             formats.print_terminal(table)
+        say(*notes)
+    elif form == "csv":
+        formats.print_utf8(formats.csv(pd.concat(frames)))
+        say(*notes, file=sys.stderr)
     else:
+        written = formats.markdown if form == "markdown" else formats.latex
         for table in tables:
-            written = formats.markdown if form == "markdown" else formats.latex
-            print(written(table._replace(notes=[*table.notes, *notes])))
-        return
-    for note in notes:
-        print(note, file=sys.stderr if form == "csv" else sys.stdout)
+            formats.print_utf8(written(table._replace(notes=[*table.notes, *notes])) + "\n")

@@ -15,14 +15,15 @@ from sweep.reporting.blocks import Block, Lead, Section
 from sweep.reporting.census import describe_folder
 from sweep.reporting.learning import learning_curves
 from sweep.reporting.page import write_page
-from sweep.reporting.rankings import Ranking
 from sweep.reporting.recipe import run_again
 from sweep.stats import variance_shares
+from sweep.stats.batches import with_full_batches
 from sweep.stats.design import axes_of
+from sweep.stats.ranking import Ranking
 from sweep.stats.sampling import binned
 from sweep.stats.scores import by_metric, is_diverged
-from sweep.stats.selection import select
-from sweep.store import Folder, StoredGrid, runs_table, to_frame
+from sweep.stats.selection import finished_runs, select
+from sweep.store import Folder, StoredGrid
 from sweep.studies import study_of
 from sweep.studies.results import Results
 from sweep.studies.sections import study_sections
@@ -68,33 +69,30 @@ def report(
     Args:
         out: The output folder.
         metric: What cells are ranked by. By default, the accuracy or RMSE on validation or else test rows.
-        where: Keeps the runs that meet a pandas expression, such as "n_params < 500".
+        where: Keeps the runs that meet a condition, such as "n_params < 500".
         to: The page's file, by default `report.html` in the folder. Figures go in `<its name>-figures/`.
     """
     folder = Folder(out)
     grid = folder.current_grid()
-    finished = to_frame(runs_table(folder, [grid]))
-    if finished.empty:
-        raise InputError(
-            f"No run of {grid.name} has finished in {folder.path}, so there is nothing to report."
-        )
+    finished = finished_runs(folder, grid)
     path = folder.path / "report.html" if to is None else locate(to)
     if path.suffix.lower() not in (".html", ".htm"):
         raise InputError(f"{path}: the page's name must end in .html.")
     runs, note = select(finished, where)
     subtitle = describe_folder(folder, grid, finished)
 
-    opening, sections = _analysis(folder, grid, runs, metric)
+    opening, sections = _analysis(folder, grid, with_full_batches(runs), metric)
     if study := study_of(grid):
         verdicts, on_the_paper = study_sections(study, Results(folder, grid, runs))
         opening, sections = verdicts + opening, on_the_paper + sections
     if where:
-        text = f"This page is about the {counted(len(runs), 'run')} picked by {where}. {note}"
+        text = f"This page is about the {counted(len(runs), 'run')} picked by {label(where)}. {note}"
         opening.insert(0, Lead("A selection.", text.strip()))
     if len(finished) < grid.n_runs:
         text = f"Only {len(finished):,} of {grid.n_runs:,} runs are in, so what follows may change."
         opening.insert(0, Lead("Unfinished.", text))
-    again = Section("Run it again", [*run_again(folder, grid, finished, {"metric": metric, "where": where})])
+    options = {"metric": metric, "where": where}
+    again = Section("Run it again", [*run_again(folder, grid, with_full_batches(finished), options)])
     page, figures = write_page(path, grid.name, subtitle, [Section("The answer", opening), *sections, again])
     return Report(
         path, figures, [subtitle, *(" ".join(each) for each in opening if isinstance(each, Lead))], page
@@ -116,9 +114,11 @@ def _analysis(
             len(some) < len(runs)
         )
         opening += [*answers.best(ranking, scope), *answers.what_matters(some, axes, shares)]
+        if is_diverged(some).all():
+            continue
         parts["Leaderboard"] += answers.leaderboard(ranking)
-        if axes and not is_diverged(some).all():
-            parts["What matters"] += evidence.overview(binned(some), axes, shares, prefix)
+        if shares["share"].notna().any() and axes:
+            parts["What matters"] += evidence.overview(binned(some), shares, prefix)
             parts["Each axis"] += evidence.axis_effects(binned(some), axes, shares, prefix)
         parts["Learning curves"] += learning_curves(
             folder, grid, ranking, evidence.ranked_axes(shares), prefix

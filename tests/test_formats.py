@@ -2,6 +2,7 @@
 
 import io
 import re
+import sys
 
 import pandas as pd
 import pytest
@@ -60,7 +61,7 @@ def test_latex():
     columns = [Column("a_b", NAMES[2:]), Column("mean", ["-1.5e-07 to 2.0e+12", "inf"], "number")]
     assert formats.latex(Table("test_rmse", columns, ["95% it is."])).splitlines()[2:-3] == [
         r"\caption{test\_rmse. 95\% it is.}",
-        r"\begin{tabular}{lr}",
+        r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{\begin{tabular}{lr}",
         r"\toprule",
         r"a\_b & mean \\",
         r"\midrule",
@@ -71,7 +72,25 @@ def test_latex():
 
 
 def test_latex_breaks_long_tables_over_pages():
-    assert formats.latex(Table("t", [Column("a", ["x"] * 99)])).startswith(r"\begin{longtable}")
+    text = formats.latex(Table("t", [Column("a", ["x--y"] * 99)]))
+    assert text.startswith(r"\begin{longtable}") and text.count(r"\resizebox") == 3
+    assert text.count("x-{}-y") == 99
+
+
+@pytest.mark.parametrize("encoding", ["ascii", "latin-1", "cp1252"])
+@pytest.mark.parametrize("form", ["text", "csv", "markdown", "latex"])
+def test_any_encoding_of_standard_output(encoding, form, monkeypatch):
+    runs = frame({"é\N{SNAKE}": [0.9, 0.8], "a\nb\x1b": [0.5, 0.4]}).rename(columns={"name": "名"})
+    for name in ("stdout", "stderr"):
+        monkeypatch.setattr(sys, name, io.TextIOWrapper(io.BytesIO(), encoding, write_through=True))
+    display.print_summary(runs, ["名"], form=form)
+    display.print_variance(runs, ["名"], None, form)
+    display.print_comparison(runs, "名", None, [], [], None, form)
+    text = sys.stdout.buffer.getvalue().decode(encoding if form == "text" else "utf-8")
+    assert ("\\U0001f40d" if form == "text" else "é\N{SNAKE}") in text
+    assert form == "csv" or "\x1b" not in text
+    if form == "text":
+        assert len({*map(len, text.splitlines()[1:5])}) == 1  # the columns still line up
 
 
 def test_the_compare_command_is_the_function(command, out):

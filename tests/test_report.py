@@ -1,4 +1,6 @@
+import errno
 import html
+import os
 import re
 import shlex
 import shutil
@@ -151,14 +153,43 @@ def test_only_its_own_files_are_replaced_or_removed(tmp_path):
     sweep.run(TINY | {"axes": {"init_scale": [1, 2]}}, out=tmp_path, progress=False)
     before = sweep.report(tmp_path).figures
     (mine := tmp_path / "report-figures/mine.png").write_text("mine")
+    kept = shutil.copy(before[0], mine.with_name("for the paper.png"))
     sweep.run(TINY, out=tmp_path, progress=False)
     after = sweep.report(tmp_path).figures
-    assert {*after} < {*before} and {*mine.parent.iterdir()} == {*after, mine}
+    assert {*after} < {*before} and {*mine.parent.iterdir()} == {*after, mine, kept}
     for path in (after[0], tmp_path / "report.html"):
         path.write_text("mine")
         with pytest.raises(sweep.InputError, match="would be overwritten"):
             sweep.report(tmp_path)
         assert path.read_text() == "mine"
+
+
+def test_what_is_in_the_way_is_left_alone(five, tmp_path):
+    out = five[1].path.parent
+    (tmp_path / "folder.html").mkdir()
+    (tmp_path / "file-figures").write_text("mine")
+    (tmp_path / "link.html").symlink_to("gone")
+    before = {path: path.lstat().st_mtime_ns for path in [*tmp_path.iterdir(), out / "runs.parquet"]}
+    for to in [
+        out / "runs.parquet",
+        tmp_path,
+        *(tmp_path / f"{name}.html" for name in ("folder", "file", "link")),
+    ]:
+        with pytest.raises(sweep.InputError, match=r"must end in \.html|Move it"):
+            sweep.report(out, to=to)
+    assert {path: path.lstat().st_mtime_ns for path in [*tmp_path.iterdir(), out / "runs.parquet"]} == before
+
+
+def test_a_folder_that_cannot_be_written(tmp_path, monkeypatch):
+    def refuse(*_):
+        raise PermissionError(errno.EACCES, "Permission denied")
+
+    sweep.run(TINY | {"learning_rate": 1e25}, out=tmp_path, progress=False)
+    before = {*tmp_path.rglob("*")}
+    monkeypatch.setattr(os, "fsync", refuse)  # permissions do not bind root
+    with pytest.raises(sweep.SweepError, match="write the page elsewhere with --out"):
+        sweep.report(tmp_path)
+    assert {*tmp_path.rglob("*")} == before
 
 
 def test_an_unfinished_sweep(tmp_path):
@@ -170,7 +201,7 @@ def test_an_unfinished_sweep(tmp_path):
     assert sweep.report(tmp_path).answer[1].startswith("Unfinished. Only 3 of 6 runs")
     for part in first:
         part.unlink()
-    with pytest.raises(sweep.InputError, match="nothing to report"):
+    with pytest.raises(sweep.InputError, match="No run of grid has finished"):
         sweep.report(tmp_path)
 
 

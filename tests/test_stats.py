@@ -1,7 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from frames import crossed, frame
+from frames import crossed, frame, of_cells
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
@@ -26,7 +26,35 @@ def test_statistics_match_scipy(counts):
             stats.trim_mean(values, 0.25),
         )
         assert (row.n, row.mean, row.std, row.median, row.iqm) == pytest.approx(expected)
-        assert (row.ci_low, row.ci_high) == pytest.approx((values.mean() - margin, values.mean() + margin))
+        assert (row.ci_low, row.ci_high) == pytest.approx(
+            np.clip([values.mean() - margin, values.mean() + margin], 0, 1)
+        )
+
+
+@pytest.mark.parametrize(
+    ("metric", "loss", "is_cut"),
+    [("test_rmse", "my:loss", True), ("test_loss", "mse", True), ("test_loss", "my:loss", False)],
+)
+def test_the_interval_of_an_error_stops_at_0(metric, loss, is_cut):
+    errors = [0.1, 0.2, 9]
+    low, high = stats.ttest_1samp(errors, 0).confidence_interval()
+    summary = sweep.summarize(frame({"a": errors}, metric, loss=loss))
+    assert low < 0 and summary.loc[0, ["ci_low", "ci_high"]].tolist() == pytest.approx(
+        [low * (not is_cut), high]
+    )
+
+
+def test_a_full_batch_is_one_size_whatever_the_number_of_rows():
+    cells = [{"n_train": n, "batch_size": size} for n in (8, 16, 32) for size in (4, n)]
+    runs = of_cells(lambda batch_size, seed, **_: 0.5 + 0.1 * (batch_size == 4) + seed / 100, cells)
+    assert sweep.summarize(runs, "batch_size")[["batch_size", "n"]].values.tolist() == [
+        ["4", 12],
+        ["full", 12],
+    ]
+    assert sweep.compare(runs, "batch_size", 4)["difference"].tolist() == pytest.approx([-0.1])
+    assert select(runs, "batch_size == 'full'")[0]["batch_size"].unique().tolist() == [8, 16, 32]
+    written = crossed(lambda **_: 0.5, n_train=[8, 16], batch_size=[8, 16])
+    assert sweep.summarize(written, "batch_size")["batch_size"].tolist() == [8, 16]
 
 
 def test_pooled_cells_are_not_more_samples():
@@ -90,6 +118,10 @@ def test_unknown_names():
         sweep.summarize(frame({"a": [0.5]}), by=["nam"])
     with pytest.raises(sweep.InputError, match='Did you mean "test_accuracy"'):
         sweep.summarize(frame({"a": [0.5]}), metric="accuracy")
+    runs = frame({"a": [0.5]}, train_auc=0.5, val_auc=0.5, test_auc=0.5)
+    for word, nearest in [("roc_auc", "val_auc"), ("test_roc_auc", "test_auc"), ("Train_AUC", "train_auc")]:
+        with pytest.raises(sweep.InputError, match=f'Did you mean "{nearest}"'):
+            sweep.summarize(runs, metric=word)
 
 
 def test_folds_are_not_more_samples():

@@ -7,7 +7,9 @@ from matplotlib.axes import Axes
 
 from sweep.plot import style
 from sweep.stats import effects, variance_shares
+from sweep.stats.batches import with_full_batches
 from sweep.stats.design import Names, axes_of
+from sweep.stats.scores import is_diverged
 from sweep.stats.variance import source_names
 from sweep.text import percent
 
@@ -18,19 +20,27 @@ def variance(
     runs: pd.DataFrame, axes: Names = None, metric: str | None = None, ax: Axes | None = None
 ) -> Axes:
     """Each axis's share of the variance beside the seeds', as `sweep.variance_shares` gives them."""
-    shares = variance_shares(runs, axes, metric)
+    return draw_shares(variance_shares(runs, axes, metric), ax)
+
+
+def draw_shares(shares: pd.DataFrame, ax: Axes | None = None) -> Axes:
     colors = [style.COLORS[0] if kind == "axis" else style.MUTED for kind in shares["kind"]]
     ax = _bars(ax, source_names(shares), shares["share"], [*map(percent, shares["share"])], colors)
     ax.set_xlabel(f"share of the variance in\n{style.plain(shares.attrs['of'], 50)}")
+    if shares["share"].isna().all():
+        style.remark(ax, "The result does not vary.")
     return ax
 
 
 def divergence(runs: pd.DataFrame, axes: Names = None, ax: Axes | None = None) -> Axes:
     """The values of axes at which runs were likeliest to diverge."""
+    runs = with_full_batches(runs)
     table = effects.divergence(runs, axes_of(runs, axes)).head(MAX_BARS)
     texts = [f"{lost:,} of {n:,}" for lost, n in zip(table["n_diverged"], table["n"], strict=True)]
     ax = _bars(ax, table["case"].tolist(), table["share"], texts, [style.DIVERGED])
     ax.set_xlabel("runs that diverged")
+    if not is_diverged(runs).any():
+        style.remark(ax, "No run diverged.")
     return ax
 
 

@@ -14,10 +14,10 @@ from sweep.errors import InputError
 from sweep.plot import style
 from sweep.plot.scales import MetricScale, set_x_scale
 from sweep.stats.design import Names, as_numbers, axes_of, codes, column_names, count, first_rows
-from sweep.stats.effects import contrasts, is_ranking, lines_for
+from sweep.stats.effects import Effect, lines_for
 from sweep.stats.intervals import quantiles
 from sweep.stats.sampling import binned
-from sweep.stats.scores import direction, require_one_epoch, scored, values_of
+from sweep.stats.scores import direction, is_diverged, require_one_epoch, scored, values_of
 
 MAX_ROWS = 40
 _MOST_LINES = 24
@@ -41,8 +41,15 @@ def effect(
     require_one_epoch(runs, [*keys, axis])
     runs = runs[runs[axis].notna()]
     _require_drawable(runs, keys)
-    table, name, ax = contrasts(runs, axis, keys, metric), style.plain(axis), style.canvas(ax)
-    if not is_ranking(runs, axis, keys, metric):
+    ax = draw_effect(Effect.of(runs, axis, keys, metric), ax)
+    _mention_divergence(ax, runs)
+    return ax
+
+
+def draw_effect(effect: Effect, ax: Axes | None = None) -> Axes:
+    table, axis, keys, metric, is_ranking = effect
+    name, ax = style.plain(axis), style.canvas(ax)
+    if not is_ranking:
         table = table.drop(columns="paired_margin")
     if (numbers := as_numbers(table[axis])) is not None:
         set_x_scale(ax, numbers.to_numpy())
@@ -86,9 +93,8 @@ def curves(curves: pd.DataFrame, by: Names = None, metric: str | None = None, ax
     table = table[table["n"] == table["n"].groupby(codes(table, keys)).transform("max")]
     table = table.iloc[np.lexsort((table["epoch"], codes(table, keys)))]
     last = table["mean"].groupby(codes(table, keys)).transform("last").to_numpy()
-    ends_well = MetricScale.of(last, metric).holds(
-        last
-    )  # a line on its way to diverging would squash the rest
+    # A line on its way to diverging would squash the rest.
+    ends_well = MetricScale.of(last, metric).holds(last)
     epochs, ax = table["epoch"].to_numpy(float), style.canvas(ax)
     set_x_scale(ax, epochs)
     _draw(
@@ -101,7 +107,13 @@ def curves(curves: pd.DataFrame, by: Names = None, metric: str | None = None, ax
         scaled_to=ends_well if ends_well.any() else _ALL,
     )
     ax.set(xlabel="epoch", ylabel=style.plain(metric))
+    _mention_divergence(ax, curves)
     return ax
+
+
+def _mention_divergence(ax: Axes, runs: pd.DataFrame) -> None:
+    if is_diverged(runs).all():
+        style.remark(ax, "Every run diverged.")
 
 
 def _require_drawable(runs: pd.DataFrame, keys: Sequence[str]) -> None:

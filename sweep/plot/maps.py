@@ -51,9 +51,10 @@ def heatmap(runs: pd.DataFrame, x: str, y: str, metric: str | None = None, ax: A
         style.legend(ax, [Patch(color=style.DIVERGED)], ["diverged; darker where more runs did"])
     is_cut = not scale.holds(shown[np.isfinite(shown)]).all()
     extend = "neither" if not is_cut else "min" if is_high_better else "max"
-    bar = ax.figure.colorbar(drawn, ax=ax, label=style.plain(metric), extend=extend, aspect=30)
-    if scale.is_log:
-        log_ticks(bar.ax.yaxis, scale.high / scale.low)
+    if np.isfinite(shown).any():
+        bar = ax.figure.colorbar(drawn, ax=ax, label=style.plain(metric), extend=extend, aspect=30)
+        if scale.is_log:
+            log_ticks(bar.ax.yaxis, scale.high / scale.low)
 
     if len(down.names) <= _MOST_WRITTEN[0] and len(across.names) <= _MOST_WRITTEN[1]:
         for at in zip(*np.nonzero(n > 0), strict=True):

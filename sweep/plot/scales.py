@@ -43,7 +43,7 @@ class MetricScale(NamedTuple):
         bounds = bounds[np.isfinite(bounds)]
         low, high = forward([self.low, self.high])
         bounds = forward(np.maximum(bounds, self.low / 10) if self.is_log else bounds)
-        reach = 1.0 if self.is_log else max(high - low, abs(high), 1e-12)
+        reach = 1.0 if self.is_log else max(high - low, abs(high)) or 1.0
         low, high = max(bounds.min(initial=low), low - reach), min(bounds.max(initial=high), high + reach)
         margin = 0.06 * (high - low or reach)
         limits = float(back(low - margin)), float(back(high + margin))

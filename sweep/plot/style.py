@@ -84,6 +84,11 @@ def legend(ax: Axes, handles: Sequence[Artist], names: Sequence[str], title: str
     )
 
 
+def remark(ax: Axes, text: str) -> None:
+    """Says why a figure shows so little."""
+    ax.text(0.5, 0.75, text, transform=ax.transAxes, ha="center", va="center", color=COLORS[6])
+
+
 def rows(ax: Axes, names: Sequence[str]) -> None:
     """Names the rows 0, 1, ... from the top."""
     ax.set_yticks(range(len(names)), names)

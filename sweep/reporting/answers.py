@@ -6,13 +6,14 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import pandas as pd
 
+from sweep.reporting import rankings
 from sweep.reporting.blocks import Block, Fold, Lead, Note
-from sweep.reporting.rankings import Ranking
 from sweep.reporting.table import Column, Table, counts, labels
 from sweep.settings.declared import SETTINGS
 from sweep.stats.design import cells_of, data_axes, decides, varying
 from sweep.stats.effects import divergence
-from sweep.stats.scores import is_diverged, on_split
+from sweep.stats.ranking import Ranking, has_survivors, is_level
+from sweep.stats.scores import AGAINST_DIVERGENCE, is_diverged, on_split
 from sweep.stats.variance import shares_within_data, source_names
 from sweep.text import assignments, counted, interval, label, listed, number, percent
 
@@ -25,20 +26,26 @@ def best(ranking: Ranking, scope: str) -> Iterator[Block]:
     """`scope` names the runs, where they are not all of the page's."""
     leaders, metric = ranking.leaders, label(ranking.metric)
     if is_diverged(ranking.runs).all():
-        yield Lead(f"No best cell{scope}.", f"Every run that {metric} would score has diverged.")
+        yield Lead(f"No best cell{scope}.", f"Every run diverged. {AGAINST_DIVERGENCE}")
+        return
+    if len(leaders) == 1 and is_level(ranking.summary):
+        text = f"Every cell has the same mean {metric}, {number(leaders['mean'].iloc[0])}."
+        yield Lead(f"No best cell{scope}.", f"{text} {rankings.trivial(ranking, leaders)}".strip())
     elif len(leaders) == 1:
         yield Lead(
             f"{'Best' if len(ranking.summary) > 1 else 'One'} cell{scope}.",
-            f"{_about_the_best(ranking)} {ranking.trivial(leaders)}".strip(),
+            f"{_about_the_best(ranking)} {rankings.trivial(ranking, leaders)}".strip(),
         )
     elif len(leaders) == len(ranking.summary):
         yield Lead(f"No best cell{scope}.", f"Each cell has its own data, so {metric} does not rank them.")
         yield _leaders(ranking)
     else:
-        text = f"Each of {len(leaders):,} data sets has its own, by mean {metric}."
+        text = f"Each of {len(leaders):,} data sets has its own, by mean {metric}"
+        n_lost = (~has_survivors(leaders)).sum()
+        text += f", except for {n_lost:,} on which every run diverged." if n_lost else "."
         yield Lead(f"Best cells{scope}.", text)
         yield _leaders(ranking)
-    yield Note(" ".join(ranking.notes()))
+    yield Note(" ".join(rankings.notes_on(ranking)))
 
 
 def _cell_names(ranking: Ranking, rows: pd.DataFrame) -> list[str]:
@@ -86,11 +93,9 @@ def _leaders(ranking: Ranking) -> Table:
     rows = leaders.head(_MOST_LEADERS)
     columns = labels(rows, ranking.data)
     if ranking.shown:
-        names = np.where(
-            rows["n_diverged"] < rows["n"], _cell_names(ranking, rows), "none: all runs diverged"
-        )
+        names = np.where(has_survivors(rows), _cell_names(ranking, rows), "none: all runs diverged")
         columns.append(Column("best cell", names.tolist(), "prose"))
-    columns += ranking.scores(rows)
+    columns += rankings.scores(ranking, rows)
     if rows["n_diverged"].any():
         columns.append(counts("diverged", rows["n_diverged"]))
     if ranking.shown and (tied["count"] == tied["size"]).all():
@@ -134,7 +139,7 @@ def leaderboard(ranking: Ranking) -> Iterator[Block]:
     n_boards = min(len(ranking.leaders), _MOST_BOARDS)
     limit = _MOST_ROWS // n_boards
     for index, (name, rows) in enumerate(itertools.islice(ranking.boards(), n_boards)):
-        table = ranking.board(name and f"for {name}", rows, limit)
+        table = rankings.board(ranking, name and f"for {name}", rows, limit)
         yield table if n_boards == 1 else Fold(table.title, [table._replace(title="")], is_open=index == 0)
     left = len(ranking.leaders) - n_boards
     if left or ranking.summary["rank"].max() > limit:

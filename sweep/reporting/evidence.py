@@ -6,13 +6,13 @@ import numpy as np
 import pandas as pd
 
 from sweep import plot
-from sweep.plot.bars import MAX_BARS
-from sweep.plot.lines import MAX_ROWS
+from sweep.plot.bars import MAX_BARS, draw_shares
+from sweep.plot.lines import MAX_ROWS, draw_effect
 from sweep.plot.maps import MAX_SIDE
 from sweep.reporting.blocks import Block, Fold, Gallery, Picture, on_axes
 from sweep.reporting.table import Column, Table, counts, intervals, labels, numbers, p_values, run_counts
 from sweep.stats.design import SPLIT, as_numbers, codes, count, data_columns, is_crossed, nesting, varying
-from sweep.stats.effects import contrasts, is_ranking, lines_for
+from sweep.stats.effects import Effect, lines_for
 from sweep.stats.scores import is_diverged
 from sweep.text import counted, label, listed
 
@@ -24,7 +24,7 @@ def ranked_axes(shares: pd.DataFrame) -> list[str]:
     return [name for name in shares.loc[shares["kind"] == "axis", "source"] if name != SPLIT]
 
 
-def overview(runs: pd.DataFrame, axes: Sequence[str], shares: pd.DataFrame, prefix: str) -> Iterator[Block]:
+def overview(runs: pd.DataFrame, shares: pd.DataFrame, prefix: str) -> Iterator[Block]:
     """The shares of variance, and a heat map of the two axes with the largest."""
     metric, leading = shares.attrs["metric"], ranked_axes(shares)
     caption = "Interactions are what the axes explain only together, and seeds what is left within a cell."
@@ -34,7 +34,7 @@ def overview(runs: pd.DataFrame, axes: Sequence[str], shares: pd.DataFrame, pref
         caption += (
             " Sampled numbers are pooled into ranges, and what varies within those counts as interactions."
         )
-    draw = on_axes(plot.variance, runs, axes, metric)
+    draw = on_axes(draw_shares, shares)
     pictures = [Picture(f"{prefix}variance", caption, draw, 1.1 + 0.32 * len(shares))]
     if len(leading) > 1:
         x, y = sorted(leading[:2], key=lambda name: count(runs, [name]))
@@ -59,10 +59,11 @@ def axis_effects(
     metric, pictures, folds = shares.attrs["metric"], [], []
     for index, axis in enumerate(ranked_axes(shares), 1):
         some, by = runs[runs[axis].notna()], lines_for(runs, axis, axes, metric)
+        effect = Effect.of(some, axis, by, metric)
         values, data = some[axis].drop_duplicates(), data_columns(some, metric)
         caption = f"{label(metric)} by {label(axis)}"
         caption += ", among the cells that it applies to." if len(some) < len(runs) else "."
-        if not is_ranking(some, axis, by, metric):
+        if not effect.is_ranking:
             caption += " Its values are scored on different data, so this is no ranking."
         elif count(some, [*by, *data]) > count(some, by):
             caption += " Data sets are pooled."
@@ -71,23 +72,24 @@ def axis_effects(
         height = 3.0
         if as_numbers(values) is None:
             height = 1.0 + min(len(values), MAX_ROWS) * (0.2 + 0.04 * count(some, by))
-        draw = on_axes(plot.effect, some, axis, by, metric)
+        draw = on_axes(draw_effect, effect)
         pictures.append(Picture(f"{prefix}effect-{index}", caption, draw, max(height, 3.0)))
-        if count(some, [*by, axis]) <= _MOST_EFFECT_ROWS:
-            table = _differences(some, axis, by, metric)
-            folds.append(Fold(f"Paired differences: {label(metric)} by {label(axis)}", [table]))
+        if len(effect.table) <= _MOST_EFFECT_ROWS:
+            folds.append(
+                Fold(f"Paired differences: {label(metric)} by {label(axis)}", [_differences(effect)])
+            )
     yield Gallery(pictures)
     yield from folds
 
 
-def _differences(runs: pd.DataFrame, axis: str, by: list[str], metric: str) -> Table:
+def _differences(effect: Effect) -> Table:
     """An effect's figure as numbers."""
-    table = contrasts(runs, axis, by, metric)
+    table, axis, by, _, is_ranking = effect
     table = table.iloc[np.argsort(codes(table, by), kind="stable")]
     gap, margin = table["difference"], table["paired_margin"]
     columns = [*labels(table, [*by, axis]), *run_counts(table), numbers("typical", table["mean"])]
     columns += [numbers("difference", gap), intervals(gap - margin, gap + margin), p_values(table)]
-    baseline = "best" if is_ranking(runs, axis, by, metric) else "first"
+    baseline = "best" if is_ranking else "first"
     return Table("", columns, [f"Differences are from the {baseline} value{' of each group' * bool(by)}."])
 
 

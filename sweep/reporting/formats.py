@@ -1,10 +1,12 @@
 """Tables for the terminal, a spreadsheet or a paper. In each, users' text stays text."""
 
+import functools
 import math
 import re
 import shutil
 import sys
 from collections.abc import Iterable
+from typing import TextIO
 
 import pandas as pd
 from pandas.api.types import is_numeric_dtype
@@ -18,6 +20,8 @@ from sweep.reporting.table import Column, Table
 
 _SPARE = ("median", "runs", "baseline mean")  # dropped, in this order, from a table too wide for the terminal
 _ROWS_ON_A_PAGE = 36
+_FITTED = r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}"
+_LIGATURE = re.compile(r"([-'`,])(?=\1)|[!?](?=`)")  # such as "--", which would become a dash
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 _MARKDOWN = re.compile(r"[\\`*\[\]<>|&~$#]|(?<![^\W_])_|_(?![^\W_])")
 _LATEX = str.maketrans(
@@ -32,8 +36,29 @@ _LATEX = str.maketrans(
 )
 
 
+def say(*lines: str, file: TextIO | None = None) -> None:
+    """Prints lines, in whatever encoding the stream has."""
+    for line in lines:
+        print(_encodable(line, file or sys.stdout), file=file)
+
+
+def print_utf8(text: str) -> None:
+    """For a file that another program reads, which must lose no character."""
+    sys.stdout.flush()
+    sys.stdout.buffer.write(text.encode())
+    sys.stdout.buffer.flush()
+
+
+def _encodable(text: str, stream: TextIO) -> str:
+    encoding = stream.encoding or "utf-8"
+    return text.encode(encoding, "backslashreplace").decode(encoding)
+
+
 def print_terminal(table: Table) -> None:
-    columns = list(table.columns)
+    escaped = functools.partial(_encodable, stream=sys.stdout)  # before the widths are measured
+    columns = [
+        each._replace(name=escaped(each.name), texts=[*map(escaped, each.texts)]) for each in table.columns
+    ]
     room = shutil.get_terminal_size().columns if sys.stdout.isatty() else math.inf
     idle = [column for column in columns if column.name == "diverged" and {*column.texts} == {"0"}]
     for spare in idle + [column for name in _SPARE for column in columns if column.name == name]:
@@ -45,8 +70,9 @@ def print_terminal(table: Table) -> None:
         shown.add_column(Text(column.name), justify="right" if column.kind == "number" else "left")
     for row in table._replace(columns=columns).rows():
         shown.add_row(*map(Text, row))
-    Console(width=10_000).print(Text(table.title, style="bold"), shown, sep="\n")  # a value is never folded
-    print(*table.notes, "", sep="\n")
+    title = Text(escaped(table.title), style="bold")
+    Console(width=10_000).print(title, shown, sep="\n")  # a value is never folded
+    say(*table.notes, "")
 
 
 def markdown(table: Table) -> str:
@@ -64,31 +90,44 @@ def markdown_text(text: str) -> str:
 
 
 def latex(table: Table) -> str:
-    """Needs the booktabs package, and longtable for many rows."""
-
-    def cell(column: Column, text: str) -> str:
-        if column.kind != "number":
-            return text.translate(_LATEX)
-        text = re.sub(r"e\+?(-?)0?(\d+)", r"\\times 10^{\1\2}", text).replace("inf", r"\infty")
-        text = text.replace(" to ", "$ to $").replace(",", "{,}").replace("%", r"\%")
-        return "--" if text == "-" else f"${text}$"
-
-    rows = [" & ".join(map(cell, table.columns, row)) + r" \\" for row in table.rows()]
+    """A table that is wider than the text shrinks to fit. A long one comes in blocks, a page each."""
+    rows = [" & ".join(map(_latex_cell, table.columns, row)) + r" \\" for row in table.rows()]
     alignment = "".join("r" if column.kind == "number" else "l" for column in table.columns)
-    caption = " ".join([f"{table.title}.", *table.notes]).translate(_LATEX)
-    heading = " & ".join(column.name.translate(_LATEX) for column in table.columns) + r" \\"
-    if len(rows) > _ROWS_ON_A_PAGE:
-        start = [rf"\begin{{longtable}}{{{alignment}}}", rf"\caption{{{caption}}} \\"]
-        end = [r"\end{longtable}"]
-    else:
-        start = [
-            r"\begin{table}",
+    heading = " & ".join(_latex_text(column.name) for column in table.columns) + r" \\"
+    caption = rf"\caption{{{_latex_text(' '.join([f'{table.title}.', *table.notes]))}}}"
+
+    def block(start: int) -> str:
+        top = [rf"{_FITTED}{{\begin{{tabular}}{{{alignment}}}", r"\toprule", heading, r"\midrule"]
+        return "\n".join([*top, *rows[start : start + _ROWS_ON_A_PAGE], r"\bottomrule", r"\end{tabular}}"])
+
+    if len(rows) <= _ROWS_ON_A_PAGE:
+        lines = [
+            r"\begin{table}  % needs booktabs and graphicx",
             r"\centering",
-            rf"\caption{{{caption}}}",
-            rf"\begin{{tabular}}{{{alignment}}}",
+            caption,
+            block(0),
+            r"\end{table}",
         ]
-        end = [r"\end{tabular}", r"\end{table}"]
-    return "\n".join([*start, r"\toprule", heading, r"\midrule", *rows, r"\bottomrule", *end, ""])
+    else:
+        blocks = " \\\\\n".join([caption, *map(block, range(0, len(rows), _ROWS_ON_A_PAGE))])
+        lines = [
+            r"\begin{longtable}{@{}c@{}}  % needs booktabs, graphicx and longtable",
+            blocks,
+            r"\end{longtable}",
+        ]
+    return "\n".join([*lines, ""])
+
+
+def _latex_cell(column: Column, text: str) -> str:
+    if column.kind != "number":
+        return _latex_text(text)
+    text = re.sub(r"e\+?(-?)0?(\d+)", r"\\times 10^{\1\2}", text).replace("inf", r"\infty")
+    text = text.replace(" to ", "$ to $").replace(",", "{,}").replace("%", r"\%")
+    return "--" if text == "-" else f"${text}$"
+
+
+def _latex_text(text: str) -> str:
+    return _LIGATURE.sub(r"\g<0>{}", text.translate(_LATEX))
 
 
 def csv(frame: pd.DataFrame, separator: str = ",") -> str:

@@ -8,8 +8,9 @@ import pandas as pd
 
 from sweep import plot
 from sweep.reporting.blocks import Block, Fold, Gallery, Note, Picture, on_axes
-from sweep.reporting.rankings import Ranking
+from sweep.reporting.rankings import board
 from sweep.stats.design import cells_of, codes, count, data_columns, first_rows
+from sweep.stats.ranking import Ranking, has_survivors
 from sweep.stats.scores import has_metric, split_of
 from sweep.store import Folder, StoredGrid, curves_table, to_frame
 from sweep.text import counted, label
@@ -24,8 +25,7 @@ def learning_curves(
     # Cells that differ only in their length have the same curve.
     by = sorted((name for name in written if name in ranking.shown), key=lambda name: name == "epochs")[:1]
     boards = [(name, _spread(rows, by)) for name, rows in itertools.islice(ranking.boards(), _MOST_DATA_SETS)]
-    cells = cells_of(ranking.runs)
-    ids = [(rows[ranking.keys].merge(cells) if ranking.keys else cells)["cell_id"] for _, rows in boards]
+    ids = [ranking.runs_of(rows)["cell_id"] for _, rows in boards]
     runs = ranking.runs[ranking.runs["cell_id"].isin(pd.concat(ids))].groupby("cell_id").head(_MOST_SEEDS)
     curves = to_frame(curves_table(folder, [grid], runs["run_id"]))
 
@@ -35,14 +35,15 @@ def learning_curves(
             continue
         pictures = []
         for part, metric in zip("ab", _metrics(grid, some, ranking.metric), strict=False):
-            caption = f"{metric} of the best cell at each {label(by[0])} shown." if by else f"{metric}."
+            which = "the best cell" if has_survivors(rows).any() else "one cell"
+            caption = f"{metric} of {which} at each {label(by[0])} shown." if by else f"{metric}."
             if count(cells_of(some), data_columns(some, metric)) > 1:
                 caption += " They differ in their rows or scales, so their levels cannot be compared."
             draw = on_axes(plot.curves, some, by, metric)
             pictures.append(Picture(f"{prefix}curves-{index}-{part}", caption, draw))
         blocks: list[Block] = [Gallery(pictures)]
         if len(ranking.shown) > 1:
-            blocks.append(ranking.board("", rows, None)._replace(title="", notes=()))
+            blocks.append(board(ranking, "", rows, None)._replace(title="", notes=()))
         yield from [Fold(f"For {name}", blocks, is_open=index == 1)] if name else blocks
     if left := len(ranking.leaders) - len(boards):
         yield Note(f"Not shown: {counted(left, 'more data set')}. Pick some with --where.")

@@ -1,10 +1,13 @@
 """Sections to one HTML file, with its figures inside it and beside it."""
 
 import base64
+import contextlib
 import io
 import logging
+import os
 import warnings
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import jinja2
@@ -12,12 +15,13 @@ import matplotlib.style
 from matplotlib.figure import Figure
 from matplotlib.font_manager import fontManager
 
-from sweep.errors import InputError
+from sweep.errors import InputError, SweepError
 from sweep.locations import Location, replacing
 from sweep.reporting.blocks import Picture, Section
 
 _WIDTH, _DPI = 5.2, 180  # narrow enough to read on a phone, and with a pixel for each of 512 columns
 _SIGNATURE = "sweep report"  # in the head of each file, so that no one else's is replaced
+_ELSEWHERE = "write the page elsewhere with --out FILE (to= in Python)"
 _FOR_OTHER_SCRIPTS = (
     *("Noto Sans CJK JP", "WenQuanYi Zen Hei", "Droid Sans Fallback"),
     *("Arial Unicode MS", "Hiragino Sans", "Microsoft YaHei", "Malgun Gothic", "Segoe UI Symbol"),
@@ -44,6 +48,8 @@ def write_page(
     images: dict[Location, bytes] = {}
     folder = path.with_name(f"{path.stem}-figures")
     _require_ours(path)
+    if isinstance(folder, Path) and os.path.lexists(folder) and not folder.is_dir():
+        raise InputError(f"{folder} is in the way of the figures' folder. Move it, or {_ELSEWHERE}.")
 
     def embed(picture: Picture) -> str:
         png = images[folder / f"{picture.name}.png"] = _render(picture)
@@ -70,11 +76,11 @@ def write_page(
     for file in images:
         _require_ours(file)
     for file, content in [*images.items(), (path, html.encode())]:
-        with replacing(file) as stream:
-            stream.write(content)
+        _write(file, content)
     for file in folder.glob("*.png"):
         if file not in images and _is_ours(file):
-            file.unlink()
+            with contextlib.suppress(OSError):  # the page is whole, and does not show it
+                file.unlink()
     return html, [*images]
 
 
@@ -88,18 +94,39 @@ def _render(picture: Picture) -> bytes:
     picture.draw(figure)
     legends = filter(None, (ax.get_legend() for ax in figure.axes))
     figure.set_figheight(picture.height + sum(legend.get_window_extent().height for legend in legends) / _DPI)
-    figure.savefig(png := io.BytesIO(), format="png", metadata={"Software": _SIGNATURE})
+    figure.savefig(
+        png := io.BytesIO(), format="png", metadata={"Software": f"{_SIGNATURE}, {picture.name}.png"}
+    )
     return png.getvalue()
 
 
+def _write(path: Location, content: bytes) -> None:
+    try:
+        with replacing(path) as file:
+            file.write(content)
+    except SweepError as error:
+        raise SweepError(f"{error} Or {_ELSEWHERE}.") from error
+
+
 def _is_ours(path: Location) -> bool:
-    if not path.is_file():
+    """A figure holds its own name, so a copy that someone keeps under another is theirs."""
+    if not path.is_file() or _is_link(path):
         return False
-    with path.open("rb") as file:
-        head = file.read(256)
-    return any(mark.encode() in head for mark in (f"Software\0{_SIGNATURE}", f'content="{_SIGNATURE}"'))
+    try:
+        with path.open("rb") as file:
+            head = file.read(256)
+    except PermissionError:
+        return False
+    marks = (f"Software\0{_SIGNATURE}, {path.name}", f'<meta name="generator" content="{_SIGNATURE}">')
+    return os.fsencode(marks[path.suffix != ".png"]) in head
+
+
+def _is_link(path: Location) -> bool:
+    return isinstance(path, Path) and path.is_symlink()
 
 
 def _require_ours(path: Location) -> None:
-    if path.exists() and not _is_ours(path):
-        raise InputError(f"{path} is not from a sweep report, and would be overwritten. Move it first.")
+    if (path.exists() or _is_link(path)) and not _is_ours(path):
+        raise InputError(
+            f"{path} is not from a sweep report, and would be overwritten. Move it, or {_ELSEWHERE}."
+        )

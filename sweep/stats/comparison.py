@@ -20,6 +20,8 @@ from sweep.stats.intervals import Scores, Units, estimate, holm, means, quantile
 from sweep.stats.pairing import Match, Matcher, Others
 from sweep.stats.scores import (
     direction,
+    divergence_notes,
+    is_diverged,
     keep_problems_apart,
     require_one_epoch,
     scored,
@@ -55,20 +57,23 @@ def compare(
     for all rows of the table. `attrs["notes"]` says what was tuned and what was averaged over.
     """
     runs, metric = scored(runs, metric, splits=("test", "val", "train"))
+    if runs.empty:
+        raise InputError("runs: there are none to compare.")
     [axis], by, tune = (
         column_names(runs, names, what) for names, what in [([axis], "axis"), (by, "by"), (tune, "tune")]
     )
     require_one_epoch(runs, by)
     if axis in by:
-        raise InputError(f"by: {axis} is the axis that is compared. Leave it out.")
+        raise InputError(f"by: {label(axis)} is the axis that is compared. Leave it out.")
     if both := [name for name in tune if name in (axis, *by)]:
-        raise InputError(f"tune: {both[0]} cannot be both tuned and compared or grouped by.")
+        raise InputError(f"tune: {label(both[0])} cannot be both tuned and compared or grouped by.")
     by = keep_problems_apart(runs, by)
     if axis in repeats_of(runs):
         raise InputError(f"axis: runs are paired by {axis}, so its values cannot be compared.")
     runs = runs[runs[axis].notna()]
     if runs[axis].nunique() < 2:
-        raise InputError(f"axis: {axis} needs two values to compare, among the runs that have {metric}.")
+        have = f"the finished runs with {label(metric)} have {runs[axis].nunique()}"
+        raise InputError(f"axis: {label(axis)} needs two values to compare, and {have}.")
     baseline = None if baseline is None else _find_value(runs[axis], baseline)
     others, tuned_on = Others.of(runs, axis, by, tune), tuning_metric(runs, metric) if tune else None
     cases = others.tuned_within
@@ -84,24 +89,24 @@ def compare(
     matches = [matcher.match(rows[one], rows[other]) for one, other in zip(value, base, strict=True)]
 
     table = sides[[*by, axis]].iloc[value].reset_index(drop=True).assign(baseline=sides[axis].array[base])
+    n, diverged = sides["n"].to_numpy(), sides["n_diverged"].to_numpy()
+    is_lost = diverged == n
     if tune:
-        settings = np.array([_settings(runs[tune].iloc[some]) for some in rows], object)
+        settings = np.where(
+            is_lost, "", np.array([_settings(runs[tune].iloc[some]) for some in rows], object)
+        )
         table = table.assign(tuned=settings[value], baseline_tuned=settings[base])
-    diverged = sides["n_diverged"].to_numpy()
-    table = table.assign(
-        n=sides["n"].to_numpy()[value],
-        n_diverged=diverged[value],
-        baseline_n_diverged=diverged[base],
-        **_tests(matches, units, group_of_side[value], metric),
-    )
+    of_row = group_of_side[value]
+    units = units._replace(n_splits=units.n_splits[of_row], overlap=units.overlap[of_row])
+    tests, n_pairs = _tests(matches, units, is_lost[value] & is_lost[base], metric)
+    table = table.assign(n=n[value], n_diverged=diverged[value], baseline_n_diverged=diverged[base], **tests)
     averaged = [
         name for name in others.shared + others.own if any(name in match.averaged for match in matches)
     ]
     table.attrs = {"metric": metric, "tuned": tune, "tuned_on": tuned_on, "averaged_over": averaged}
-    table.attrs["notes"] = [
-        _tuning_note(axis, tune, tuned_on, cases),
-        *_pairing_notes(axis, averaged, others, matches),
-    ]
+    notes = [_tuning_note(axis, tune, tuned_on, cases), *_pairing_notes(axis, averaged, others, matches)]
+    table.attrs["notes"] = divergence_notes(runs) if is_diverged(runs).all() else notes
+    table.attrs["interval_notes"] = units.notes(n_pairs)
     return table
 
 
@@ -118,7 +123,7 @@ def _find_value(values: pd.Series, wanted: Any) -> Any:
         if any(value == spelling or label(value) == str(spelling) for spelling in spellings):
             return value
     fix = suggest(str(wanted), map(label, known[:50]))
-    raise InputError(f'baseline: no run has {values.name} = "{wanted}". {fix}')
+    raise InputError(f'baseline: no run has {label(values.name)} = "{label(str(wanted))}". {fix}')
 
 
 def _pairs(sides: pd.DataFrame, group: np.ndarray, axis: str, baseline: Any) -> tuple[np.ndarray, np.ndarray]:
@@ -134,9 +139,9 @@ def _pairs(sides: pd.DataFrame, group: np.ndarray, axis: str, baseline: Any) -> 
         pairs += itertools.islice(found, MAX_PAIRS + 1)
         if len(pairs) > MAX_PAIRS:
             fix = "Name a baseline" if baseline is None else "Pick fewer runs or groups"
-            raise InputError(f"axis: {axis} makes over {MAX_PAIRS:,} comparisons, the limit. {fix}.")
+            raise InputError(f"axis: {label(axis)} makes over {MAX_PAIRS:,} comparisons, the limit. {fix}.")
     if not pairs:
-        raise InputError(f"by: none of its groups has two values of {axis} to compare.")
+        raise InputError(f"by: none of its groups has two values of {label(axis)} to compare.")
     base, value = np.array(pairs).T
     return value, base
 
@@ -147,14 +152,16 @@ def _settings(runs: pd.DataFrame) -> str:
     return assignments({name: " or ".join(values) for name, values in chosen.items() if values})
 
 
-def _tests(matches: list[Match], units: Units, group: np.ndarray, metric: str) -> dict[str, np.ndarray]:
+def _tests(
+    matches: list[Match], units: Units, is_void: np.ndarray, metric: str
+) -> tuple[dict[str, np.ndarray], np.ndarray]:
+    """The columns of the results, and each row's number of pairs. It has none where all its runs diverged."""
     size = len(matches)
     row = np.repeat(np.arange(size), [len(match.value.finite) for match in matches])
     value, baseline = (Scores(*np.concatenate([match[side] for match in matches], axis=1)) for side in (0, 1))
-    gaps = value.minus(baseline)
+    gaps = np.where(is_void[row], np.nan, value.minus(baseline))
     sides = {"mean": means(row, value.values(), size), "baseline_mean": means(row, baseline.values(), size)}
     row, gaps = row[~np.isnan(gaps)], gaps[~np.isnan(gaps)]
-    units = units._replace(n_splits=units.n_splits[group], overlap=units.overlap[group])
     result = estimate(row, gaps, units.overlap)
     median = np.full(size, np.nan)
     median[result.n > 0] = quantiles(np.unique(row, return_inverse=True)[1], gaps, 0.5)
@@ -168,7 +175,7 @@ def _tests(matches: list[Match], units: Units, group: np.ndarray, metric: str) -
         "losses": np.bincount(row, direction(metric) * gaps < 0, size).astype(int),
         "p_value": result.p_value,
         "p_holm": holm(result.p_value),
-    }
+    }, result.n
 
 
 def _tuning_note(axis: str, tune: list[str], tuned_on: str | None, cases: list[str]) -> str:

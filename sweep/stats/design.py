@@ -10,6 +10,7 @@ from sweep.columns import CELL_COLUMNS, RUN_COLUMNS, STATISTICS, is_metric
 from sweep.errors import InputError, suggest
 from sweep.settings.declared import SETTINGS
 from sweep.settings.registry import OPTIMIZERS, REGRESSION, TASKS
+from sweep.text import label
 
 SPLIT = "split_seed"  # cells that differ only in it are repeats of one cell
 
@@ -18,13 +19,14 @@ Names = str | Iterable[str] | None
 
 def column_names(runs: pd.DataFrame, names: Names, argument: str) -> list[str]:
     """The columns that an argument names, each once."""
-    unique = [] if names is None else [names] if isinstance(names, str) else [*dict.fromkeys(names)]
-    for name in unique:
-        if name not in runs:
-            raise InputError(f'{argument}: there is no column "{name}". {suggest(str(name), runs.columns)}')
+    given = [] if names is None else [names] if isinstance(names, str) or not np.iterable(names) else [*names]
+    for name in given:
+        if not isinstance(name, str) or name not in runs:
+            fix = suggest(str(name), map(label, runs.columns))
+            raise InputError(f'{argument}: there is no column "{label(str(name))}". {fix}')
         if name in STATISTICS:
             raise InputError(f'{argument}: "{name}" is also the name of a statistic. Rename that column.')
-    return unique
+    return [*dict.fromkeys(given)]
 
 
 def as_numbers(values: pd.Series) -> pd.Series | None:

@@ -1,6 +1,9 @@
 """The typical result at each value of an axis, in a form that a few diverged cells do not drown."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -32,18 +35,25 @@ def effects(runs: pd.DataFrame, keys: Sequence[str], metric: str) -> pd.DataFram
     return _effects(runs, keys, metric)[0]
 
 
-def contrasts(runs: pd.DataFrame, axis: str, by: Sequence[str], metric: str) -> pd.DataFrame:
+class Effect(NamedTuple):
     """`effects`, with each value's paired difference from the best of its `by` group, or else the first."""
-    table, units, replicates = _effects(runs, [*dict.fromkeys([*by, axis])], metric)
-    line, merit = codes(table, by), direction(metric) * table["mean"].to_numpy()
-    order = np.lexsort((-merit if is_ranking(runs, axis, by, metric) else line, line))
-    gap = replicates.against(order[first_rows(line[order])][line], units.overlap)
-    return table.assign(difference=gap.mean, paired_margin=(gap.high - gap.low) / 2, p_holm=holm(gap.p_value))
 
+    table: pd.DataFrame
+    axis: str
+    by: Sequence[str]
+    metric: str
+    is_ranking: bool  # whether all values of the axis are scored on the same data
 
-def is_ranking(runs: pd.DataFrame, axis: str, by: Sequence[str], metric: str) -> bool:
-    """Whether all values of the axis are scored on the same data."""
-    return is_crossed(cells_of(runs), [axis], data_columns(runs, metric), within=by)
+    @classmethod
+    def of(cls, runs: pd.DataFrame, axis: str, by: Sequence[str], metric: str) -> Effect:
+        is_ranking = is_crossed(cells_of(runs), [axis], data_columns(runs, metric), within=by)
+        table, units, replicates = _effects(runs, [*dict.fromkeys([*by, axis])], metric)
+        line, merit = codes(table, by), direction(metric) * table["mean"].to_numpy()
+        order = np.lexsort((-merit if is_ranking else line, line))
+        gap = replicates.against(order[first_rows(line[order])][line], units.overlap)
+        margin = (gap.high - gap.low) / 2
+        table = table.assign(difference=gap.mean, paired_margin=margin, p_holm=holm(gap.p_value))
+        return cls(table, axis, by, metric, is_ranking)
 
 
 def _effects(runs: pd.DataFrame, keys: Sequence[str], metric: str) -> tuple[pd.DataFrame, Units, Replicates]:

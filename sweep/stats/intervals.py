@@ -9,11 +9,16 @@ import pandas as pd
 from scipy.special import bdtr, stdtr, stdtrit
 
 from sweep.stats.design import SPLIT, codes, first_rows
-from sweep.stats.scores import split_of
+from sweep.stats.scores import limits_of, split_of
 from sweep.text import counted
 
 ALPHA = 0.05
 _DEFAULT_TEST_FRACTION = 0.2
+_OVER = (  # with no split, one, and several
+    "seeds, each with its own generated data",
+    "seeds on one split, and say nothing of other test rows",
+    f"values of {SPLIT}, with the Nadeau-Bengio correction",
+)
 
 
 class Units(NamedTuple):
@@ -23,21 +28,24 @@ class Units(NamedTuple):
     of_run: np.ndarray  # a number that is equal only for runs of the same seed, or of the same split
     n_splits: np.ndarray  # per group; 0 where each seed generates its own data
     overlap: np.ndarray  # per group, the Nadeau-Bengio term: scored rows over training rows, or 0 for seeds
+    limits: tuple[float, float]  # of the metric, and so of the interval of its mean
 
     @classmethod
     def of(cls, runs: pd.DataFrame, group: np.ndarray, metric: str) -> Units:
         seed, none = 2 * codes(runs, ["seed"]), np.zeros(group.max(initial=-1) + 1)
+        limits = limits_of(runs, metric)
         if SPLIT not in runs:  # a table that is split in order has just the one split
-            return cls(group, seed, means(group, _is_ordered(runs)) > 0, none)
+            return cls(group, seed, means(group, _is_ordered(runs)) > 0, none, limits)
         n_splits = runs[SPLIT].astype(float).mask(_is_ordered(runs), 0).groupby(group).nunique().to_numpy()
         unit = np.where(n_splits[group] > 1, 2 * codes(runs, [SPLIT]) + 1, seed)
         overlap = means(group, _overlap(runs, metric)) * (n_splits > 1) if (n_splits > 1).any() else none
-        return cls(group, unit, n_splits, overlap)
+        return cls(group, unit, n_splits, overlap, limits)
 
     def mean(self, values: np.ndarray) -> tuple[Estimate, Replicates]:
         """Of each group's units, each of which is the mean of its runs."""
         replicates = Replicates.of(self.group, self.of_run, Scores.of(values))
-        return estimate(replicates.group, replicates.scores.values(), self.overlap), replicates
+        mean = estimate(replicates.group, replicates.scores.values(), self.overlap)
+        return mean._replace(low=mean.low.clip(*self.limits), high=mean.high.clip(*self.limits)), replicates
 
     def described(self, counts: np.ndarray) -> np.ndarray:
         """What each group's interval is over, given how many units it has."""
@@ -47,6 +55,16 @@ class Units(NamedTuple):
             for n, n_splits in zip(*np.divmod(kinds, 3), strict=True)
         ]
         return np.array(words, object)[kind]
+
+    def notes(self, counts: np.ndarray) -> list[str]:
+        """The same for a whole table, in a sentence for each kind of unit."""
+        kinds, notes = np.minimum(self.n_splits, 2).astype(int), []
+        for kind in pd.unique(kinds[counts > 0]):
+            sizes, unit = counts[(kinds == kind) & (counts > 0)], "split" if kind == 2 else "seed"
+            size = " to ".join(f"{n:,}" for n in sorted({sizes.min(), sizes.max()}))
+            too_few = f"One {unit} gives no interval and no test: run more {unit}s."
+            notes.append(too_few if sizes.max() < 2 else f"Intervals are over {size} {_OVER[kind]}.")
+        return notes
 
 
 def _is_ordered(runs: pd.DataFrame) -> np.ndarray:

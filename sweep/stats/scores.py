@@ -1,16 +1,20 @@
 """Which metric scores which runs, which way is better, and what a diverged run is worth."""
 
+import difflib
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pandas as pd
 
-from sweep.columns import is_metric, score_of
+from sweep.columns import SPLITS, is_metric, score_of
 from sweep.errors import InputError, suggest
 from sweep.settings.registry import CLASSIFICATION, REGRESSION
+from sweep.stats.batches import with_full_batches
 from sweep.stats.design import column_names, decides, first_rows
+from sweep.text import label
 
 _RANKED_ON = ("val", "test", "train")
+AGAINST_DIVERGENCE = "Lower learning_rate or init_scale, or set clip_norm."
 
 
 def scored(
@@ -20,15 +24,25 @@ def scored(
     if not isinstance(runs, pd.DataFrame):
         raise InputError("runs: expected a table of runs, such as sweep.load(folder) returns.")
     column_names(runs, ["cell_id", "seed", "status", "problem"], "runs")
-    runs = runs.reset_index(drop=True)
+    runs = with_full_batches(runs.reset_index(drop=True))
     metric = metric or _default_metric(runs, splits)
     if not isinstance(metric, str) or metric not in runs or not is_metric(metric):
-        known = filter(is_metric, runs.columns)
-        raise InputError(f'metric: there is no "{metric}". {suggest(str(metric), known)}')
+        fix = _nearest_metric(str(metric), [*filter(is_metric, runs.columns)], splits)
+        raise InputError(f'metric: there is no "{label(str(metric))}". {fix}')
     has = has_metric(runs, metric)
     if len(runs) and not has.any():
-        raise InputError(f"metric: none of these runs has {metric}.")
+        raise InputError(f"metric: none of these runs has {label(metric)}.")
     return runs if has.all() else runs[has], metric
+
+
+def _nearest_metric(word: str, known: list[str], splits: tuple[str, ...]) -> str:
+    """The nearest measure, on the rows that were named or else on those that the default is on."""
+    named = [split for split in SPLITS if word.lower().startswith(split)]
+    measures = {measure_of(name).lower(): measure_of(name) for name in known}
+    for nearest in difflib.get_close_matches((measure_of(word) if named else word).lower(), measures, n=1):
+        names = (f"{split}_{measures[nearest]}" for split in (*named, *splits, *SPLITS))
+        return f'Did you mean "{label(next(filter(known.__contains__, names)))}"?'
+    return suggest("", map(label, known))
 
 
 def by_metric(runs: pd.DataFrame, metric: str | None) -> Iterator[tuple[pd.DataFrame, str]]:
@@ -79,6 +93,24 @@ def values_of(runs: pd.DataFrame, metric: str) -> np.ndarray:
 
 def is_diverged(runs: pd.DataFrame) -> np.ndarray:
     return (runs["status"] == "diverged").to_numpy(bool)
+
+
+def divergence_notes(runs: pd.DataFrame) -> list[str]:
+    if not (diverged := is_diverged(runs)).any():
+        return []
+    if diverged.all():
+        return [f"Every run diverged, so there is nothing to rank. {AGAINST_DIVERGENCE}"]
+    return ["A diverged run counts with the metric's worst value."]
+
+
+def limits_of(runs: pd.DataFrame, metric: str) -> tuple[float, float]:
+    """The values that a metric can take. A plugged loss can take any."""
+    low, high = (-np.inf if measure_of(metric) == "r2" else 0.0), (1.0 if direction(metric) > 0 else np.inf)
+    is_plugged = measure_of(metric) == "loss" and any(
+        ":" in str(name) for name in pd.unique(runs.get("loss", np.array([])))
+    )
+    is_outside = (runs[metric] < low).any() or (runs[metric] > high).any()  # a column of the caller's own
+    return (-np.inf, np.inf) if is_plugged or is_outside else (low, high)
 
 
 def tally(runs: pd.DataFrame, names: Sequence[str], group: np.ndarray) -> pd.DataFrame:

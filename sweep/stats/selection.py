@@ -1,11 +1,26 @@
-"""Picking runs by a condition."""
+"""Picking a folder's runs by a condition."""
 
-import re
+import textwrap
 
 import pandas as pd
 
 from sweep.columns import is_metric
 from sweep.errors import InputError
+from sweep.stats.conditions import evaluate
+from sweep.store import Folder, StoredGrid, runs_table, to_frame
+from sweep.text import label
+
+_EXAMPLE = "Write a condition such as \"n_params < 500 and activation == 'relu'\"."
+_MOST_VALUES = 12
+
+
+def finished_runs(folder: Folder, grid: StoredGrid) -> pd.DataFrame:
+    """For a reader that needs at least one."""
+    if (runs := to_frame(runs_table(folder, [grid]))).empty:
+        raise InputError(
+            f"No run of {label(grid.name)} has finished in {folder.path}. Wait, or run it again."
+        )
+    return runs
 
 
 def select(runs: pd.DataFrame, where: str | None) -> tuple[pd.DataFrame, str]:
@@ -13,20 +28,28 @@ def select(runs: pd.DataFrame, where: str | None) -> tuple[pd.DataFrame, str]:
 
     A condition on results picks whole cells, which would otherwise look better without their bad seeds.
     """
-    if not where:
+    if where is None or where == "":
         return runs, ""
+    if not isinstance(where, str):
+        raise InputError(f"where: expected text. {_EXAMPLE}")
+    option = f"--where {textwrap.shorten(label(where[:400]), 200)}"
     try:
-        mask = runs.eval(where, engine="python", local_dict={}, global_dict={})
-        if not (isinstance(mask, pd.Series) and pd.api.types.is_bool_dtype(mask)):
-            raise ValueError("it is not a condition")
-    except Exception as error:  # pandas raises nearly every kind for a bad expression
-        example = "Write a condition such as \"n_params < 500 and activation == 'relu'\"."
-        raise InputError(f"--where {where}: {error}. {example}") from None
-    chosen = runs[mask.fillna(False).astype(bool)]
-    if chosen.empty:
-        raise InputError(f"--where {where}: no run matches. Text needs quotes, as in \"hidden == '8'\".")
-    results = (name for name in runs if is_metric(name) or name in ("status", "diverged_epoch"))
-    if not {*re.findall(r"\w+", where)}.intersection(results):
-        return chosen, ""
+        meets, named = evaluate(runs, where)
+    except ValueError as error:
+        raise InputError(f"{option}: {error} {_EXAMPLE}") from None
+    if not meets.any():
+        values = (_values(runs[name]) for name in runs if name in named)
+        raise InputError(" ".join([f"{option}: no run matches.", *values]))
+    if not any(is_metric(name) or name in ("status", "diverged_epoch", "best_epoch") for name in named):
+        return runs[meets], ""
     note = "A condition on results picks each cell in which some run meets it, with all its runs."
-    return runs[runs["cell_id"].isin(chosen["cell_id"])], note
+    return runs[runs["cell_id"].isin(runs["cell_id"][meets])], note
+
+
+def _values(column: pd.Series) -> str:
+    """What a column holds, as a condition would write it."""
+    values = column.dropna().unique().tolist()
+    if len(values) > _MOST_VALUES and pd.api.types.is_numeric_dtype(column):
+        return f"{label(column.name)} goes from {label(min(values))} to {label(max(values))}."
+    shown = ", ".join(map(repr, values[:_MOST_VALUES])) or "no value"
+    return f"{label(column.name)} has {shown}{', ..' * (len(values) > _MOST_VALUES)}."

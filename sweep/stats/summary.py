@@ -24,6 +24,7 @@ from sweep.stats.intervals import (
 )
 from sweep.stats.scores import (
     direction,
+    divergence_notes,
     keep_problems_apart,
     require_one_epoch,
     scored,
@@ -39,6 +40,7 @@ def summarize(runs: pd.DataFrame, by: Names = None, metric: str | None = None) -
     ci_over (what the interval is over), rank and tied_with_best.
     A diverged run counts with the metric's worst value: 0 for an accuracy, infinity for an error.
     The seed is the unit of replication: the mean and its 95% t interval are over each seed's own mean.
+    The interval stops at the metric's limits, such as 0 for an error.
     Where `split_seed` varies, splits take the place of seeds, with the Nadeau-Bengio correction.
     The default metric is the accuracy or RMSE on validation rows, or else on test rows.
     """
@@ -60,6 +62,7 @@ def summarize(runs: pd.DataFrame, by: Names = None, metric: str | None = None) -
         ci_high=mean.high,
         ci_over=units.described(mean.n),
     )
+    table.loc[table["n_diverged"] == table["n"], ["ci_low", "ci_high"]] = np.nan
 
     league, worse = _leagues(runs, group, metric), -direction(metric)
     failures = (table["n_diverged"] / table["n"]).to_numpy()
@@ -73,7 +76,7 @@ def summarize(runs: pd.DataFrame, by: Names = None, metric: str | None = None) -
     summary = summary.assign(
         rank=np.arange(len(order)) - starts[league[order]] + 1, tied_with_best=tied[order]
     )
-    summary.attrs["metric"] = metric
+    summary.attrs.update(metric=metric, notes=divergence_notes(runs), interval_notes=units.notes(mean.n))
     return summary
 
 

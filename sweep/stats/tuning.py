@@ -20,6 +20,7 @@ from sweep.stats.design import (
 )
 from sweep.stats.scores import has_metric, on_split
 from sweep.stats.summary import summarize
+from sweep.text import label
 
 
 def tuning_metric(runs: pd.DataFrame, metric: str) -> str:
@@ -56,7 +57,9 @@ def tuned(
         if name in repeats_of(runs):
             raise InputError(f"tune: {name} repeats a cell, and is no setting to choose.")
         if varying(cells, [name]) and decides(cells, data, name):
-            raise InputError(f"tune: {name} changes the data, so its values cannot be ranked. Put it in by.")
+            raise InputError(
+                f"tune: {label(name)} changes the data, so its values cannot be ranked. Put it in by."
+            )
     chooser, choice = codes(runs, [*keys, *data]), codes(runs, [*keys, *data, *tune])
     choices = runs[["cell_id", "seed", "status", "problem", metric]].assign(chooser=chooser, choice=choice)
     # Settings compete on the seeds and cells that all of them have, or else on the seeds, if there are any.

@@ -107,7 +107,9 @@ def _judge(check: Check) -> Finding:
     grade = 1 + is_inside.astype(int) - is_outside
     worst = np.lexsort((np.fmin(mean - check.low, check.high - mean), grade))[0]
     n_seeds, reason = len(effects[worst]), ""
-    if n_seeds == 1:
+    if np.isnan(effects[worst]).all():
+        reason = "on every seed, both sides diverged or did not learn"
+    elif n_seeds == 1:
         reason = "one seed gives no interval"
     elif not np.isfinite(effects[worst]).all():
         reason = "some runs diverged or did not learn, so this is the median"

@@ -7,8 +7,8 @@ from typing import Any
 import pandas as pd
 
 from sweep.reporting.blocks import Block, Fold, Heading, Lead, Note, Section
-from sweep.reporting.rankings import divergence_notes
 from sweep.reporting.table import Column, Table
+from sweep.stats.scores import divergence_notes
 from sweep.studies.claims import FAILS, HOLDS, RULE, UNCLEAR
 from sweep.studies.results import Results
 from sweep.studies.study import Study, attempt

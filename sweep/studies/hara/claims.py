@@ -20,7 +20,12 @@ def _accuracy(results: Results, condition: str, network: str | list[str]) -> pd.
 
 
 def _lead(results: Results, condition: str, network: str, rival: str) -> pd.Series:
-    return paired(_accuracy(results, condition, network), _accuracy(results, condition, rival))
+    return _gap(_accuracy(results, condition, network), _accuracy(results, condition, rival))
+
+
+def _gap(first: pd.Series, second: pd.Series) -> pd.Series:
+    """Accuracies of 0 are of diverged runs. Between two of them nothing was measured."""
+    return paired(first, second).mask((first == 0) & (second == 0))
 
 
 def _one_sigmoid_fails(results: Results) -> Iterator[Check]:
@@ -79,7 +84,7 @@ def half_life(epochs: np.ndarray, losses: np.ndarray) -> float:
 
 
 def _noise_makes_robust(results: Results) -> Iterator[Check]:
-    gain = paired(*(_accuracy(results, condition, [*TABLE_2]) for condition in ("noisy", "noisy_test")))
+    gain = _gap(*(_accuracy(results, condition, [*TABLE_2]) for condition in ("noisy", "noisy_test")))
     paper = statistics.mean(sum(rates[2:]) - sum(rates[:2]) for rates in TABLE_2.values()) / 2
     what = "Accuracy on noisy signals, trained with noise minus trained without, over the networks of Table 2"
     yield Check({what: gain}, POINTS, 0, paper=paper)
@@ -88,7 +93,7 @@ def _noise_makes_robust(results: Results) -> Iterator[Check]:
 def _mixes_are_their_own(results: Results) -> Iterator[Check]:
     pure = pd.concat([_accuracy(results, "clean", network) for network in TRIPLE], axis=1, join="inner")
     surplus = {
-        f"Accuracy of a mix minus that of A, B and C averaged by its units, furthest for {mix}": paired(
+        f"Accuracy of a mix minus that of A, B and C averaged by its units, furthest for {mix}": _gap(
             _accuracy(results, "clean", mix), pure @ np.array(UNITS[mix]) / 3
         )
         for mix in _MIXES

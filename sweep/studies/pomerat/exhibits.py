@@ -105,4 +105,4 @@ def _mse(results: Results, reading: str, name: str, epoch: int) -> tuple[str, st
     except Missing:
         return "-", "-"
     mean, low, high = mean_interval(values)
-    return number(mean), interval(low, high)
+    return number(mean), interval(np.maximum(low, 0), high)
