@@ -9,6 +9,7 @@ import reference
 from scipy import stats
 
 from sweep.engine import compiling
+from sweep.engine.batches import seed_order
 from sweep.engine.corrections import with_quick_corrections
 from sweep.nn import activations, losses
 from sweep.nn.dropout import dropout
@@ -124,6 +125,12 @@ def test_dropout_draws_are_independent():
     others = [dropped(seed=1), dropped(step=1), dropped(layer=2), *shifted]
     correlations = np.corrcoef([each.ravel() for each in (mask, *others)])
     assert abs(correlations - np.eye(6)).max() < 0.012
+
+
+def test_dropout_and_a_seeds_order_of_rows_are_pinned():
+    """If one of these changes, so do results: raise `identity.REVISION`."""
+    assert np.flatnonzero(dropped(seed=3, step=5, shape=(4, 6)) == 0).tolist() == [0, 3, 5, 19]
+    assert seed_order(8, 3).tolist() == [3, 6, 7, 1, 0, 2, 5, 4]
 
 
 def test_dropout_ignores_padding():

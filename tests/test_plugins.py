@@ -115,6 +115,62 @@ def test_a_schedule_reaches_an_optimizer_that_keeps_its_rate(tmp_path):
     assert plugged == pytest.approx(plain, rel=1e-5)
 
 
+def ranger(learning_rate):
+    inner = optax.inject_hyperparams(optax.sgd)(learning_rate)
+    return optax.lookahead(inner, sync_period=4, slow_step_size=0.5)
+
+
+def free_weights(learning_rate):
+    rules = {"w": optax.contrib.schedule_free_sgd(learning_rate), "b": optax.sgd(learning_rate)}
+    return optax.partition(rules, lambda tree: [{"w": "w", "b": "b"}] * len(tree))
+
+
+@pytest.mark.parametrize(
+    ("layout", "optimizer"),
+    [("lanes", optax.contrib.schedule_free_sgd), ("serial", ranger), ("matrix", free_weights)],
+)
+def test_an_optimizer_with_two_sets_of_weights_is_scored_on_those_for_evaluation(
+    layout, optimizer, force_plan, tmp_path
+):
+    force_plan(layout)
+    grid = {"task": "polynomial", "n_train": 20, "hidden": 0, "batch_size": "full", "optimizer": optimizer}
+    grid |= {"learning_rate": 0.2, "schedule": "linear", "epochs": 7, "scale": "none"}
+    first = sweep.model(tmp_path, run(grid, tmp_path, epochs=0)["run_id"][0])
+    x, y = (each.astype(np.float32) for each in first.rows("train"))
+
+    def loss(params):
+        return jnp.mean(((x @ params[0]["w"] + params[0]["b"])[:, 0] - y) ** 2)
+
+    params = optax.LookaheadParams.init_synced(first.params) if optimizer is ranger else first.params
+    state = optimizer(0.2).init(params)
+    for step in range(7):
+        rate = 0.2 * (1 - step / 7)
+        rule = optimizer(rate)
+        state = optax.tree.set(state, learning_rate=rate) if optimizer is ranger else state
+        slopes = jax.grad(loss)(getattr(params, "fast", params))
+        changes, state = rule.update(slopes, state, params)
+        params = optax.apply_updates(params, changes)
+    if optimizer is ranger:
+        expected = params.slow
+    elif optimizer is free_weights:
+        own = state.inner_states["w"].inner_state
+        expected = [params[0] | {"w": (params[0]["w"] - 0.1 * own.z[0]["w"]) / 0.9}]
+    else:
+        expected = optax.contrib.schedule_free_eval_params(state, params)
+    [found] = run(grid, tmp_path).itertuples()
+    stored = sweep.model(tmp_path, found.run_id).params
+    jax.tree.map(functools.partial(np.testing.assert_allclose, rtol=1e-4), stored, expected)
+    assert found.train_loss == pytest.approx(float(loss(expected)), rel=1e-5)
+
+
+def test_sam_is_not_scored_at_its_adversarial_point(tmp_path):
+    def sam(learning_rate):
+        return optax.contrib.sam(optax.sgd(learning_rate), optax.sgd(0.1))
+
+    losses = run(QUICK | {"batch_size": "full", "optimizer": sam}, tmp_path, epochs="0,1,2,3")["train_loss"]
+    assert losses[0] == losses[1] > losses[2] == losses[3]
+
+
 def test_a_line_search_gets_the_loss(tmp_path):
     grid = {"task": "polynomial", "hidden": 0, "noise": 1, "n_train": 50, "batch_size": "full", "epochs": 6}
     model = sweep.model(tmp_path, run(grid, tmp_path, optimizer="optax:lbfgs")["run_id"][0])

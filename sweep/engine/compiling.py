@@ -1,16 +1,18 @@
 """A program's jitted functions, each with the compiler options that suit it."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
 
 from sweep.engine.evaluation import Evaluator, evaluate
+from sweep.engine.examination import confirm
 from sweep.engine.objective import Objective
 from sweep.engine.state import run_axis
-from sweep.engine.step import advance, start
+from sweep.engine.step import advance, own_weights, start
 from sweep.planning.program import Program
+from sweep.plugins.packing import Bound
 
 _WIDE_VECTORS = ("xla_cpu_prefer_vector_width", 512)
 # Library fusion speeds up batched matrix products, but makes lanes and evaluation up to ten times slower.
@@ -40,12 +42,13 @@ _PROGRAMS_KEPT = 32
 class Compiled(NamedTuple):
     start: Callable[..., Any]
     advance: Callable[..., Any]
+    weights: Callable[..., Any]  # of a state: those to evaluate and keep
     evaluate: Callable[..., Any]
 
 
 @functools.lru_cache(_PROGRAMS_KEPT)
 def compiled(program: Program) -> Compiled:
-    objective, family = Objective.of(program.recipe), program.recipe.family
+    objective, family, plugins = Objective.of(program.recipe), program.recipe.family, program.recipe.plugins
     has_scores = family.is_table and family.has_classes and family.n_outputs == 2
     evaluator = Evaluator(
         objective,
@@ -57,22 +60,34 @@ def compiled(program: Program) -> Compiled:
         program.eval_runs,
         program.platform == "cpu",
     )
+    options = _options(program.platform, program.layout)
+    has_own_weights = any(each.traits.has_own_weights for each in plugins)
     return Compiled(
         _jit(start, program),
-        _jit(advance, program, donate_argnums=0, compiler_options=_options(program.platform, program.layout)),
+        _jit(advance, program, plugins, donate_argnums=0, compiler_options=options),
+        _jit(own_weights, program) if has_own_weights else lambda state, runs: state.params,
         _compiled_evaluation(evaluator, program.platform),
     )
 
 
 @functools.lru_cache(_PROGRAMS_KEPT)
 def _compiled_evaluation(evaluator: Evaluator, platform: str) -> Callable[..., Any]:
-    return _jit(evaluate, evaluator, compiler_options=_options(platform, "evaluation"))
+    options = _options(platform, "evaluation")
+    return _jit(evaluate, evaluator, evaluator.objective.plugins, compiler_options=options)
 
 
-def _jit(function: Callable[..., Any], static: Any, **options: Any) -> Callable[..., Any]:
-    """Its code is freed with it, and it keeps the function's name in profiles and in the compile cache."""
-    bound: Any = functools.partial(function, static)
-    bound.__name__ = function.__name__
+def _jit(
+    function: Callable[..., Any], static: Any, plugins: Sequence[Bound] = (), **options: Any
+) -> Callable[..., Any]:
+    """Its code is freed with it. No trace is kept unless `plugins` are still what was hashed."""
+
+    def bound(*arguments: Any) -> Any:
+        result = function(static, *arguments)
+        for plugin in plugins:
+            confirm(plugin)
+        return result
+
+    bound.__name__ = function.__name__  # for profiles and the compile cache
     return jax.jit(bound, **options)
 
 

@@ -18,12 +18,13 @@ import numpy as np
 import optax
 from jax import Array
 
+from sweep.engine.plugged_optimizer import PluggedOptimizer
 from sweep.nn import plugged
-from sweep.nn.initial import unflatten
+from sweep.nn.initial import HostParams, unflatten
 from sweep.nn.network import Params
-from sweep.plugins.collection import Findings, Request
-from sweep.plugins.faults import Misfit, PluginError
-from sweep.plugins.packing import Bound
+from sweep.plugins.collection import Findings, Request, token_of
+from sweep.plugins.faults import Changed, Misfit, PluginError, blaming
+from sweep.plugins.packing import Bound, Packed, Traits
 from sweep.plugins.tasks import examine_task
 from sweep.settings.architecture import count_params
 
@@ -42,21 +43,33 @@ def examine(request: Request) -> Findings:
             if request.role == "activation":
                 _require_elementwise(functools.partial(function, **request.arguments), None)
             raise
-        details, has_products = None, False
-        if _MATRIX_PRODUCT.search(code):
-            has_products = bool(
-                _MATRIX_PRODUCT.search(_lowered(request, plugin.traced, keep_unused=False)[1])
-            )
+        details, traits = None, Traits(has_products=bool(_MATRIX_PRODUCT.search(code)))
         if request.role == "activation":
             _require_elementwise(functools.partial(function, **request.arguments), _bound(request, ()))
             traced = {name: request.arguments[name] for name in plugin.traced}
             details = {"fixed": plugin.fixed, "traced": traced, "values": plugged.probe(plugin, traced)}
         if request.role == "loss":
             _require_rowwise(_bound(request, ()), request.context)
+        if request.role == "optimizer":
+            rule = PluggedOptimizer(_bound(request, ()), {})
+            traits = traits._replace(has_own_weights=rule.has_own_weights(_blank(request)))
+    return Findings(_computation(packed, code), plugin.traced, packed.sources, details, traits)
+
+
+def confirm(plugin: Bound) -> None:
+    """Hashes an activation, a loss or an optimizer again. That vouches for the traces of it just before."""
+    role, arguments, context = plugin.trial
+    packed = plugin.packed
+    code = _lowered(Request(role, packed, arguments, context), plugin.traced)[1]
+    with blaming(packed.name, packed.definition):
+        if token_of(role, Findings(_computation(packed, code), plugin.traced, {})) != plugin.token:
+            raise Changed("a file, a library or a random number that it uses")
+
+
+def _computation(packed: Packed, code: str) -> str:
     if "callback" in code or "jax.const" in code:  # the program leaves out some Python, or some array
         code += packed.code_digest
-    digest = hashlib.sha256(code.encode()).hexdigest()
-    return Findings(digest, plugin.traced, packed.sources, details, has_products)
+    return hashlib.sha256(code.encode()).hexdigest()
 
 
 def _with_most_traced(request: Request) -> tuple[Bound, str]:
@@ -77,13 +90,18 @@ def _bound(request: Request, traced: tuple[str, ...]) -> Bound:
     return Bound("", request.packed, fixed, traced)
 
 
-def _lowered(request: Request, traced: tuple[str, ...], *, keep_unused: bool = True) -> tuple[Bound, str]:
+def _blank(request: Request) -> HostParams:
+    return unflatten(np.zeros(count_params(request.context), np.float32), request.context)
+
+
+def _lowered(request: Request, traced: tuple[str, ...]) -> tuple[Bound, str]:
+    """Without the code that no result needs. The arguments are results too, so that each keeps its place."""
     plugin, role = _bound(request, traced), request.role
     inputs: Any = np.float32(0)
     if role == "loss":
         inputs = (np.zeros((_ROWS, request.context), np.float32),) * 2
     if role == "optimizer":
-        inputs = (unflatten(np.zeros(count_params(request.context), np.float32), request.context),) * 2
+        inputs = (_blank(request),) * 2
 
     def use(options: plugged.Options, inputs: Any) -> Any:
         if role == "activation":
@@ -93,14 +111,16 @@ def _lowered(request: Request, traced: tuple[str, ...], *, keep_unused: bool = T
                 lambda outputs: plugged.loss(plugin, options, outputs, inputs[1]), inputs[0]
             )
             return rows, slopes(rows)
-        (params, gradients), rule = inputs, plugged.optimizer(plugin, options)
+        (params, gradients), rule = inputs, PluggedOptimizer(plugin, options)
         state = rule.init(params)
-        return state, rule.update(
+        changes, after = rule.update(
             gradients, state, params, value=_loss(params), grad=gradients, value_fn=_loss
         )
+        return state, changes, after, rule.evaluated(after, params)
 
     with request.packed.opened():
-        traced_use = jax.jit(use, keep_unused=keep_unused).trace(dict.fromkeys(traced, np.float32(0)), inputs)
+        jitted = jax.jit(lambda *arguments: (arguments, use(*arguments)))
+        traced_use = jitted.trace(dict.fromkeys(traced, np.float32(0)), inputs)
         return plugin, traced_use.lower(lowering_platforms=("cpu",)).as_text()
 
 

@@ -59,13 +59,14 @@ def train(
         if step < targets[len(records)]:
             state, step = trainer.advance(state, step, targets[len(records)])
         if step == targets[len(records)]:
-            record = trainer.record(state.params, records[-1].is_finite if records else True)
+            params = trainer.weights(state)
+            record = trainer.record(params, records[-1].is_finite if records else True)
             if tile.timeline.keeps_best:
-                best = trainer.better(best, len(records), record, state.params)
+                best = trainer.better(best, len(records), record, params)
             records += [record] * (1 if record.is_finite.any() else len(targets) - len(records))
         if len(records) < len(targets) and time.perf_counter() >= deadline:
             return pause(tile, Standing(step, state, records, best), step / targets[-1])
-    return trainer.results(best.params if best else state.params, records, best)
+    return trainer.results(best.params if best else params, records, best)
 
 
 class Trainer:
@@ -75,11 +76,11 @@ class Trainer:
         self._tile, self._placed, self._data = tile, placed, tile.timeline.data
         self._facts = TargetFacts(*(each[tile.source_of_run] for each in placed.facts))
         self._n_runs, self._blocks = len(tile.seeds), Blocks(tile, device)
-        self.functions, self.runs = compiled(tile.program), stage(tile, self._facts)
+        self._functions, self._runs = compiled(tile.program), stage(tile, self._facts)
 
     def standing(self, paused: Paused | None) -> Standing:
         def start(*, blank: bool) -> State:
-            return self.functions.start(starting_params(self._tile, blank=blank), self.runs)
+            return self._functions.start(starting_params(self._tile, blank=blank), self._runs)
 
         resumed = resume(self._tile, paused, start(blank=True)) if paused else None
         return resumed or Standing(0, start(blank=False), [], None)
@@ -91,7 +92,10 @@ class Trainer:
         span = np.array([(step - first) % 2**32, first, first + count, self._n_runs], np.uint32)
         batches = self._blocks.get(block)
         state = jax.block_until_ready(state)
-        return self.functions.advance(state, self.runs, self._placed.training, batches, span), step + count
+        return self._functions.advance(state, self._runs, self._placed.training, batches, span), step + count
+
+    def weights(self, state: State) -> Any:
+        return self._functions.weights(state, self._runs)
 
     def record(self, params: Any, was_finite: np.ndarray | bool) -> Record:
         found = self._evaluate(params, 0, self._n_runs)
@@ -132,8 +136,8 @@ class Trainer:
 
     def _evaluate(self, params: Any, start: int, stop: int) -> Evaluated:
         span = np.array([start, stop, -(-self._data.n_rows // self._tile.program.eval_rows)], np.int32)
-        return self.functions.evaluate(
-            params, self.runs.wiring, self.runs.source, self._placed.evaluation, span
+        return self._functions.evaluate(
+            params, self._runs.wiring, self._runs.source, self._placed.evaluation, span
         )
 
     def _aucs(self, params: Any) -> dict[str, Float[np.ndarray, "run"]]:

@@ -8,6 +8,7 @@ import optax
 from jax import Array
 
 from sweep.engine.corrections import with_quick_corrections
+from sweep.engine.plugged_optimizer import PluggedOptimizer
 from sweep.nn import plugged
 from sweep.nn.activations import cospi
 from sweep.nn.network import Params
@@ -41,7 +42,7 @@ def build_optimizer(
         squares = sum(jnp.square(layer["w"]).sum() for layer in params)
         return loss(params) + (numbers["weight_decay"] / 2 * squares if has_l2 else 0)
 
-    rule = plugged.optimizer(plugin, options)
+    rule = PluggedOptimizer(plugin, options, factor)
 
     def update(gradients: Params, state: Any, params: Params) -> tuple[Params, Any]:
         # What a line search needs. The compiler drops it where the rule does not look at it.
@@ -49,8 +50,13 @@ def build_optimizer(
             gradients, state, params, value=objective(params), grad=gradients, value_fn=objective
         )
 
-    # A plug-in may keep its rate in its state, so a schedule scales what it returns.
-    return optax.chain(*before, optax.GradientTransformation(rule.init, update), optax.scale(factor))
+    return optax.chain(*before, optax.GradientTransformation(rule.init, update))
+
+
+def evaluated_params(recipe: Recipe, options: plugged.Options, state: Any, params: Params) -> Params:
+    """Of one run, under a plugged optimizer that has weights of its own for evaluation."""
+    plugin = plugged.find(recipe.family.optimizer, recipe.plugins)
+    return PluggedOptimizer(plugin, options).evaluated(state[-1], params)
 
 
 def _built_in(recipe: Recipe, numbers: Numbers, rate: Array) -> optax.GradientTransformation:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import threading
 from collections import defaultdict
-from collections.abc import Collection, Hashable
+from collections.abc import Collection, Hashable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import cachetools
@@ -17,6 +17,7 @@ from sweep.engine.state import TrainingRows
 from sweep.metrics import TargetFacts
 from sweep.planning.program import FULL
 from sweep.planning.tile import Tile
+from sweep.plugins.tasks import confirm_task
 from sweep.tasks.generated import Drawn
 from sweep.tasks.source import NotHeld, Source
 
@@ -51,7 +52,7 @@ def place(tile: Tile, supplied: dict[str, Any], foreign: Collection[str], device
         program.arrangement.rows_per_run and tile.source_of_run.tobytes(),
     )
     if key not in placed:
-        sources = {each: _source(each, supplied, foreign) for each in tile.sources}
+        sources = _found(tile.sources, supplied, foreign)
         if wanted := [str(each) for each, source in sources.items() if source is None]:
             return NotHeld(wanted)
         while len(placed) > (program.platform != "cpu"):  # an accelerator has two tiles at a time
@@ -62,17 +63,26 @@ def place(tile: Tile, supplied: dict[str, Any], foreign: Collection[str], device
     return placed[key]
 
 
-def _source(reference: Hashable, supplied: dict[str, Any], foreign: Collection[str]) -> Source | None:
+def draw(references: Sequence[Drawn]) -> list[Source]:
+    sources = [each.source() for each in references]
+    for plugin in {each.data.plugin for each in references if each.data.plugin}:
+        confirm_task(plugin)
+    return sources
+
+
+def _found(
+    references: Sequence[Hashable], supplied: dict[str, Any], foreign: Collection[str]
+) -> dict[Hashable, Source | None]:
     with _sources_lock:
-        source = _sources.get(reference)
-    if source is None:
-        source = supplied.get(str(reference))
-        if source is None and isinstance(reference, Drawn) and reference.data.content["task"] not in foreign:
-            source = reference.source()
-        if source and source.nbytes <= _sources.maxsize:
-            with _sources_lock:
-                _sources[reference] = source
-    return source
+        sources = {each: _sources.get(each) or supplied.get(str(each)) for each in references}
+    lacking = [each for each, source in sources.items() if source is None and isinstance(each, Drawn)]
+    own = [each for each in lacking if each.data.content["task"] not in foreign]
+    sources.update(zip(own, draw(own), strict=True))
+    with _sources_lock:
+        _sources.update(
+            {key: each for key, each in sources.items() if each and each.nbytes <= _sources.maxsize}
+        )
+    return sources
 
 
 def _place(tile: Tile, sources: list[Source]) -> Placed:

@@ -13,7 +13,7 @@ from jax import Array
 
 from sweep.engine import matrices
 from sweep.engine.chunks import Chunk, chunk_loss, take
-from sweep.engine.optimizers import build_optimizer
+from sweep.engine.optimizers import build_optimizer, evaluated_params
 from sweep.engine.state import Batches, Runs, State, TrainingRows, run_axis
 from sweep.nn.network import Params
 from sweep.planning.program import Program
@@ -68,6 +68,12 @@ def advance(
     if program.layout == "serial":
         return jax.lax.fori_loop(jnp.uint32(0), n_runs, one_run, state)
     return take_steps(state, runs)
+
+
+def own_weights(program: Program, state: State, runs: Runs) -> Params:
+    """Those that an optimizer has for evaluation, apart from those that it trains."""
+    of_run, axis = functools.partial(evaluated_params, program.recipe), run_axis(program)
+    return jax.vmap(of_run, axis, axis)(runs.wiring.options, state.optimizer, state.params)
 
 
 def _train_step(

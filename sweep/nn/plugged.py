@@ -1,22 +1,20 @@
-"""Users' activations, losses and optimizers, made to fit every layout without ever seeing two runs."""
+"""Users' activations and losses, made to fit every layout without ever seeing two runs."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 from jax import Array
 
 from sweep.nn.activations import ACTIVATIONS, Activation
 from sweep.nn.losses import LOSSES, Loss
 from sweep.plugins.faults import Misfit
 from sweep.plugins.packing import Bound
-from sweep.plugins.plugin import call_with_rate
 from sweep.randomness import stream
 
 Options = Mapping[str, Array]  # each is a scalar, or has a value for every lane
@@ -76,62 +74,6 @@ def loss(plugin: Bound, options: Options, outputs: Array, targets: Array, axis: 
         ).reshape(rows)
 
 
-def optimizer(plugin: Bound, options: Options) -> optax.GradientTransformationExtraArgs:
-    """Its state is a list of plain arrays, so that no class of the user's ever leaves the worker."""
-
-    def made_by(function: Callable[..., Any]) -> Any:
-        arguments = plugin.fixed | {name: options[name] for name in plugin.traced}
-        made = call_with_rate(function, function, arguments.pop("learning_rate"), **arguments)
-        if not (hasattr(made, "init") and hasattr(made, "update")):
-            raise Misfit(f"it must return an Optax transformation, not {type(made).__name__}.")
-        return (
-            _on_plain_weights(made)
-            if getattr(made.init, "__qualname__", "").startswith("lookahead.")
-            else made
-        )
-
-    def init(params: Any) -> list[Array]:
-        with plugin.packed.opened() as function:
-            return _flattened(made_by(function).init(params))
-
-    def update(gradients: Any, leaves: list[Array], params: Any, **extra: Any) -> tuple[Any, list[Array]]:
-        with plugin.packed.opened() as function:
-            made = made_by(function)
-            fresh, structure = jax.tree.flatten(made.init(params))  # only its form is used
-            state = (
-                jax.random.wrap_key_data(leaf, impl=jax.random.key_impl(like)) if _is_key(like) else leaf
-                for leaf, like in zip(leaves, fresh, strict=True)
-            )
-            step = functools.partial(made.update, gradients, jax.tree.unflatten(structure, state), params)
-            try:
-                changes, after = step(**extra)
-            except TypeError as error:
-                if "unexpected keyword argument" not in str(error):
-                    raise
-                changes, after = step()
-            after = _flattened(after)
-            if _form(changes) != _form(params) or _form(after) != _form(leaves):
-                raise Misfit(
-                    "its update must return changes shaped like the weights, and a state like init's."
-                )
-            return changes, [new.astype(old.dtype) for new, old in zip(after, leaves, strict=True)]
-
-    return optax.GradientTransformationExtraArgs(init, update)
-
-
-def _on_plain_weights(lookahead: Any) -> optax.GradientTransformation:
-    """Optax's lookahead wants two sets of weights. The network has the fast ones, and the state the slow."""
-
-    def update(gradients: Any, state: Any, fast: Any) -> tuple[Any, Any]:
-        slow, inner = state
-        changes, inner = lookahead.update(gradients, inner, optax.LookaheadParams(fast, slow))
-        return changes.fast, (optax.apply_updates(slow, changes.slow), inner)
-
-    return optax.GradientTransformation(
-        lambda params: (params, lookahead.init(optax.LookaheadParams.init_synced(params))), update
-    )
-
-
 def _checked(value: Any, shapes: list[tuple[int, ...]], rule: str) -> Array:
     is_numeric = isinstance(value, int | float) or hasattr(value, "dtype")
     if not is_numeric or jnp.shape(value) not in shapes or jnp.iscomplexobj(value):
@@ -142,17 +84,3 @@ def _checked(value: Any, shapes: list[tuple[int, ...]], rule: str) -> Array:
         )
         raise Misfit(f"{rule}, but gave {got} where {shapes[0]} was due.")
     return jnp.asarray(value, jnp.float32)
-
-
-def _is_key(leaf: Any) -> bool:
-    return jnp.issubdtype(jnp.asarray(leaf).dtype, jax.dtypes.prng_key)
-
-
-def _flattened(state: Any) -> list[Array]:
-    """A Python number in a state becomes a float, since it may not stay whole."""
-    leaves = (jax.random.key_data(leaf) if _is_key(leaf) else leaf for leaf in jax.tree.leaves(state))
-    return [jnp.asarray(leaf, jnp.float32 if type(leaf) is int else jnp.result_type(leaf)) for leaf in leaves]
-
-
-def _form(tree: Any) -> Any:
-    return jax.tree.map(jnp.shape, tree)

@@ -23,7 +23,7 @@ class Cpu:
         chunk = _even_chunk(recipe.batch_size, _LANES_CHUNK)
         for runs, rows_per_run in itertools.product(_LANES, (False, True)):
             yield Arrangement("lanes", runs, chunk, rows_per_run)
-        if any(plugin.has_products for plugin in recipe.plugins):  # XLA's library must see to those
+        if any(plugin.traits.has_products for plugin in recipe.plugins):  # XLA's library must see to those
             yield from (Arrangement("matrix", runs) for runs in _SERIAL_RUNS)
         else:
             yield from (_fastest_serial(recipe)._replace(runs=runs) for runs in _SERIAL_RUNS)

@@ -13,7 +13,7 @@ import cachetools
 from sweep.errors import InputError
 from sweep.identity import digest
 from sweep.plugins.modules import Module
-from sweep.plugins.packing import Bound, Packed
+from sweep.plugins.packing import Bound, Packed, Traits
 from sweep.plugins.plugin import Function, Option, as_setting, imported, keywords, name_of, options_of
 from sweep.settings.declared import GRID_KEYS, ROLES, Default, Setting
 from sweep.settings.registry import PLUGIN_NAME
@@ -37,7 +37,7 @@ class Findings(NamedTuple):
     traced: tuple[str, ...]
     sources: dict[str, Module]  # of the user's modules that it imported as it ran
     details: Any = None  # an activation's probe, or a task's shape and classes
-    has_products: bool = False
+    traits: Traits = Traits()
 
 
 Examiner = Callable[[Request], Findings]
@@ -107,7 +107,7 @@ class Plugins:
             fixed = {key: value for key, value in arguments.items() if key not in traced}
             packed = dataclasses.replace(packed, sources=found.sources)
             bound = Bound(
-                token_of(role, found), packed, fixed, traced, (role, arguments, context), found.has_products
+                token_of(role, found), packed, fixed, traced, (role, arguments, context), found.traits
             )
             self._bound[form(traced)] = bound, found.details
             if role == "activation":

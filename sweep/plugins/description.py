@@ -13,7 +13,7 @@ from typing import Any
 from sweep.plugins.modules import is_users, is_users_file
 
 
-def code_digest(function: Callable[..., Any]) -> str:
+def code_digest(function: Callable[..., Any] | CodeType) -> str:
     _Describer(file := io.BytesIO()).dump(function)
     return hashlib.sha256(file.getbuffer()).hexdigest()
 

@@ -32,6 +32,16 @@ class Misfit(Exception):
     """A function ran, but is not what its role needs."""
 
 
+class Changed(Misfit):
+    """A function no longer computes what the ids of its runs say."""
+
+    def __init__(self, what: str) -> None:
+        super().__init__(
+            f"{what} has changed since the sweep began, so it has stopped. The finished runs are stored. "
+            "Undo the change and run again to go on, or keep it and run again to retrain."
+        )
+
+
 @contextlib.contextmanager
 def blaming(name: str, definition: Place | None) -> Iterator[None]:
     """Where no line of the user's is in the traceback, the function's first is named."""

@@ -1,7 +1,8 @@
-"""Which data files a function reads."""
+"""Which data files a function reads, and what they hold."""
 
 import contextlib
 import functools
+import hashlib
 import os
 import sys
 from collections.abc import Iterator
@@ -13,33 +14,53 @@ from sweep.plugins.modules import is_users_file
 
 @contextlib.contextmanager
 def files_read() -> Iterator[list[Path]]:
-    """The user's data files that Python opens within this block. The list is filled at its end."""
-    opened, files = _watch_opening(), list[Path]()
-    opened.append(seen := list[str]())
+    """The data files that Python opens within this block, unless to write them. It is filled at the end."""
+    watchers, opened, files = _watch_opening(), dict[str, bool](), list[Path]()
+    watchers[id(files)] = opened
     try:
         yield files
     finally:
-        opened.pop()
-    paths = (Path(name).absolute() for name in dict.fromkeys(seen) if is_users_file(name))
-    paths = (
-        each for each in paths if each.suffix not in (".py", ".pyc") and each.parts[1] not in ("proc", "sys")
+        del watchers[id(files)]
+    paths = dict.fromkeys(Path(name).absolute() for name, is_input in opened.items() if is_input)
+    files += [path for path in paths if _is_data(path)]
+
+
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def recent_digest(path: Path) -> str:
+    """The file is read again only if its size or its times have changed."""
+    status = path.stat()
+    return _digest_at(path, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+
+
+@functools.lru_cache(1 << 16)
+def _digest_at(path: Path, *status: int) -> str:
+    return file_digest(path)
+
+
+def _is_data(path: Path) -> bool:
+    """Code is hashed as such. What the system says of itself and what JAX has compiled are no data."""
+    others = ("/proc", "/sys", os.environ.get("JAX_COMPILATION_CACHE_DIR"))
+    return (
+        is_users_file(str(path))
+        and path.suffix not in (".py", ".pyc")
+        and not any(path.is_relative_to(Path(each).absolute()) for each in others if each)
+        and path.is_file()
     )
-    files += filter(Path.is_file, paths)
 
 
 @functools.cache
-def _watch_opening() -> list[list[str]]:
-    """An audit hook cannot be removed, so there is one, which adds to the lists that are in here."""
-    watchers: list[list[str]] = []
+def _watch_opening() -> dict[int, dict[str, bool]]:
+    """An audit hook cannot be removed, so there is one, which tells the watchers that are in here."""
+    watchers: dict[int, dict[str, bool]] = {}
 
     def note(event: str, arguments: tuple[Any, ...]) -> None:
-        if (
-            watchers
-            and event == "open"
-            and not isinstance(arguments[0], int)
-            and not arguments[2] & (os.O_WRONLY | os.O_RDWR)
-        ):
-            watchers[-1].append(os.fsdecode(arguments[0]))
+        if watchers and event == "open" and not isinstance(arguments[0], int):
+            for opened in [*watchers.values()]:
+                opened.setdefault(os.fsdecode(arguments[0]), not arguments[2] & (os.O_WRONLY | os.O_CREAT))
 
     sys.addaudithook(note)
     return watchers

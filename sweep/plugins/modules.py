@@ -7,7 +7,7 @@ import functools
 import importlib.util
 import sys
 import sysconfig
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from pathlib import Path
 from types import CodeType, ModuleType
@@ -50,18 +50,19 @@ def fresh_imports(path: Sequence[str], sources: dict[str, Module]) -> Iterator[N
     They come from `sources`, which needs no disk. Others are looked for along `path`, and added to it.
     """
 
-    def take_out() -> dict[str, ModuleType]:
-        names = [name for name in [*sys.modules] if name not in _MAIN and _location(name) and is_users(name)]
-        return {name: sys.modules.pop(name) for name in names}
+    def take_out(names: Iterable[str]) -> dict[str, ModuleType]:
+        users = [name for name in names if name not in _MAIN and _location(name) and is_users(name)]
+        return {name: sys.modules.pop(name) for name in users}
 
     importlib.invalidate_caches()
-    hidden, finder = take_out(), _Finder(path, sources)
+    hidden, finder = take_out([*sys.modules]), _Finder(path, sources)
+    libraries = {*sys.modules}
     sys.meta_path.insert(sys.meta_path.index(PathFinder), finder)
     try:
         yield
     finally:
         sys.meta_path.remove(finder)
-        take_out()
+        take_out({*sys.modules} - libraries)
         sys.modules.update(hidden)
 
 
@@ -79,7 +80,7 @@ class _Finder:
         if name in sys.stdlib_module_names:
             return None
         if name not in self._sources:
-            spec = PathFinder.find_spec(name, self._path if path is None else path)
+            spec = self._search(name, path)
             if spec and isinstance(spec.loader, SourceFileLoader) and is_users_file(file := spec.loader.path):
                 self._sources[name] = Module(file, Path(file).read_bytes())
             else:
@@ -90,6 +91,12 @@ class _Finder:
                 return spec
         file, text = self._sources[name]
         return importlib.util.spec_from_file_location(name, file, loader=_Loader(name, file, text))
+
+    def _search(self, name: str, path: Sequence[str] | None) -> ModuleSpec | None:
+        """An editable installation can have a finder of its own, which comes after Python's."""
+        later = (each.find_spec(name, path) for each in sys.meta_path[sys.meta_path.index(PathFinder) + 1 :])
+        found = PathFinder.find_spec(name, self._path if path is None else path)
+        return found or next(filter(None, later), None)
 
 
 class _Loader(SourceFileLoader):

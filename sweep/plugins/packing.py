@@ -15,7 +15,7 @@ import threading
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from types import CodeType, FunctionType, ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 import cloudpickle
 
@@ -64,6 +64,15 @@ class Packed:
             yield pickle.loads(self.pickled)
 
 
+class Traits(NamedTuple):
+    """What trying a plug-in out has shown of it."""
+
+    has_products: bool = False  # of matrices: its own, or the network's
+    has_own_weights: bool = False  # an optimizer's, which are evaluated in place of those that it trains
+    files: tuple[tuple[str, str], ...] = ()  # the path and hash of each that a task opens
+    first_draw: str = ""  # a hash of a task's data for seed 0
+
+
 @dataclass(frozen=True, order=True)
 class Bound:
     """A plug-in with the options that its code depends on. Its other options are data, one value per run."""
@@ -73,7 +82,7 @@ class Bound:
     fixed: dict[str, Any] = field(compare=False)
     traced: tuple[str, ...] = field(compare=False)
     trial: Any = field(compare=False, default=None)  # the role, arguments and context that gave the token
-    has_products: bool = field(compare=False, default=False)  # of matrices: its own, or the network's
+    traits: Traits = field(compare=False, default=Traits())
 
 
 class _Packer(cloudpickle.Pickler):  # type: ignore[misc]

@@ -143,7 +143,8 @@ def _is_free(name: str, option: Option, role: str) -> bool:
     if option.default is NoDefault.OPTIONAL:
         return False
     raise Misfit(
-        f'its argument "{name}" would become a setting, but that name means something else. Rename it.'
+        f'its argument "{name}" would become a setting, but that name means something else. '
+        "Rename it, or call the function from one of your own."
     )
 
 

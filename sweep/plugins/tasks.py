@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import dataclasses
 import hashlib
 from typing import Any
 
 import numpy as np
 
+from sweep.identity import digest
 from sweep.plugins.collection import Findings, Request
-from sweep.plugins.faults import Misfit
-from sweep.plugins.files import files_read
-from sweep.plugins.packing import Bound
+from sweep.plugins.description import code_digest
+from sweep.plugins.faults import Changed, Misfit, blaming
+from sweep.plugins.files import file_digest, files_read, recent_digest
+from sweep.plugins.packing import Bound, Packed, Traits
 from sweep.plugins.plugin import Function
 from sweep.randomness import bit_stream, stream
 from sweep.settings.registry import CLASSIFICATION, MAX_GUESSED_CLASSES
@@ -25,29 +28,70 @@ _IF_AMOUNTS = 'If y holds amounts, add problem = "regression".'
 
 def examine_task(request: Request) -> Findings:
     """The hash is of its code, the files that it reads, and what it makes for a few seeds."""
-    packed = request.packed
+    packed, options = request.packed, request.arguments
+    with _apart(packed).opened(recording=True) as task:
+        again = _call(task, options, 0)  # libraries read their own files now, as they load
     with packed.opened(recording=True) as task:
-        again = _call(task, request.arguments, 0)  # libraries read their own files now, as they load
-    with packed.opened(recording=True) as task:
-        with files_read() as files:
-            drawn = [_call(task, request.arguments, seed) for seed in _PROBED_SEEDS]
+        with files_read() as paths:
+            drawn = [_call(task, options, seed) for seed in _PROBED_SEEDS]
         if not all(map(np.array_equal, again, drawn[0])):
             raise Misfit("it gave different data for the same seed. Draw all random numbers from its rng.")
         classes = _classes([np.concatenate(arrays[1::2]) for arrays in drawn], request.context)
         shape = _shape(again, classes)
-        content = hashlib.sha256(packed.code_digest.encode())
-        for path in files:
-            with path.open("rb") as file:
-                content.update(hashlib.file_digest(file, "sha256").digest())
         for seed, arrays in zip(_PROBED_SEEDS, drawn, strict=True):
-            for part in _dataset(arrays, shape, classes, "none", seed)[:2]:
-                content.update(part.astype(np.float32).tobytes())
-    return Findings(content.hexdigest() + str(shape.classes), (), packed.sources, (shape, classes))
+            _dataset(arrays, shape, classes, "none", seed)  # for its faults
+        files, draws = {str(path): file_digest(path) for path in paths}, [*map(_digest, drawn)]
+        modules = [code_digest(compile(text, file, "exec")) for file, text in packed.sources.values()]
+    computation = digest(packed.code_digest, sorted(modules), [*files.values()], draws, shape.classes)
+    traits = Traits(files=(*files.items(),), first_draw=draws[0])
+    return Findings(computation, (), packed.sources, (shape, classes), traits)
 
 
 def generate(plugin: Bound, shape: DataShape, classes: tuple[Any, ...], scale: str, seed: int) -> Dataset:
-    with plugin.packed.opened() as task:
-        return _dataset(_call(task, plugin.fixed, seed), shape, classes, scale, seed)
+    with blaming(plugin.packed.name, plugin.packed.definition):
+        return _dataset(_draw(plugin, seed), shape, classes, scale, seed)
+
+
+def confirm_task(plugin: Bound) -> None:
+    """For a change that no file shows, as of a library or a database. It vouches for the draws before it."""
+    with blaming(plugin.packed.name, plugin.packed.definition):
+        if _digest(_draw(plugin, 0)) != plugin.traits.first_draw:
+            raise Changed("the data that it gives")
+
+
+def _draw(plugin: Bound, seed: int) -> Arrays:
+    """From hashed code and files alone. A first try may read others: a library's own, as it loads."""
+    hashed = dict(plugin.traits.files)
+    contents = {*hashed.values()}  # on another machine, the same files may have other paths
+    for _ in range(2):
+        with (packed := _apart(plugin.packed)).opened(recording=True) as task, files_read() as paths:
+            arrays = _call(task, plugin.fixed, seed)
+        others = [str(path) for path in paths if recent_digest(path) not in contents]
+        if edited := [path for path in others if path in hashed]:
+            raise Changed(edited[0])
+        others += [
+            module.file for name, module in packed.sources.items() if name not in plugin.packed.sources
+        ]
+        if not others:
+            return arrays
+    raise Misfit(
+        f"for seed {seed} it reads {others[0]}, which the ids do not cover: the first {len(_PROBED_SEEDS)} "
+        "seeds did not read it as the sweep began. Load it at the top of the module, and run again."
+    )
+
+
+def _apart(packed: Packed) -> Packed:
+    """A copy, which records for itself the modules that are imported."""
+    return dataclasses.replace(packed, sources={**packed.sources})
+
+
+def _digest(arrays: Arrays) -> str:
+    """At the precision of training, beyond which processors differ."""
+    content = hashlib.sha256()
+    for array in arrays:
+        with np.errstate(over="ignore"):
+            content.update(np.asarray(array, np.float32 if array.dtype.kind == "f" else None).tobytes())
+    return digest(content.hexdigest(), [array.shape for array in arrays])
 
 
 def _call(task: Function, options: dict[str, Any], seed: int) -> Arrays:
