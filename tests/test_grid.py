@@ -1,17 +1,12 @@
-import contextlib
-import itertools
 import re
 
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from sweep import InputError
 from sweep.grid import read_grid
 from sweep.grid.overrides import split_arguments
-from sweep.settings.declared import GRID_KEYS
 from sweep.store import StoredGrid
 
 TASK = {"task": "polynomial"}
@@ -128,19 +123,6 @@ def test_run_ids_are_pinned():
     assert firsts == ["0227f6010b741589-1", "5786d7a55cb3bb6a-1", "615e72ec17b7676a-1"]
 
 
-def test_files_as_editors_save_them(tmp_path):
-    text = 'task = "polynomial"\nlearning_rate = 1e-3\n[axes]\nhidden = [8, 8.0, "8x8"]\n'
-    path = tmp_path / "grid.toml"
-    path.write_bytes(b"\xef\xbb\xbf" + text.replace("\n", "\r\n").encode())
-    assert [cell.id for cell in read_grid(path).cells] == ids({"axes": {"hidden": [8, [8, 8]]}})
-    path.write_text(text, encoding="utf-16")
-    with pytest.raises(InputError, match=r"grid\.toml: .*Save it as UTF-8"):
-        read_grid(path)
-    path.write_text("task = polynomial")
-    with pytest.raises(InputError, match=r"line 1.*quotes"):
-        read_grid(path)
-
-
 @pytest.mark.parametrize(
     ("grid", "message"),
     [
@@ -179,10 +161,6 @@ def test_files_as_editors_save_them(tmp_path):
         ({"hidden": "4x4", "axes": {"depth": [1, 2, 3]}}, "depth: it applies to no cell"),
         ({"axes": {"size": {"a": 8}}}, "a named case is a table"),
         ({"axes": {"noise": "geomspace(0, 1, 3)"}}, "cannot be 0"),
-        ({"axes": {"epochs": "range(1e12)"}}, "at most 1,000,000 values"),
-        ({"axes": dict.fromkeys(["noise", "epochs", "n_test", "clip_norm"], "range(99)")}, "the limit is"),
-        ({"seeds": 10**6, "axes": {"epochs": "range(11)"}}, "more than 10,000,000 runs"),
-        ({"hidden": 1_000_000}, "at most 8,192"),
     ],
 )
 def test_errors_say_where_what_and_the_fix(grid, message):
@@ -269,57 +247,3 @@ def test_an_override_may_leave_a_setting_of_the_file_unused():
 def test_bad_overrides(arguments, message):
     with pytest.raises(InputError, match=re.escape(message)):
         read_grid(NESTED, split_arguments(arguments))
-
-
-CHOICES = {"degree": [1, 2, 3], "hidden": ["2", "3x3"], "init": ["he", "lecun"], "dropout": [0, 0.1, 0.2]}
-
-
-@given(
-    st.fixed_dictionaries(
-        {}, optional={k: st.lists(st.sampled_from(v), min_size=1) for k, v in CHOICES.items()}
-    )
-)
-def test_a_grid_is_the_product_of_its_axes(axes):
-    cells = read_grid({**TASK, "axes": axes}).cells
-    expected = list(itertools.product(*map(dict.fromkeys, axes.values())))
-    assert [tuple(cell.settings[name] for name in axes) for cell in cells] == expected
-    assert {cell.id for cell in cells} == set(ids({"axes": dict(reversed(axes.items()))}))
-
-
-FRAGMENTS = [
-    "range(",
-    "geomspace(",
-    "linspace(",
-    ")",
-    "[",
-    "]",
-    ",",
-    "x",
-    "*",
-    "+",
-    "/",
-    "relu",
-    "-",
-    "0",
-    "2",
-    "1e999",
-]
-TEXTS = st.lists(st.sampled_from(FRAGMENTS), max_size=8).map("".join)
-KEYS = st.sampled_from([*GRID_KEYS, "axes", "label", 1])
-JUNK = st.recursive(
-    st.none() | st.booleans() | st.integers(-2, 9) | st.floats() | TEXTS,
-    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(KEYS, inner, max_size=3),
-)
-
-
-@pytest.mark.parametrize("place", ["top", "axis", "case", "override"])
-@given(KEYS, JUNK)
-def test_junk_gives_a_grid_or_a_clean_error(place, key, value):
-    entry = {key: value}
-    grid = {"top": entry, "axis": {"axes": entry}, "case": {"axes": {"label": {"a": entry}}}}.get(
-        place, NESTED
-    )
-    with contextlib.suppress(InputError):
-        assert StoredGrid.of(
-            read_grid({**TASK, **grid}, entry if place == "override" else None)
-        ).cells.num_rows

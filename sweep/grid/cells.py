@@ -1,5 +1,6 @@
 """Every combination of a grid's axes, resolved, with equal cells merged."""
 
+import functools
 import itertools
 from collections import defaultdict
 from collections.abc import Collection, Iterator
@@ -10,17 +11,18 @@ from typing import Any
 from sweep.columns import STATISTICS
 from sweep.errors import InputError
 from sweep.grid.resources import Resources
+from sweep.grid.size import check_size
 from sweep.grid.tree import Axis, Block
 from sweep.identity import cell_id
 from sweep.plugins.packing import Bound
-from sweep.settings.architecture import hidden_widths
+from sweep.settings.architecture import count_params, hidden_widths
 from sweep.settings.declared import PATHS, ROLES, TRAINING_SETTINGS
-from sweep.settings.resolve import as_trained, resolve, with_depth
+from sweep.settings.limits import MAX_PARAMS, MAX_RECORDS, MAX_STEPS
+from sweep.settings.resolve import as_trained, count_records, resolve, with_depth
 from sweep.settings.values import Settings
 from sweep.tasks.source import Data
 
-MAX_CELLS = 1_000_000
-MAX_RUNS = 10_000_000
+_MANY = 10_000  # cells: more take seconds to make
 
 Picks = tuple[tuple[Axis, Any], ...]  # the case taken on each axis
 
@@ -67,20 +69,21 @@ def expand(
     name: str, root: Block, resources: Resources, overridden: Collection[str] = ()
 ) -> tuple[Grid, dict[str, str]]:
     """The grid, and a complaint for each key that changes nothing in it."""
-    if (count := root.count()) > MAX_CELLS:
-        raise InputError(f"axes: they make {count:,} cells, and the limit is {MAX_CELLS:,}. Split the grid.")
-    if count == 0:
+    check_size(root)
+    if not root.count():
         raise InputError("axes: the overrides leave no cell. Pick cases that occur together.")
+    if root.count() > _MANY:  # axes tend to rise, so a cell that is too large tends to come last
+        combination, picks = next(_combinations(root.last()))
+        _cell(combination | {"seeds": ()}, picks, resources, overridden)
     cells: dict[str, Cell] = {}
     ids_by_case: defaultdict[tuple[Axis, Any], set[str]] = defaultdict(set)
     uses: set[tuple[str, bool]] = set()
-    n_runs = n_merged = 0
+    n_merged, as_tuple = 0, functools.cache(tuple)  # cells share one copy of their seeds
     points = root.sample.points() if root.sample else [{}]
     for combination, picks in _combinations(root):
+        combination["seeds"] = as_tuple(combination.get("seeds", (0,)))
         for point in points:
             cell, applied = _cell(combination | point, picks, resources, overridden)
-            if (n_runs := n_runs + cell.n_runs) > MAX_RUNS:
-                raise InputError(f"seeds: the grid has more than {MAX_RUNS:,} runs, the limit. Split it.")
             uses.update(applied.items())
             if (same := cells.setdefault(cell.id, cell)) is not cell:
                 same.labels = dict(same.labels.items() & cell.labels.items())
@@ -117,7 +120,7 @@ def _cell(
     given: dict[str, Any], picks: Picks, resources: Resources, overridden: Collection[str]
 ) -> tuple[Cell, dict[str, bool]]:
     """With whether each given setting applied."""
-    seeds, plugins = given.pop("seeds", (0,)), resources.plugins
+    seeds, plugins = given.pop("seeds"), resources.plugins
     try:
         data, (layered, has_depth) = resources.data(given), with_depth(given)
         training = resolve(TRAINING_SETTINGS, layered, data.facts, plugins.defaults)
@@ -129,6 +132,7 @@ def _cell(
                 )
         widths = data.shapes[0].widths(hidden_widths(training["hidden"]))
         n_train = max(shape.n_train for shape in data.shapes)
+        _check_run(training, widths, n_train)
         training, bound = plugins.bind_training(as_trained(training, n_train), widths)
     except InputError:  # it names its own table or function
         raise
@@ -140,6 +144,17 @@ def _cell(
     return Cell(
         cell_id({**data.content, **training}), data, settings, training, bound, labels, seeds
     ), applied
+
+
+def _check_run(training: Settings, widths: tuple[int, ...], n_train: int) -> None:
+    steps = training["epochs"] * -(-n_train // training["batch_size"])
+    for key, count, what, limit, fix in [
+        ("hidden", count_params(widths), "parameters", MAX_PARAMS, "Use fewer or narrower layers."),
+        ("epochs", steps, "steps", MAX_STEPS, "Lower epochs, or raise batch_size."),
+        ("record", count_records(training), "recorded epochs", MAX_RECORDS, "Lower record."),
+    ]:
+        if count > limit:
+            raise ValueError(f"{key}: a run would have {count:,} {what}, and the limit is {limit:,}. {fix}")
 
 
 def _check_options(grid: Grid) -> None:

@@ -1,24 +1,27 @@
 """Changes to a grid from the command line (`epochs=20`) or from Python (`{"epochs": 20}`)."""
 
-import copy
-import json
 import re
 from collections.abc import Iterable, Mapping
-from pathlib import Path
 from typing import Any
 
 from sweep.errors import InputError, suggest
+from sweep.grid.files import is_file
+from sweep.grid.parsing import Keys, parse_control, parse_value, require_setting, value_axis
 from sweep.grid.sample import CONTROLS
-from sweep.grid.tree import Block, Keys, parse_control, parse_value, require_setting, value_axis
-from sweep.settings.declared import COLUMN_LISTS, PATHS
-from sweep.settings.values import is_list, shown
+from sweep.grid.tree import Block
+from sweep.settings.declared import COLUMN_LISTS, NAMES, PATHS
+from sweep.settings.values import is_list, json_list, shown
+
+# A quoted value, or else a bracket or a comma. An apostrophe within a name opens nothing.
+_TOKEN = re.compile(r"""(?:^|(?<=,))\s*+("[^"]*+"|'[^']*+')|[][(),]""")
+_QUOTED = re.compile(r"""^(["'])(.*)\1$""", re.DOTALL)
 
 
 def split_arguments(arguments: Iterable[str]) -> dict[str, str]:
     overrides: dict[str, str] = {}
     for argument in arguments:
         key, equals, value = (part.strip() for part in argument.partition("="))
-        if not (key and equals and value):
+        if not (key and equals and (value or key in COLUMN_LISTS)):
             raise InputError(f"{shown(argument)} is no override. Write key=value, such as epochs=20.")
         if overrides.setdefault(key, value) != value:
             raise InputError(
@@ -28,7 +31,7 @@ def split_arguments(arguments: Iterable[str]) -> dict[str, str]:
 
 
 def apply_overrides(written: Block, overrides: Mapping[str, Any], keys: Keys) -> Block:
-    root = copy.deepcopy(written)
+    root = written.copy()
     names = tuple(axis.name for axis in root.all_axes() if axis.named)
     controls = {f"sample.{name}": name for name in CONTROLS if root.sample}
     # Cases are picked first: one that is left out no longer stands in the way of an override.
@@ -96,17 +99,17 @@ def _alternatives(key: str, value: Any, path: str) -> Any:
         if isinstance(value, str):
             value = [*filter(None, _split_commas(re.sub(r"^\[(.*)]$", r"\1", value)))]
         return [value]
-    if key in PATHS and isinstance(value, str):
-        return [value] if Path(value).is_file() else _split_commas(value)
+    if key in NAMES and isinstance(value, str):
+        return [value] if key in PATHS and is_file(value) else _split_commas(value)
     if isinstance(value, str):
         if re.search(r"\d,0\d", value):
-            raise InputError(f"{path}: a comma separates values. Write numbers as 1000 or 0.01, not {value}.")
-        try:
-            return [json.loads(part) if part.startswith("[") else part for part in _split_commas(value)]
-        except json.JSONDecodeError:
             raise InputError(
-                f"{path}: cannot read {shown(value)}. Write alternatives as {key}=a,b."
-            ) from None
+                f"{path}: a comma separates values. Write numbers as 1000 or 0.01, not {shown(value)}."
+            )
+        try:
+            return [json_list(part) if part.startswith("[") else part for part in _split_commas(value)]
+        except ValueError as error:
+            raise InputError(f"{path}: {error} Write alternatives as {key}=a,b.") from None
     if not is_list(value) or key == "seeds":
         return [value]
     first: Any = next(iter(value), None)
@@ -118,12 +121,11 @@ def _alternatives(key: str, value: Any, path: str) -> Any:
 
 
 def _split_commas(text: str) -> list[str]:
-    """Splits at the commas that are outside brackets."""
-    parts, depth = [""], 0
-    for character in text:
-        depth += (character in "([") - (character in ")]")
-        if character == "," and depth == 0:
-            parts.append("")
-        else:
-            parts[-1] += character
-    return [part.strip().strip("\"'") for part in parts]
+    """Splits at the commas that are outside brackets and quotes."""
+    parts, start, depth = [], 0, 0
+    for token in _TOKEN.finditer(text):
+        depth += (token[0] in ("(", "[")) - (token[0] in (")", "]") and depth > 0)
+        if token[0] == "," and depth == 0:
+            parts.append(text[start : token.start()])
+            start = token.end()
+    return [_QUOTED.sub(r"\2", part.strip()) for part in [*parts, text[start:]]]

@@ -12,11 +12,9 @@ from sweep.plugins.collection import Examiner, Plugins
 from sweep.settings.declared import DATA_SETTINGS, GRID_KEYS, PATHS, ROLES, Setting
 from sweep.settings.registry import PLUGIN_NAME, TASKS
 from sweep.settings.resolve import resolve
-from sweep.settings.values import Settings
+from sweep.settings.values import Settings, is_table, shown
 from sweep.tasks.catalog import Catalog
 from sweep.tasks.source import Data
-
-_DEEPEST = 64  # tables within tables; anything near it is refused later, with the limit on axes
 
 
 class Resources:
@@ -32,7 +30,7 @@ class Resources:
     def keys(self) -> dict[str, Setting]:
         return GRID_KEYS | self.plugins.settings
 
-    def adopt(self, table: Mapping[Any, Any], nesting: int = 0) -> dict[Any, Any]:
+    def adopt(self, table: Mapping[Any, Any]) -> dict[Any, Any]:
         """The same with names in place of objects. The plug-ins that it names are loaded."""
         adopted = {}
         for key, value in table.items():
@@ -40,8 +38,7 @@ class Resources:
                 value = self._functions(ROLES[key], value)
             elif key in PATHS:
                 value = self._tables(value)
-            is_table = isinstance(value, Mapping) and nesting < _DEEPEST
-            adopted[key] = self.adopt(value, nesting + 1) if is_table else value
+            adopted[key] = self.adopt(value) if isinstance(value, Mapping) else value
         return adopted
 
     def data(self, given: Settings) -> Data:
@@ -69,23 +66,19 @@ class Resources:
             return [self._functions(role, each) for each in value]
         name = self.plugins.name(value) if callable(value) else value
         if isinstance(name, str):
-            if ".py:" in name and "/" in name.partition(".py:")[0]:
-                raise InputError(f'{role}: write "{name}" as a module, with dots: "folder.file:function".')
+            if ".py:" in name and {"/", "\\"} & {*name.partition(".py:")[0]}:
+                raise InputError(
+                    f'{role}: write {shown(name)} as a module, with dots: "folder.file:function".'
+                )
             for each in PLUGIN_NAME.findall(name):
                 self.plugins.load(role, each)
         return name
 
     def _tables(self, value: Any) -> Any:
-        """A tuple of two that are no paths is `(X, y)`, and any other list or tuple gives alternatives."""
-        is_pair = isinstance(value, tuple) and len(value) == 2 and not any(map(_is_path_or_pair, value))
-        if isinstance(value, list | tuple) and not is_pair:
-            return [self._tables(each) for each in value]
-        is_table = is_pair or hasattr(value, "shape") or hasattr(value, "__arrow_c_stream__")
-        return self.catalog.name(value) if is_table else value
+        """One table, or a list of alternatives."""
+        if is_table(value):
+            return self.catalog.name(value)
+        return [self._tables(each) for each in value] if isinstance(value, list | tuple) else value
 
     def _locate(self, key: str, name: str) -> Location:
         return locate(name, self.folders[(key, name) in self.overridden])
-
-
-def _is_path_or_pair(value: Any) -> bool:
-    return isinstance(value, str | Path | tuple)

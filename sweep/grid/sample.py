@@ -11,12 +11,14 @@ from typing import Any
 import numpy as np
 
 from sweep.randomness import bit_stream
-from sweep.settings.values import MAX_RANGE, MAX_SEED, Parser, integer, number, shown
+from sweep.settings.limits import MAX_CELLS, MAX_SEED
+from sweep.settings.values import Parser, integer, number, shown
 
 Quantile = Callable[[float], Any]  # from a point's coordinate, in [0, 1), to a value
 
-CONTROLS: dict[str, Parser] = {"n": integer(1, MAX_RANGE), "seed": integer(0, MAX_SEED)}
-_DISTRIBUTION = re.compile(r"\s*(uniform|loguniform|integers)\s*\((.*)\)\s*", re.IGNORECASE | re.DOTALL)
+CONTROLS: dict[str, Parser] = {"n": integer(1, MAX_CELLS), "seed": integer(0, MAX_SEED)}
+_TOP = 1 - 2**-30  # the largest coordinate of a Sobol point
+_DISTRIBUTION = re.compile(r"(uniform|loguniform|integers)\s*\(([^()]*)\)", re.IGNORECASE | re.ASCII)
 
 
 @dataclass
@@ -27,6 +29,13 @@ class Sample:
 
     def __len__(self) -> int:
         return self.controls["n"]
+
+    def copy(self) -> Sample:
+        return Sample(dict(self.controls), self.dimensions, dict(self.quantiles))
+
+    def at(self, share: float) -> dict[str, Any]:
+        """Each setting's value at this share of its range."""
+        return {name: quantile(share) for name, quantile in self.quantiles.items()}
 
     def points(self) -> list[dict[str, Any]]:
         from scipy.stats import qmc  # slow to import
@@ -41,7 +50,7 @@ class Sample:
 
 
 def is_distribution(value: Any) -> bool:
-    return isinstance(value, str) and _DISTRIBUTION.fullmatch(value) is not None
+    return isinstance(value, str) and _DISTRIBUTION.fullmatch(value.strip()) is not None
 
 
 def among(values: Sequence[Any]) -> Quantile:
@@ -50,7 +59,7 @@ def among(values: Sequence[Any]) -> Quantile:
 
 def distribution(text: str, parse: Parser, *, whole: bool) -> Quantile:
     """Values have the six digits that tables print, so that a printed cell can be run again exactly."""
-    match = _DISTRIBUTION.fullmatch(text)
+    match = _DISTRIBUTION.fullmatch(text.strip())
     assert match is not None
     kind, bounds = match[1].lower(), [number(part.strip()) for part in match[2].split(",")]
     if len(bounds) != 2 or bounds[0] >= bounds[1]:
@@ -60,6 +69,8 @@ def distribution(text: str, parse: Parser, *, whole: bool) -> Quantile:
         raise ValueError("the ends of loguniform must be above 0.")
     if kind == "integers" and (low % 1 or high % 1):
         raise ValueError("the ends of integers must be whole numbers.")
+    if not math.isfinite(high / low if kind == "loguniform" else high - low):
+        raise ValueError(f"the ends of {shown(text)} are too far apart. Bring them closer.")
 
     def quantile(share: float) -> Any:
         value = low * (high / low) ** share if kind == "loguniform" else low + (high - low) * share
@@ -68,5 +79,5 @@ def distribution(text: str, parse: Parser, *, whole: bool) -> Quantile:
         # Rounding must not reach the upper end, which the setting may exclude.
         return parse(rounded if low <= (rounded := float(f"{value:.6g}")) < high else value)
 
-    quantile(0.0), quantile(1 - 2**-30)  # both ends must suit the setting
+    quantile(0.0), quantile(_TOP)  # both ends must suit the setting
     return quantile

@@ -1,53 +1,88 @@
-"""Finding and reading a grid."""
+"""A grid from end to end: read, screened, parsed, overridden and expanded."""
 
 import contextlib
 import dataclasses
 import os
-import tomllib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from sweep.errors import InputError
 from sweep.grid.cells import Grid, expand
+from sweep.grid.files import SHIPPED, find_grid, read_toml, shipped_path
 from sweep.grid.overrides import apply_overrides, overridden_paths
+from sweep.grid.parsing import parse_grid
 from sweep.grid.resources import Resources
-from sweep.grid.tree import parse_grid
+from sweep.grid.screening import screen
 from sweep.plugins.collection import Examiner, Findings, Request
 from sweep.settings.values import is_list
 
-GridSource = str | os.PathLike[str] | Mapping[str, Any]
+__all__ = ["SHIPPED", "GridSource", "read_grid", "shipped_path", "written_keys"]
 
-SHIPPED = ("hara", "pomerat")
-_PACKAGE = Path(__file__).parent.parent
+GridSource = str | os.PathLike[str] | Mapping[str, Any]
 
 
 def read_grid(
     source: GridSource, overrides: Mapping[str, Any] | None = None, examine: Examiner | None = None
 ) -> Grid:
     """A checked grid from a file, the name of a shipped grid, or a dict. Its tables are read too."""
-    given: dict[str, Any] = {}
-    if isinstance(source, Mapping):
-        name, table, origin, folder = "grid", source, "grid", Path()
-    else:
-        path = _locate(source)
-        text, table = _read_toml(path)
-        name, origin, folder = path.stem, str(path), path.parent
-        given = {"file": path.name if path == Path(source).expanduser() else name, "text": text}
-    resources = Resources(folder, examine or _cannot_examine)
-    try:
-        table, overrides = resources.adopt(table), resources.adopt(overrides or {})
-        grid = _check(name, table, overrides, resources)
-    except InputError as error:
-        raise InputError(f"{origin}: {error}") from None
+    if not isinstance(overrides := {} if overrides is None else overrides, Mapping):
+        raise InputError('overrides: expected a dict, such as {"epochs": 20}.')
+    path, table, written = _open(source)
+    resources = Resources(path.parent, examine or _cannot_examine)
+    with _naming(path):
+        screen(overrides, "override ")
+        table, overrides = resources.adopt(table), resources.adopt(overrides)
+        grid = _check(path.stem, table, overrides, resources)
     resources.catalog.close()
-    return dataclasses.replace(grid, recipe=_plain((given or {"dict": table}) | {"overrides": overrides}))
+    return dataclasses.replace(grid, recipe=_plain((written or {"dict": table}) | {"overrides": overrides}))
 
 
 def written_keys(source: GridSource) -> set[str]:
     """Every key that a grid has anywhere, unchecked."""
-    table = source if isinstance(source, Mapping) else _read_toml(_locate(source))[1]
-    return {*table}.union(*(written_keys(each) for each in table.values() if isinstance(each, Mapping)))
+
+    def keys(table: Mapping[str, Any]) -> set[str]:
+        return {*table}.union(*(keys(each) for each in table.values() if isinstance(each, Mapping)))
+
+    return keys(_open(source)[1])
+
+
+def _open(source: GridSource) -> tuple[Path, Mapping[str, Any], dict[str, Any]]:
+    """The grid's file, its screened table, and the file's name and text. A dict passes for ./grid."""
+    if isinstance(source, Mapping):
+        path, table, written = Path("grid"), source, {}
+    elif isinstance(source, str | os.PathLike):
+        text, table = read_toml(path := find_grid(source))
+        written = {"file": Path(source).name, "text": text}
+    else:
+        raise InputError(f"grid: expected a TOML file's path or a dict, got a {type(source).__name__}.")
+    with _naming(path):
+        screen(table)
+    return path, table, written
+
+
+@contextlib.contextmanager
+def _naming(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+
+
+def _check(name: str, table: Mapping[str, Any], overrides: Mapping[str, Any], resources: Resources) -> Grid:
+    written = parse_grid(table, resources.keys)
+    root = apply_overrides(written, overrides, resources.keys)
+    resources.overridden = overridden_paths(written, overrides)
+    grid, complaints = expand(name, root, resources, overrides)
+    if complaints and overrides:
+        # `optimizer=adam` may leave the file's `momentum` with no cell. That is no fault of the file.
+        with contextlib.suppress(InputError):
+            changed = {axis.name for axis in written.all_axes() if axis.columns() & overrides.keys()}
+            at_fault = expand(name, written, resources)[1].keys() | overrides.keys() | changed
+            complaints = {key: text for key, text in complaints.items() if key in at_fault}
+    if complaints:
+        raise InputError(next(iter(complaints.values())))
+    return grid
 
 
 def _cannot_examine(request: Request) -> Findings:
@@ -63,49 +98,3 @@ def _plain(value: Any) -> Any:
     if is_list(value):
         return [_plain(item) for item in value]
     return value if isinstance(value, int | float) else str(value)
-
-
-def _check(name: str, table: Mapping[str, Any], overrides: Mapping[str, Any], resources: Resources) -> Grid:
-    written = parse_grid(table, resources.keys)
-    root = apply_overrides(written, overrides, resources.keys) if overrides else written
-    resources.overridden = overridden_paths(written, overrides)
-    grid, complaints = expand(name, root, resources, overrides)
-    if complaints and overrides:
-        # `optimizer=adam` may leave the file's `momentum` with no cell. That is no fault of the file.
-        with contextlib.suppress(InputError):
-            changed = {axis.name for axis in written.all_axes() if axis.columns() & overrides.keys()}
-            at_fault = expand(name, written, resources)[1].keys() | overrides.keys() | changed
-            complaints = {key: text for key, text in complaints.items() if key in at_fault}
-    if complaints:
-        raise InputError(next(iter(complaints.values())))
-    return grid
-
-
-def shipped_path(name: str) -> Path:
-    """A wheel has grids/ inside the package, and a checkout beside it."""
-    return (_PACKAGE if (_PACKAGE / "grids").is_dir() else _PACKAGE.parent) / "grids" / f"{name}.toml"
-
-
-def _locate(source: str | os.PathLike[str]) -> Path:
-    path = Path(source).expanduser()
-    if path.is_file():
-        return path
-    if os.fspath(source) in SHIPPED:
-        return shipped_path(os.fspath(source))
-    raise InputError(
-        f"{source}: no such grid file. The shipped grids are {' and '.join(SHIPPED)}; "
-        "`sweep init NAME` starts a new one."
-    )
-
-
-def _read_toml(path: Path) -> tuple[str, dict[str, Any]]:
-    try:
-        text = path.read_text(encoding="utf-8-sig")
-        return text, tomllib.loads(text)
-    except UnicodeDecodeError:
-        raise InputError(f"{path}: the file is not UTF-8. Save it as UTF-8 text.") from None
-    except tomllib.TOMLDecodeError as error:
-        hint = 'Text needs straight quotes, as in activation = "relu", and numbers look like 0.5.'
-        raise InputError(f"{path}: not valid TOML: {error}. {hint}") from None
-    except RecursionError:
-        raise InputError(f"{path}: its brackets are nested too deeply.") from None

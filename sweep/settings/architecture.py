@@ -5,11 +5,11 @@ import itertools
 from collections.abc import Sequence
 from typing import Any
 
+from sweep.settings.limits import MAX_DEPTH, MAX_WIDTH
 from sweep.settings.registry import ACTIVATIONS, named_or_plugged
 from sweep.settings.values import integer, is_list, shown
 
-MAX_WIDTH = 8192
-MAX_DEPTH = 64
+_TOO_DEEP = f"a network may have at most {MAX_DEPTH} hidden layers. Use fewer."
 
 
 def hidden_layout(value: Any) -> str:
@@ -19,7 +19,7 @@ def hidden_layout(value: Any) -> str:
     else:
         parts = list(value) if is_list(value) else [value]
     if len(parts) > MAX_DEPTH:
-        raise ValueError(f"a network may have at most {MAX_DEPTH} hidden layers.")
+        raise ValueError(_TOO_DEEP)
     try:
         widths = [integer(0 if len(parts) == 1 else 1, MAX_WIDTH)(part) for part in parts]
     except ValueError:
@@ -44,7 +44,9 @@ def activation_mix(value: Any) -> str:
     """`activation` in a standard spelling, not yet matched to any layers."""
     if not isinstance(value, str):
         raise ValueError(f'expected text such as "relu" or "2*sigmoid+sinpi", got {shown(value)}.')
-    return "/".join(_spell(_pattern(layer)) for layer in value.split("/", MAX_DEPTH))
+    if value.count("/") >= MAX_DEPTH:
+        raise ValueError(_TOO_DEEP)
+    return "/".join(_spell(_pattern(layer)) for layer in value.split("/"))
 
 
 @functools.lru_cache(4096)
@@ -66,7 +68,7 @@ def fit_activation(activation: str, hidden: str) -> str:
     return layers[0] if len(set(layers)) == 1 else "/".join(layers)
 
 
-@functools.lru_cache(4096)
+@functools.lru_cache(256)
 def unit_activations(activation: str, widths: tuple[int, ...]) -> tuple[tuple[str, ...], ...]:
     """The activation of every unit of every hidden layer."""
     layers = itertools.cycle(activation.split("/"))
@@ -77,11 +79,16 @@ def _pattern(layer: str) -> list[str]:
     units: list[str] = []
     for term in layer.split("+"):
         count, star, name = term.rpartition("*")
-        if star and name.strip().isdigit():
+        if star and name.strip().isdigit() and count.strip().isidentifier():
             raise ValueError(f'the count comes first: write "{name.strip()}*{count.strip()}".')
-        units += [named_or_plugged(ACTIVATIONS)(name)] * (integer(1, MAX_WIDTH)(count) if star else 1)
-        if len(units) > MAX_WIDTH:
-            raise ValueError(f"a mix may have at most {MAX_WIDTH:,} units.")
+        try:
+            times = integer(1, MAX_WIDTH - len(units))(count if star else 1)
+        except ValueError:
+            raise ValueError(
+                f'a mix has whole counts of 1 or more, as in "2*sigmoid+sinpi", and at most {MAX_WIDTH:,} '
+                f"units in all, got {shown(layer)}."
+            ) from None
+        units += [named_or_plugged(ACTIVATIONS)(name)] * times
     return units
 
 

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from sweep.settings import architecture, values
+from sweep.settings import architecture, limits, ranges, values
 from sweep.settings.registry import (
     ACTIVATIONS,
     CLASSIFICATION,
@@ -26,9 +26,6 @@ from sweep.settings.registry import (
 )
 from sweep.settings.values import Parser, Settings, Value, boolean, choice, integer, real
 
-MAX_ROWS = 100_000_000
-MAX_EPOCHS = 100_000_000
-MAX_FOLDS = 1000
 DEFAULT_RECORD = 50
 
 Default = Value | NoDefault | None  # None where the setting does not apply
@@ -121,7 +118,7 @@ DATA_SETTINGS: dict[str, Setting] = {
         "The data: `table` (the default, given `data`), `multifrequency`, `polynomial` or `module:function`.",
     ),
     **_of_task(
-        "data", str, values.text, "A CSV, TSV or Parquet file. In Python also a DataFrame or `(X, y)`."
+        "data", str, values.file_name, "A CSV, TSV or Parquet file. In Python also a DataFrame or `(X, y)`."
     ),
     **_of_task("header", bool, boolean, 'Default true. If false, columns are named `"0"`, `"1"`, and so on.'),
     **_of_task("target", str, values.column_list, "The column to predict, or a list of number columns."),
@@ -143,9 +140,9 @@ DATA_SETTINGS: dict[str, Setting] = {
         "`random` (default), stratified for classes; or `ordered`: training rows first, test rows last.",
     ),
     **_of_task(
-        "split_seed", int, integer(0, values.MAX_SEED), "Draws the split. Default 0.", unless=_ORDERED
+        "split_seed", int, integer(0, limits.MAX_SEED), "Draws the split. Default 0.", unless=_ORDERED
     ),
-    **_of_task("test_data", str, values.text, "Another table, which holds the test rows."),
+    **_of_task("test_data", str, values.file_name, "Another table, which holds the test rows."),
     **_of_task(
         "test_fraction",
         float,
@@ -156,7 +153,7 @@ DATA_SETTINGS: dict[str, Setting] = {
     **_of_task(
         "folds",
         int,
-        integer(2, MAX_FOLDS),
+        integer(2, limits.MAX_FOLDS),
         "Cross-validates over this many folds of the rows that are not test rows.",
         unless=_ORDERED,
     ),
@@ -180,17 +177,19 @@ DATA_SETTINGS: dict[str, Setting] = {
         values.frequency_lists,
         "A list of frequencies per class, in Hz. Default `[[1, 2, 3], [1.5, 2.5, 3.5]]`.",
     ),
-    **_of_task("samples", int, integer(1, 100_000), "Samples per signal: the inputs. Default 10."),
+    **_of_task("samples", int, integer(1, limits.MAX_SAMPLES), "Samples per signal: the inputs. Default 10."),
     **_of_task("sample_period", float, real(1e-30), "Seconds between samples. Default 0.1."),
-    **_of_task("degree", int, integer(0, 32), "Degree of the polynomial. Default 3."),
+    **_of_task("degree", int, integer(0, limits.MAX_DEGREE), "Degree of the polynomial. Default 3."),
     **_of_task("x_std", float, real(1e-6, below=1000), "Deviation of x. Default 1."),
     **_of_task(
         "n_train",
         int,
-        integer(1, MAX_ROWS),
+        integer(1, limits.MAX_ROWS),
         "Training rows. Default 400 signals, 8,000 points, or all that a table has.",
     ),
-    **_of_task("n_test", int, integer(0, MAX_ROWS), "Test rows. Default 3,600 signals or 2,000 points."),
+    **_of_task(
+        "n_test", int, integer(0, limits.MAX_ROWS), "Test rows. Default 3,600 signals or 2,000 points."
+    ),
     **_of_task(
         "noise",
         float,
@@ -216,7 +215,7 @@ TRAINING_SETTINGS: dict[str, Setting] = {
     ),
     "depth": Setting(
         int,
-        integer(0, architecture.MAX_DEPTH),
+        integer(0, limits.MAX_DEPTH),
         lambda cell: len(architecture.hidden_widths(cell["hidden"])),
         "Repeats the width this many times.",
         applies="a `hidden` of one width",
@@ -309,15 +308,15 @@ TRAINING_SETTINGS: dict[str, Setting] = {
     ),
     "batch_size": Setting(
         int,
-        integer(1, MAX_ROWS, or_word="full"),
+        integer(1, limits.MAX_ROWS, or_word="full"),
         32,
         'Rows per step. Default 32. `"full"` is stored as the number of training rows.',
         fit=lambda size, cell: cell["full_batch"] if size == "full" else size,
     ),
-    "epochs": Setting(int, integer(0, MAX_EPOCHS), 100, "Default 100. 0 gives the initial network."),
+    "epochs": Setting(int, integer(0, limits.MAX_EPOCHS), 100, "Default 100. 0 gives the initial network."),
     "record": Setting(
         int,
-        integer(1, MAX_EPOCHS, or_word="all"),
+        integer(1, limits.MAX_EPOCHS, or_word="all"),
         DEFAULT_RECORD,
         'How many epochs go into the curves. Default 50. `"all"` is stored as the number of epochs.',
         fit=lambda count, cell: cell["epochs"] if count == "all" else count,
@@ -335,10 +334,11 @@ TRAINING_SETTINGS: dict[str, Setting] = {
 }
 
 SETTINGS = DATA_SETTINGS | TRAINING_SETTINGS
-SEEDS = Setting(tuple, values.seed_list, 1, 'Runs per cell: a count (default 1), a list or `"range(a, b)"`.')
+SEEDS = Setting(tuple, ranges.seed_list, 1, 'Runs per cell: a count (default 1), a list or `"range(a, b)"`.')
 GRID_KEYS = {**SETTINGS, "seeds": SEEDS}
 COLUMN_LISTS = ("target", "drop", "categorical")
 PATHS = ("data", "test_data")
+NAMES = (*PATHS, *COLUMN_LISTS, "group")  # the settings that take any text
 # The settings that can name a plug-in, each with the kind of function that it takes.
 ROLES = {
     "task": "task",

@@ -5,12 +5,12 @@ import re
 from collections.abc import Collection
 from typing import Any, NamedTuple
 
-from sweep.settings.values import Parser, Settings, choice
+from sweep.settings.values import Parser, Settings, choice, shown
 
 CLASSIFICATION, REGRESSION = "classification", "regression"
 MAX_GUESSED_CLASSES = 100  # a target with more whole numbers than this holds amounts
 TABLE = "table"
-PLUGIN_NAME = re.compile(r"[\w.]+:[\w.]+")
+PLUGIN_NAME = re.compile(r"(?<![\w.])[\w.]+:[\w.]+")
 
 
 class NoDefault(enum.Enum):
@@ -120,7 +120,9 @@ def named_or_plugged(names: Collection[str]) -> Parser:
         if not (isinstance(value, str) and ":" in value):
             return choice(names)(value)
         if not PLUGIN_NAME.fullmatch(value.strip()):
-            raise ValueError(f'write a function as "module:function", such as "mine:snake", not "{value}".')
+            raise ValueError(
+                f'write a function as "module:function", such as "mine:snake", not {shown(value)}.'
+            )
         return value.strip()
 
     return parse

@@ -60,6 +60,12 @@ def as_trained(training: Settings, n_train: int) -> Settings:
     }
 
 
+def count_records(settings: Settings) -> int:
+    """How many epochs go into a run's curves."""
+    record, epochs = settings["record"], settings["epochs"]
+    return epochs if record == "all" else min(record, epochs)
+
+
 def _add_options(
     plugged: dict[str, Default], role: str, value: str, given: Settings, options: Options
 ) -> None:

@@ -1,5 +1,6 @@
 """Parsers from any spelling of a value to its one stored form. They raise ValueError with the fix."""
 
+import contextlib
 import json
 import math
 import os
@@ -12,20 +13,27 @@ from typing import Any
 import numpy as np
 
 from sweep.errors import suggest
+from sweep.settings.limits import MAX_CLASSES, MAX_FREQUENCIES
 
 Value = int | float | str | bool
 Parser = Callable[[Any], Any]
 Settings = Mapping[str, Any]
 
-MAX_RANGE = 1_000_000
-MAX_SEED = 2**32 - 1
-_RANGE = re.compile(r"\s*(range|linspace|geomspace)\s*\((.*)\)\s*", re.IGNORECASE | re.DOTALL)
+# Stricter than float(), to which "8_8" is 88.
+_NUMBER = re.compile(r"[+-]?((\d{1,3}(_\d{3})+|\d++)(\.\d*+)?|\.\d++)(e[+-]?\d++)?", re.IGNORECASE | re.ASCII)
+_POWER = re.compile(r"\d\s*(\*\*|\^)")
 
 
 def shown(value: Any) -> str:
     """A value as a grid file would spell it, cut short for a message."""
-    text = json.dumps(value, default=str, ensure_ascii=False, skipkeys=True)
-    return text if len(text) <= 60 else f"{text[:57]}..."
+    spelt = json.dumps(value, default=str, ensure_ascii=False, skipkeys=True)
+    spelt = spelt if len(spelt) <= 60 else f"{spelt[:57]}..."
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in spelt)
+
+
+def amount(count: int) -> str:
+    """A count of any size, for a message."""
+    return f"{count:,}" if count < 10**15 else f"{Decimal(count):.0e}"
 
 
 def is_list(value: Any) -> bool:
@@ -33,19 +41,34 @@ def is_list(value: Any) -> bool:
     return isinstance(value, list | tuple | range) or getattr(value, "ndim", 0) > 0
 
 
-def is_range(value: Any) -> bool:
-    return isinstance(value, str) and _RANGE.fullmatch(value) is not None
+def is_table(value: Any) -> bool:
+    """Whether a value of `data` holds rows. A tuple of two that are no paths or tuples is `(X, y)`."""
+    if isinstance(value, tuple):
+        return len(value) == 2 and not any(isinstance(each, str | os.PathLike | tuple) for each in value)
+    return not isinstance(value, str) and (hasattr(value, "shape") or hasattr(value, "__arrow_c_stream__"))
 
 
 def number(value: Any) -> float:
     """A finite number, rounded to 12 significant digits so that computed and typed values agree."""
-    try:
-        parsed = float(value) if isinstance(value, Real | str) and not isinstance(value, bool) else math.nan
-    except (ValueError, OverflowError):
-        parsed = math.nan
-    if not math.isfinite(parsed):
-        raise ValueError(f"expected a number, got {shown(value)}.")
+    if not math.isfinite(parsed := _as_float(value)):
+        raise ValueError(f"expected a number, got {shown(value)}.{_spelling_fix(value)}")
     return float(f"{parsed:.12g}") + 0.0  # adding zero turns -0.0 into 0.0
+
+
+def _as_float(value: Any) -> float:
+    """NaN for what is no number."""
+    if getattr(value, "shape", None) == () and np.asarray(value).dtype.kind in "iuf":
+        value = str(np.asarray(value)[()])  # as a float32 prints: 0.1, not 0.10000000149
+    if isinstance(value, str):
+        return float(value) if _NUMBER.fullmatch(value := value.strip()) else math.nan
+    if isinstance(value, float | int | Decimal | Real) and not isinstance(value, bool | np.generic):
+        with contextlib.suppress(OverflowError, ValueError):
+            return float(value)
+    return math.nan
+
+
+def _spelling_fix(value: Any) -> str:
+    return " Write a power as 1e3 or 1e-3." if isinstance(value, str) and _POWER.search(value) else ""
 
 
 def real(low: float, *, below: float = 1e30) -> Parser:
@@ -70,6 +93,7 @@ def integer(low: int, high: int, *, or_word: str = "") -> Parser:
             alternative = f' or "{or_word}"' if or_word else ""
             raise ValueError(
                 f"expected a whole number from {low:,} to {high:,}{alternative}, got {shown(value)}."
+                + _spelling_fix(value)
             )
         return int(parsed)
 
@@ -93,57 +117,27 @@ def boolean(value: Any) -> bool:
     return word == "true"
 
 
-def expand_range(text: str, *, whole: bool) -> list[float]:
-    """The values of "range(a, b, step)", "linspace(a, b, n)" or "geomspace(a, b, n)", as in NumPy."""
-    match = _RANGE.fullmatch(text)
-    assert match is not None
-    function, arguments = match[1].lower(), [number(part.strip()) for part in match[2].split(",")]
-    if function == "range":
-        values = _arange(arguments)
-    elif len(arguments) != 3:
-        raise ValueError(f"write {function}(first, last, count), not {shown(text)}.")
-    else:
-        first, last, count = arguments
-        if function == "geomspace" and not (min(first, last) > 0 or max(first, last) < 0):
-            raise ValueError("the ends of geomspace must have the same sign and cannot be 0.")
-        space = np.linspace if function == "linspace" else np.geomspace
-        with np.errstate(all="ignore"):  # an overflow is refused below, as not a number
-            values = space(first, last, integer(1, MAX_RANGE)(count)).tolist()
-    rounded = [number(value) for value in values]
-    return [round(value) for value in rounded] if whole else rounded
-
-
-def _arange(arguments: list[float]) -> list[float]:
-    if len(arguments) > 3 or arguments[2:] == [0]:
-        raise ValueError("write range(stop), range(start, stop) or range(start, stop, step), step not 0.")
-    start, stop, step = [0, *arguments, 1] if len(arguments) == 1 else [*arguments, 1][:3]
-    count = max((stop - start) / step, 0)
-    if count > MAX_RANGE:
-        raise ValueError(f"a range may have at most {MAX_RANGE:,} values.")
-    first, gap = Decimal(str(start)), Decimal(str(step))  # in binary, 0.3 - 3 * 0.1 is not 0
-    return [float(first + gap * index) for index in range(math.ceil(number(count)))]
-
-
-def seed_list(value: Any) -> tuple[int, ...]:
-    """Seeds from a count, a list or a range."""
-    if is_range(value):
-        value = expand_range(value, whole=True)
-    if not is_list(value):
-        return tuple(range(integer(1, MAX_RANGE)(value)))
-    if not 0 < len(value) <= MAX_RANGE:
-        raise ValueError(f"expected 1 to {MAX_RANGE:,} seeds, got {len(value):,}.")
-    return tuple(sorted(set(map(integer(0, MAX_SEED), value))))
+def json_list(spelt: str) -> list[Any]:
+    """A list, or a list of lists, of numbers."""
+    with contextlib.suppress(ValueError):
+        if re.fullmatch(
+            r"\[([^][{}]++|\[[^][{}]*+])*+]", spelt.strip()
+        ):  # any deeper could exhaust the stack
+            return json.loads(spelt)
+    raise ValueError(f"cannot read {shown(spelt)} as a list of numbers, such as [8, 16].")
 
 
 def frequency_lists(value: Any) -> str:
     """A list of frequencies per class, stored as JSON text so that tables can be grouped by it."""
     if isinstance(value, str) and value.lstrip().startswith("["):
-        value = json.loads(value)
+        value = json_list(value)
     if not (is_list(value) and len(value) > 1 and all(is_list(each) and len(each) for each in value)):
         raise ValueError(
             f"expected a list of frequencies for each of two or more classes, such as [[1, 2], [1.5, 2.5]], "
             f"got {shown(value)}."
         )
+    if len(value) > MAX_CLASSES or max(map(len, value)) > MAX_FREQUENCIES:
+        raise ValueError(f"give at most {MAX_CLASSES:,} classes of {MAX_FREQUENCIES} frequencies each.")
     return json.dumps([sorted(map(real(0), each)) for each in value])
 
 
@@ -156,6 +150,12 @@ def text(value: Any) -> str:
     ):
         raise ValueError(f"expected a name in quotes, got {shown(value)}.")
     return str(value).strip()
+
+
+def file_name(value: Any) -> str:
+    if re.search("[\b\t\n\f\r]", name := text(value)):  # TOML's reading of "data\train.csv"
+        raise ValueError(f"{shown(name)} holds a control character. Write a path with forward slashes.")
+    return name
 
 
 def column_list(value: Any) -> str:
