@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib.metadata
+import io
 import os
 import shlex
 import sys
@@ -75,6 +76,8 @@ def main(
 
     Start with: sweep run hara
     """
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a pipe on Windows lacks most characters
     if context.invoked_subcommand not in ("run", "plan"):
         os.environ["JAX_PLATFORMS"] = "cpu"  # a sweep may be training on the accelerator
 
@@ -312,6 +315,9 @@ def _messages() -> Iterator[None]:
         yield
     except BrokenPipeError:
         raise  # Typer ends quietly, as `sweep show | head` expects
+    except MemoryError:
+        print("Error: out of memory. Stored runs are safe. Free some, and try again.", file=sys.stderr)
+        raise typer.Exit(1) from None
     except (SweepError, OSError) as error:
         print(f"Error: {error}", file=sys.stderr)
         raise typer.Exit(2 if isinstance(error, InputError) else 1) from None

@@ -2,10 +2,8 @@
 
 import contextlib
 import functools
-import importlib.metadata
 import logging
 import os
-import platform
 import sys
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -18,16 +16,15 @@ from sweep import schedule
 from sweep.buckets import Outage, hurrying
 from sweep.errors import SweepError
 from sweep.grid import Grid, GridSource, read_grid
-from sweep.planning.planner import Plan, make_plan
+from sweep.planning.planner import Plan, check_parent_memory, make_plan
 from sweep.planning.shards import Shard
 from sweep.progress import reporter
 from sweep.signals import stopping_cleanly
-from sweep.store import Checkpoints, Folder, Outbox, StoredGrid, Writer, rebuild, stored_ids
+from sweep.store import Checkpoints, Folder, Outbox, StoredGrid, Writer, origin_here, publish, stored_ids
+from sweep.text import counted
 from sweep.understanding import understood
 from sweep.workers.crew import Crew
 from sweep.workers.hiring import hired
-
-_LIBRARIES = ("jaxsweep", "jax", "jaxlib", "optax", "numpy", "pyarrow")
 
 _log = logging.getLogger("sweep")
 
@@ -48,6 +45,7 @@ def launched(source: GridSource, overrides: Mapping[str, Any] | None, where: Whe
     shard = None if where.shard is None else Shard.parse(where.shard)
     with stopping_cleanly(), hired(where.device, where.workers, where.executor) as crew:
         grid = read_grid(source, overrides, crew.examine)
+        check_parent_memory(grid)
         folder = Folder(Path("outputs", grid.name) if where.out is None else where.out)
         folder.check_usable()
         yield Launch(grid, folder, crew, shard)
@@ -72,67 +70,40 @@ class Launch:
         Outbox(self.folder).send()
         if not self.plan.jobs:
             return self._publish()
-        writer, outage = Writer(self.folder), Outage()
+        origin = origin_here(str(self.plan.hardware))
+        writer, outage = Writer(self.folder, origin), Outage()
         if next(self.folder.grids(), None) != self.grid:
-            self._publish()  # so that a kill does not leave the tables of another grid in place
+            publish(self.folder, self.grid, [origin])  # lest a kill leave the tables of another grid in place
         elif self.plan.n_resumed:
             Checkpoints(self.folder).prune()
         try:
             self._train(writer, progress)
             outage.outlast(writer.close)
-            return outage.outlast(self._publish)
+            runs = outage.outlast(self._publish)
         except BaseException as cause:
-            self._crew.halt()
-            try:
-                with hurrying():
-                    writer.close()
-                    self._publish()
-            except SweepError as error:  # the first fault is the one to raise
-                if type(error) is not type(cause):
-                    _log.warning("%s", error)
+            self._save_what_there_is(writer, cause)
             raise
+        if (n_lost := self.plan.n_done + self.plan.n_missing - len(runs)) > 0:
+            raise SweepError(
+                f"{self.folder.path} has lost {counted(n_lost, 'run')} since this command began. If it was "
+                "moved, copy the files in its parts/ to the moved folder's. Then run the command again."
+            )
+        return runs
 
     def _publish(self) -> pa.Table:
-        """Makes this the folder's grid, even if another command has run there meanwhile."""
-        self.folder.add_grid(self.grid)
-        self._write_manifest()
-        runs = rebuild(self.folder, self.grid)
-        Checkpoints(self.folder).prune()
-        return runs
+        return publish(self.folder, self.grid)
+
+    def _save_what_there_is(self, writer: Writer, cause: BaseException) -> None:
+        self._crew.halt()
+        try:
+            with hurrying():
+                writer.close()
+                self._publish()
+        except SweepError as error:  # the first fault is the one to raise
+            if type(error) is not type(cause):
+                _log.warning("%s", error)
 
     def _train(self, writer: Writer, progress: bool) -> None:
         quiet = contextlib.nullcontext(lambda finished, share: None)
         with reporter(self.plan) if progress else quiet as report:
             schedule.train(self.plan, self._crew, writer, report)
-
-    def _write_manifest(self) -> None:
-        devices = self.folder.read_manifest().get("devices", [])
-        if self.plan.jobs and str(self.plan.hardware) not in devices:
-            devices.append(str(self.plan.hardware))
-        cells = [
-            {
-                "cell_id": cell.id,
-                "labels": cell.labels,
-                "settings": cell.settings,
-                "seeds": _brief(cell.seeds),
-            }
-            for cell in self.plan.grid.cells
-        ]
-        self.folder.write_manifest(
-            {
-                "versions": {"python": platform.python_version()}
-                | {name: importlib.metadata.version(name) for name in _LIBRARIES},
-                "devices": devices,
-                "grid": {
-                    "name": self.grid.name,
-                    "axes": self.grid.axes,
-                    "runs": self.plan.n_runs,
-                    "cells": cells,
-                },
-            }
-        )
-
-
-def _brief(seeds: tuple[int, ...]) -> int | tuple[int, ...]:
-    """As in a grid: a count stands for the seeds from 0."""
-    return len(seeds) if seeds[-1] == len(seeds) - 1 else seeds

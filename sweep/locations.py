@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import os
 import re
 import tempfile
+import time
 import uuid
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
@@ -15,6 +17,8 @@ from sweep.buckets import Remote
 from sweep.errors import InputError, SweepError
 
 _URL = re.compile(r"(\w+)://([^/]*)(.*)", re.DOTALL)
+_TEMPORARY = ".sweep-{}.tmp"
+_ABANDONED_SECONDS = 3600
 
 Location: TypeAlias = Path | Remote
 
@@ -56,19 +60,47 @@ def replacing(target: Location) -> Iterator[IO[bytes]]:
                 yield file
             target.upload(copy)
         return
-    temporary = target.with_name(f".{uuid.uuid4().hex}.tmp")
+    temporary = _temporary_in(target.parent)
     try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        with temporary.open("wb") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        temporary.replace(target)
-    except OSError as error:
-        raise SweepError(
-            f"Cannot write {target}: {error.strerror or error}. Stored runs are safe; put that right "
-            "and run the same command again."
-        ) from error
+        with _writing(target):
+            target.parent.mkdir(parents=True, exist_ok=True)
+            with temporary.open("wb") as file:
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            temporary.replace(target)
     finally:
         with contextlib.suppress(OSError):
             temporary.unlink()
+
+
+def check_writable(folder: Path) -> None:
+    with _writing(folder):
+        folder.mkdir(parents=True, exist_ok=True)
+        (trial := _temporary_in(folder)).touch()
+        trial.unlink()
+
+
+def clear_abandoned(folder: Path) -> None:
+    """Deletes the files that a killed command was writing. A recent one may be a live command's."""
+    for file in folder.glob(_TEMPORARY.format("[0-9a-f]" * 32)):
+        with contextlib.suppress(OSError):
+            if time.time() - file.stat().st_mtime > _ABANDONED_SECONDS:
+                file.unlink()
+
+
+def _temporary_in(folder: Path) -> Path:
+    return folder / _TEMPORARY.format(uuid.uuid4().hex)
+
+
+@contextlib.contextmanager
+def _writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        is_full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+        fix = "Free some space" if is_full else "Make it writable or choose another place"
+        raise SweepError(
+            f"Cannot write {path}: {error.strerror or error}. {fix}, and run the command again. "
+            "Stored runs are safe."
+        ) from error

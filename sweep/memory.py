@@ -14,6 +14,10 @@ def machine_memory(root: Path = Path("/")) -> int:
     return min([psutil.virtual_memory().total, *_cgroup_limits(root)])
 
 
+def gigabytes(count: float) -> str:
+    return f"{count / 1e9:,.{1 if count < 1e10 else 0}f} GB"
+
+
 def _cgroup_limits(root: Path) -> Iterator[int]:
     """Of the process's group and those above it. In a container the topmost is the container's."""
     with contextlib.suppress(OSError):  # only Linux has them

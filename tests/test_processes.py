@@ -4,8 +4,9 @@ import os
 import signal
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import BrokenExecutor, ThreadPoolExecutor
 
+import kills
 import numpy as np
 import pandas as pd
 import psutil
@@ -44,6 +45,10 @@ def midway(tmp_path):
     until(lambda: all(map(has_ended, children)))
 
 
+def test_kills_at_random_moments(tmp_path):
+    assert kills.kill_repeatedly(tmp_path, 3, seed=1).total() == 3
+
+
 def test_a_killed_sweep_resumes_to_the_same_result(midway, command, tmp_path):
     process, children = midway
     process.kill()
@@ -67,10 +72,10 @@ def test_a_killed_sweep_resumes_to_the_same_result(midway, command, tmp_path):
 
 
 @posix_only
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_a_stopped_sweep_leaves_its_tables_up_to_date(number, midway, tmp_path):
+@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGHUP"])
+def test_a_stopped_sweep_leaves_its_tables_up_to_date(name, midway, tmp_path):
     process, _ = midway
-    process.send_signal(number)
+    process.send_signal(signal.Signals[name])
     errors = process.communicate(timeout=60)[1]
     assert process.returncode == 130 and "run the same command again" in errors and "Traceback" not in errors
     assert 0 < len(pd.read_parquet(tmp_path / "out/runs.parquet")) == len(sweep.load(tmp_path / "out")) < 1152
@@ -113,6 +118,40 @@ def test_a_worker_that_died_while_idle_is_replaced(tmp_path):
     worker.kill()
     until(lambda: not worker.is_running())
     assert len(sweep.run({**grid, "seeds": 2}, **options)) == 2
+
+
+@posix_only
+def test_a_worker_that_dies_in_mid_answer_fails_its_calls_and_is_replaced():
+    def die_while_answering():
+        from multiprocessing.connection import Connection
+
+        send = Connection._send
+        Connection._send = lambda line, content: (send(line, content[:99]), len(content) > 99 and os._exit(1))
+        return bytes(1 << 20)
+
+    [worker] = warm_pool("cpu").processes(1)
+    for future in [worker.submit(die_while_answering), worker.submit(len, bytes(1 << 20))]:
+        with pytest.raises(BrokenExecutor):
+            future.result(120)
+    assert worker.submit(abs, -1).result(120) == 1
+
+
+IN_A_POOL = """
+import multiprocessing, sweep
+
+def count(seeds):
+    return len(sweep.run({"task": "polynomial", "epochs": 0, "seeds": seeds}, device="cpu", progress=False))
+
+count(1)
+with multiprocessing.get_context("fork").Pool(1) as pool:
+    assert pool.map(count, [2]) == [2]
+assert count(3) == 3
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs fork")
+def test_a_forked_daemon_starts_workers_of_its_own(tmp_path):
+    subprocess.run([sys.executable, "-c", IN_A_POOL], cwd=tmp_path, check=True, timeout=300)
 
 
 def test_sweeps_in_two_threads_leave_each_other_alone(tmp_path):

@@ -37,7 +37,7 @@ def test_the_result_is_runs_parquet_in_grid_order(tmp_path):
     assert curves.query("epoch == 2")["test_rmse"].tolist() == runs["test_rmse"].tolist()
     manifest = json.loads((tmp_path / "manifest.json").read_text())
     assert manifest["format_version"] == 1 and manifest["versions"]["jax"] and manifest["devices"]
-    assert [cell["settings"]["learning_rate"] for cell in manifest["grid"]["cells"]] == [0.1, 0.01]
+    assert [cell["learning_rate"] for cell in manifest["grid"]["cells"]] == [0.1, 0.01]
 
 
 def test_a_grown_grid_trains_only_what_is_new(tmp_path):

@@ -10,6 +10,7 @@ import numpy as np
 
 from sweep.errors import InputError
 from sweep.grid import Grid
+from sweep.memory import gigabytes, machine_memory
 from sweep.planning.choice import choose_programs, room_for
 from sweep.planning.costs import cost_model, source_bytes, tile_memory
 from sweep.planning.groups import Group, lots_of
@@ -19,6 +20,7 @@ from sweep.planning.program import Program
 from sweep.planning.shards import Shard
 from sweep.results import NEVER, Saved
 from sweep.tasks.table import TableData
+from sweep.text import counted
 
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -26,6 +28,7 @@ if TYPE_CHECKING:
     from jaxtyping import Bool
 
 _START_SECONDS = 1.5  # for a worker to import JAX
+_RUN_BYTES, _CELL_BYTES = 1100, 3500  # that the parent needs for each, at the most
 
 
 @dataclass(frozen=True, repr=False)
@@ -71,7 +74,7 @@ class Plan:
     @property
     def workers(self) -> int:
         """As many as there are tiles for, and memory."""
-        return min(self.hardware.usable(self.tile_bytes), len(self.jobs))
+        return min(self.hardware.usable(self.tile_bytes, _parent_bytes(self.grid)), len(self.jobs))
 
     @property
     def used(self) -> Hardware:
@@ -85,11 +88,8 @@ class Plan:
     @property
     def memory(self) -> int:
         """Bytes, for the workers and the parent."""
-        tables = {each.table for each in self.grid.data if isinstance(each, TableData)}
-        held = sum(16 * len(table) * len(table.inputs) for table in tables)  # as read, and on its way out
-        return (
-            PROCESS_BYTES // 2 + held + self.workers * (PROCESS_BYTES + (1 + self.overlaps) * self.tile_bytes)
-        )
+        worker = PROCESS_BYTES + (1 + self.overlaps) * self.tile_bytes
+        return _parent_bytes(self.grid) + self.workers * worker
 
     @property
     def seconds(self) -> float:
@@ -140,11 +140,26 @@ def make_plan(
     return Plan(grid, hardware, shard, *counts, jobs, compiles, tile_bytes)
 
 
+def check_parent_memory(grid: Grid) -> None:
+    """A sweep must not train all night and then be killed as it writes its table."""
+    if (needed := _parent_bytes(grid)) > (there := machine_memory()):
+        raise InputError(
+            f"{grid.name}: its {counted(grid.n_runs, 'run')} and their data need about {gigabytes(needed)} "
+            f"of memory, and there are {gigabytes(there)}. Make the grid smaller, or give it more memory."
+        )
+
+
+def _parent_bytes(grid: Grid) -> int:
+    tables = {each.table for each in grid.data if isinstance(each, TableData)}
+    held = sum(16 * len(table) * len(table.inputs) for table in tables)  # as read, and on its way out
+    return PROCESS_BYTES // 2 + held + _RUN_BYTES * grid.n_runs + _CELL_BYTES * len(grid.cells)
+
+
 def _check_memory(program: Program, needed: int, hardware: Hardware) -> None:
     if needed > hardware.memory:
         widths = "-".join(map(str, program.recipe.widths))
         raise InputError(
             f"A network of widths {widths} on {program.n_rows:,} rows, in "
-            f"batches of {program.recipe.batch_size:,}, needs about {needed / 1e9:,.0f} GB, and there are "
-            f"{hardware.memory / 1e9:,.0f}. Lower hidden, n_train, batch_size or record."
+            f"batches of {program.recipe.batch_size:,}, needs about {gigabytes(needed)}, and there are "
+            f"{gigabytes(hardware.memory)}. Lower hidden, n_train, batch_size or record."
         )

@@ -2,9 +2,11 @@
 
 from sweep.store.checkpoints import Checkpoints
 from sweep.store.folder import Folder
+from sweep.store.manifest import origin_here
 from sweep.store.outbox import Outbox
+from sweep.store.publishing import publish
 from sweep.store.schema import StoredGrid
-from sweep.store.tables import curves_table, rebuild, runs_table, stored_ids, to_frame
+from sweep.store.tables import curves_table, runs_table, stored_ids, to_frame
 from sweep.store.writer import Writer
 
 __all__ = [
@@ -14,7 +16,8 @@ __all__ = [
     "StoredGrid",
     "Writer",
     "curves_table",
-    "rebuild",
+    "origin_here",
+    "publish",
     "runs_table",
     "stored_ids",
     "to_frame",

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import json
 import logging
 from typing import TYPE_CHECKING
 
@@ -14,7 +13,6 @@ import pyarrow.compute as pc
 from sweep.locations import Location
 from sweep.results import NEVER, Checkpoint, Paused, Saved
 from sweep.store.folder import Folder
-from sweep.store.shelf import Shelf
 from sweep.store.tables import stored_ids
 
 if TYPE_CHECKING:
@@ -23,14 +21,13 @@ if TYPE_CHECKING:
 
 class Checkpoints:
     def __init__(self, folder: Folder) -> None:
-        self._folder, self._shelf = folder, Shelf(folder.path / "checkpoints")
+        self._folder, self._shelf = folder, folder.states
 
     def add(self, run_ids: pa.Array, paused: Paused) -> Location:
         forms = {name: (values.dtype.str, values.shape[1:]) for name, values in paused.arrays.items()}
         about = {"step": paused.step, "progress": paused.progress, "arrays": forms}
         columns = {"run_id": run_ids} | {name: _as_bytes(values) for name, values in paused.arrays.items()}
-        table = pa.table(columns, metadata={"state": json.dumps(about)})
-        return self._shelf.add("state", table, compression="none")
+        return self._shelf.add(pa.table(columns), about, compression="none")
 
     def saved(self, run_ids: pa.Array) -> Saved:
         """For each of these runs, the latest checkpoint. One that got further must have been of no use."""
@@ -58,15 +55,15 @@ class Checkpoints:
 
     def _latest_first(self) -> list[tuple[Location, float, pa.Array]]:
         return [
-            (path, json.loads(table.schema.metadata[b"state"])["progress"], table["run_id"].combine_chunks())
-            for path, table in self._shelf.read_all(self._shelf.names("state")[::-1], "run_id".__eq__)
+            (path, self._shelf.about(table)["progress"], table["run_id"].combine_chunks())
+            for path, table in self._shelf.read_all(self._shelf.names()[::-1], "run_id".__eq__)
         ]
 
     def _load(self, path: Location, rows: Int[np.ndarray, "run"]) -> Paused | None:
         """None if it is damaged or gone, and its runs must start anew."""
         if (table := self._shelf.read(path, lambda _: True)) is None:
             return None
-        about, table = json.loads(table.schema.metadata[b"state"]), table.take(rows)
+        about, table = self._shelf.about(table), table.take(rows)
         arrays = {
             name: np.frombuffer(b"".join(table[name].to_pylist()), dtype).reshape(len(rows), *shape)
             for name, (dtype, shape) in about["arrays"].items()

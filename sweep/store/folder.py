@@ -1,7 +1,6 @@
 """The files of an output folder. Each appears whole or not at all."""
 
 import contextlib
-import json
 import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -12,9 +11,10 @@ import pyarrow.compute as pc
 
 from sweep.buckets import Remote
 from sweep.errors import InputError
-from sweep.locations import Location, locate, replacing
+from sweep.locations import Location, clear_abandoned, locate
+from sweep.store.manifest import parse_manifest, version_in
 from sweep.store.schema import MODEL, RUN_FIELDS, StoredGrid
-from sweep.store.shelf import FORMAT_VERSION, Shelf, Wanted
+from sweep.store.shelf import Shelf, Wanted, check_version
 
 RUNS, CURVES, MANIFEST = "runs.parquet", "curves.parquet", "manifest.json"
 
@@ -22,7 +22,9 @@ RUNS, CURVES, MANIFEST = "runs.parquet", "curves.parquet", "manifest.json"
 class Folder:
     def __init__(self, path: str | os.PathLike[str] | Remote) -> None:
         self.path = locate(path)
-        self.parts = Shelf(self.path / "parts")
+        self._grids = Shelf(self.path / "parts", "grid", "grid")
+        self.runs = Shelf(self.path / "parts", "runs", "origin")
+        self.states = Shelf(self.path / "checkpoints", "state", "state")
 
     @property
     def anchor(self) -> Path:
@@ -35,7 +37,8 @@ class Folder:
             raise InputError(f"{self.path} is a file. Choose a folder for the output.")
         # In this order, since another shard may be writing its record and then these.
         taken = [name for name in (RUNS, CURVES, MANIFEST) if (self.path / name).exists()]
-        if taken and not self.parts.names("grid"):
+        self._check_version()
+        if taken and not self._grids.names() and not self.runs.names():
             raise InputError(
                 f"{self.path} holds a {taken[0]} but no record of a sweep in parts/. It would be "
                 "overwritten: move it, or choose another folder."
@@ -43,26 +46,34 @@ class Folder:
 
     def grids(self) -> Iterator[StoredGrid]:
         """Every grid that ran here, the latest first."""
-        for path in reversed(self.parts.names("grid")):
-            if (table := self.parts.read(path, lambda _: True)) is not None:
-                yield StoredGrid.from_table(table)
+        for path in reversed(self._grids.names()):
+            if (table := self._grids.read(path, lambda _: True)) is not None:
+                yield StoredGrid.restored(table, self._grids.about(table))
 
     def current_grid(self) -> StoredGrid:
-        grid = next(self.grids(), None)
-        if grid is None:
-            raise InputError(f"{self.path} holds no sweep. Give the output folder that `sweep run` printed.")
-        return grid
+        self._check_version()
+        if grid := next(self.grids(), None):
+            return grid
+        if self._grids.names() or self.runs.names():
+            raise InputError(
+                f"{self.path} has lost the record of its grid. Run the grid again; no stored run retrains."
+            )
+        if (self.path / RUNS).exists():
+            raise InputError(
+                f"{self.path} has no parts/, which is its record. Restore that, or read {RUNS} with pandas."
+            )
+        raise InputError(f"{self.path} holds no sweep. Give the output folder that `sweep run` printed.")
 
     def add_grid(self, grid: StoredGrid) -> None:
         """Makes `grid` the current one."""
         if next(self.grids(), None) != grid:
             # A name must sort last even if the clock has gone back.
-            after = (int(path.name.split("-")[1]) + 1 for path in self.parts.names("grid"))
-            self.parts.add("grid", grid.to_table(), max(after, default=0))
+            after = (int(path.name.split("-")[1]) + 1 for path in self._grids.names())
+            self._grids.add(grid.cells, grid.description, max(after, default=0))
 
     def run_parts(self, wanted: Wanted) -> Iterator[tuple[Location, pa.Table]]:
         """`run_id` and the wanted columns of each part, oldest first."""
-        return self.parts.read_all(self.parts.names("runs"), lambda name: name == "run_id" or wanted(name))
+        return self.runs.read_all(self.runs.names(), lambda name: name == "run_id" or wanted(name))
 
     def stored_runs(self, run_ids: Iterable[str]) -> dict[str, dict[str, Any]]:
         """The ids, status and model of those of these runs that are stored. Lists come as arrays."""
@@ -70,9 +81,7 @@ class Folder:
         for path, ids in self.run_parts(lambda _: False):
             if not pc.any(is_wanted := pc.is_in(ids["run_id"], wanted)).as_py():
                 continue
-            if table := self.parts.read(
-                path, lambda name: name.startswith(MODEL) or name in RUN_FIELDS.names
-            ):
+            if table := self.runs.read(path, lambda name: name.startswith(MODEL) or name in RUN_FIELDS.names):
                 table = table.filter(is_wanted)
                 for cells in zip(*table.columns, strict=True):
                     values = (
@@ -83,11 +92,20 @@ class Folder:
                     found.setdefault(run["run_id"], run)
         return found
 
-    def write_manifest(self, content: dict[str, Any]) -> None:
-        with replacing(self.path / MANIFEST) as file:
-            file.write(json.dumps({"format_version": FORMAT_VERSION, **content}, indent=1).encode())
-
     def read_manifest(self) -> dict[str, Any]:
-        with contextlib.suppress(FileNotFoundError, ValueError):
-            return json.loads((self.path / MANIFEST).read_bytes())
+        with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+            return parse_manifest((self.path / MANIFEST).read_bytes())
         return {}
+
+    def _check_version(self) -> None:
+        """The manifest begins with it, and says so even of a format whose parts have other names."""
+        with (
+            contextlib.suppress(FileNotFoundError, NotADirectoryError),
+            (self.path / MANIFEST).open("rb") as file,
+        ):
+            check_version(version_in(file), self.path)
+
+    def clear_abandoned(self) -> None:
+        for path in (self.path, self.runs.path, self.states.path):
+            if isinstance(path, Path):
+                clear_abandoned(path)

@@ -1,55 +1,71 @@
-"""Parts on their way to a bucket. They wait on this machine's disk, so a failed upload loses nothing."""
+"""Parts on their way to the output folder. They wait on this machine, so a failed delivery loses nothing."""
 
 import contextlib
-import tempfile
 from pathlib import Path
 
 import platformdirs
 import pyarrow as pa
 
-from sweep.buckets import BucketError, Remote
+from sweep.buckets import Remote
 from sweep.errors import SweepError
 from sweep.identity import digest
+from sweep.locations import Location, check_writable, replacing
 from sweep.store.folder import Folder
-from sweep.store.shelf import Shelf
+from sweep.store.manifest import Origin
 
 
 class Outbox:
-    """For a local folder, a part is where it belongs as soon as it is added."""
+    """For a bucket every part waits. For a local folder only those do that it has no room for."""
 
     def __init__(self, folder: Folder) -> None:
-        self._waiting = self._parts = folder.parts
-        if isinstance(folder.path, Remote):
-            home = platformdirs.user_state_path("jaxsweep") / "unsent"
-            self._waiting = Shelf(home / digest(str(folder.path)))
+        self._path = platformdirs.user_state_path("jaxsweep") / "unsent" / digest(str(folder.path.resolve()))
+        self._parts = folder.runs
+        self._waiting = self._parts.like(self._path)
 
     def check_usable(self) -> None:
-        if self._waiting is self._parts or not isinstance(path := self._waiting.path, Path):
-            return
+        if isinstance(self._parts.path, Path):
+            return check_writable(self._parts.path)
         try:
-            path.mkdir(parents=True, exist_ok=True)
-            tempfile.TemporaryFile(dir=path).close()
-        except OSError as error:
+            check_writable(self._path)
+        except SweepError as error:
             raise SweepError(
-                f"Cannot write in {path}, where finished runs wait for their upload: {error.strerror}. Set "
+                f"Cannot write in {self._path}, where finished runs wait for their upload. Set "
                 "XDG_STATE_HOME to a folder that can be written."
             ) from error
 
-    def add(self, runs: pa.Table) -> None:
-        self._waiting.add("runs", runs)
+    def add(self, runs: pa.Table, origin: Origin) -> None:
+        if isinstance(self._parts.path, Remote):
+            self._waiting.add(runs, origin)
+            return
+        try:
+            self._parts.add(runs, origin)
+        except SweepError as error:
+            try:
+                self._waiting.add(runs, origin)
+            except SweepError:
+                raise error from None
 
     def send(self) -> None:
         """Also what an earlier command left. Other shards on this machine may be sending the same."""
-        if not isinstance(bucket := self._parts.path, Remote):
-            return
-        for file in self._waiting.names("runs"):
+        files: list[Location] = []
+        with contextlib.suppress(PermissionError):  # a user without a home has left nothing there
+            files = self._waiting.names()
+        for file in files:
             assert isinstance(file, Path)
             try:
                 with contextlib.suppress(FileNotFoundError):
-                    (bucket / file.name).upload(file)
+                    _deliver(file, self._parts.path / file.name)
                     file.unlink()
-            except BucketError as error:
-                raise BucketError(
-                    f"{error}\nFinished runs wait in {file.parent}, and any `sweep run` on this machine "
-                    "into the same folder sends them."
+            except SweepError as error:
+                raise type(error)(
+                    f"{error}\nFinished runs wait in {self._path}, and any `sweep run` on this machine "
+                    "into the same folder takes them in."
                 ) from error
+
+
+def _deliver(file: Path, target: Location) -> None:
+    if isinstance(target, Remote):
+        return target.upload(file)
+    content = file.read_bytes()
+    with replacing(target) as stream:
+        stream.write(content)

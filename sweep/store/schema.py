@@ -90,15 +90,17 @@ class StoredGrid(NamedTuple):
                 )
             ],
         )
-        return cls.from_table(described.to_table())  # equal to itself when read back
+        return cls.restored(described.cells, json.loads(json.dumps(described.description)))  # as if read back
 
     @classmethod
-    def from_table(cls, table: pa.Table) -> StoredGrid:
-        return cls(**json.loads(table.schema.metadata[b"grid"]), cells=table.replace_schema_metadata())
+    def restored(cls, cells: pa.Table, description: dict[str, Any]) -> StoredGrid:
+        """A later release may have added keys."""
+        known = {name: value for name, value in description.items() if name in cls._fields}
+        return cls(**known, cells=cells.replace_schema_metadata())
 
-    def to_table(self) -> pa.Table:
-        description = {name: value for name, value in self._asdict().items() if name != "cells"}
-        return self.cells.replace_schema_metadata({"grid": json.dumps(description)})
+    @property
+    def description(self) -> dict[str, Any]:
+        return {name: value for name, value in self._asdict().items() if name != "cells"}
 
     @property
     def n_runs(self) -> int:

@@ -1,24 +1,26 @@
 """A folder of immutable Parquet files, named so that they sort by age."""
 
 import io
+import json
 import logging
+import re
 import time
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import IO
+from typing import IO, Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from sweep.buckets import Remote
 from sweep.errors import InputError
+from sweep.identity import digest
 from sweep.locations import Location, replacing
 
 FORMAT_VERSION = 1
 
 _AT_ONCE = 32  # files read from a bucket, where each request waits for tens of milliseconds
-_UNREADABLE = (pa.ArrowInvalid, OSError, KeyError)
 
 _log = logging.getLogger("sweep")
 
@@ -26,18 +28,27 @@ Wanted = Callable[[str], bool]  # picks columns by name
 
 
 class Shelf:
-    def __init__(self, path: Location) -> None:
-        self.path = path
+    """Its files of one kind. Each has rows, and some JSON about them under the metadata key `key`."""
+
+    def __init__(self, path: Location, kind: str, key: str) -> None:
+        self.path, self._kind, self._key = path, kind, key
         self._damaged: set[Location] = set()
 
-    def names(self, kind: str) -> list[Location]:
+    def like(self, path: Location) -> "Shelf":
+        return Shelf(path, self._kind, self._key)
+
+    def names(self) -> list[Location]:
         """Oldest first."""
-        found: list[Location] = [*self.path.glob(f"{kind}-{'[0-9]' * 20}-*.parquet")]
+        found: list[Location] = [*self.path.glob(f"{self._kind}-{'[0-9]' * 20}-*.parquet")]
         return sorted(found, key=lambda each: each.name)
 
-    def add(self, kind: str, table: pa.Table, stamp: int = 0, compression: str = "zstd") -> Location:
-        path = self.path / f"{kind}-{max(stamp, time.time_ns()):020}-{uuid.uuid4().hex[:8]}.parquet"
-        metadata = {**(table.schema.metadata or {}), "format_version": str(FORMAT_VERSION)}
+    def add(self, table: pa.Table, about: Any, stamp: int = 0, compression: str = "zstd") -> Location:
+        path = self.path / f"{self._kind}-{max(stamp, time.time_ns()):020}-{uuid.uuid4().hex[:8]}.parquet"
+        metadata = {
+            "format_version": str(FORMAT_VERSION),
+            self._key: (text := json.dumps(about)),
+            "checksum": _checksum(table.schema, len(table), text),
+        }
         with replacing(path) as file:
             pq.write_table(
                 table.replace_schema_metadata(metadata),
@@ -47,6 +58,9 @@ class Shelf:
                 write_page_checksum=True,
             )
         return path
+
+    def about(self, table: pa.Table) -> Any:
+        return json.loads(self._text(table.schema.metadata))
 
     def read_all(self, paths: Sequence[Location], wanted: Wanted) -> Iterator[tuple[Location, pa.Table]]:
         with ThreadPoolExecutor(_AT_ONCE) as threads:
@@ -60,28 +74,48 @@ class Shelf:
         """None if the file is damaged, or has gone."""
         try:
             with path.open("rb") if isinstance(path, Remote) else pa.OSFile(str(path)) as file:
-                return self._parse(file, wanted)
-        except _UNREADABLE:
-            pass
-        try:
-            content = path.read_bytes()  # this raises if the fault is the disk's or the network's
-        except FileNotFoundError:
-            return None
-        try:
-            return self._parse(io.BytesIO(content), wanted)
-        except _UNREADABLE:
-            if path not in self._damaged:
-                _log.warning("%s is damaged and was skipped. Delete it and run its grid again.", path)
+                table = self._parse(file, wanted)
+        except OSError:
+            table = None
+        if table is None:
+            try:
+                content = path.read_bytes()  # this raises if the fault is the disk's or the network's
+            except FileNotFoundError:
+                return None
+            table = self._parse(io.BytesIO(content), wanted)
+        if table is None and path not in self._damaged:
+            _log.warning("%s is damaged and was skipped. Delete it and run its grid again.", path)
             self._damaged.add(path)
+        return table
+
+    def _parse(self, file: IO[bytes], wanted: Wanted) -> pa.Table | None:
+        """Parquet's checksums cover the pages, and ours what the footer says of them."""
+        is_far = isinstance(self.path, Remote)
+        try:
+            parquet = pq.ParquetFile(file, page_checksum_verification=True, pre_buffer=is_far)
+            metadata, schema = parquet.metadata.metadata or {}, parquet.schema_arrow
+            check_version(int(metadata[b"format_version"]), self.path)
+            table = parquet.read([*filter(wanted, schema.names)], use_threads=False)
+            table.validate()
+            found = _checksum(schema, len(table), self._text(metadata)).encode()
+            return table if found == metadata.get(b"checksum", found) else None
+        except (InputError, MemoryError):
+            raise
+        except (pa.ArrowException, OSError, KeyError, ValueError):
             return None
 
-    def _parse(self, file: IO[bytes], wanted: Wanted) -> pa.Table:
-        is_far = isinstance(self.path, Remote)
-        parquet = pq.ParquetFile(file, page_checksum_verification=True, pre_buffer=is_far)
-        schema = parquet.schema_arrow
-        if (version := int((schema.metadata or {})[b"format_version"])) > FORMAT_VERSION:
-            raise InputError(
-                f"{self.path} has format version {version}, and this sweep reads up to {FORMAT_VERSION}. "
-                "Install a newer sweep."
-            )
-        return parquet.read([*filter(wanted, schema.names)], use_threads=False)
+    def _text(self, metadata: dict[bytes, bytes]) -> str:
+        return metadata.get(self._key.encode(), b"null").decode()
+
+
+def _checksum(schema: pa.Schema, n_rows: int, about: str) -> str:
+    types = [re.sub(r"<\w+: ", "<", str(each)) for each in schema.types]  # Parquet renames a list's items
+    return digest(schema.names, types, n_rows, about)
+
+
+def check_version(version: int, place: Location) -> None:
+    if version > FORMAT_VERSION:
+        raise InputError(
+            f"{place} has format version {version}, and this sweep reads up to {FORMAT_VERSION}. "
+            "Install a newer sweep."
+        )

@@ -1,21 +1,16 @@
 """The runs and curves tables, built from the parts."""
 
-import itertools
 import json
-from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.parquet as pq
 
-from sweep.locations import replacing
-from sweep.store.folder import CURVES, RUNS, Folder
+from sweep.store.folder import Folder
 from sweep.store.schema import CURVE, MODEL, PRIVATE, RUN_FIELDS, StoredGrid, concat, concat_cells
 
 _ATTRS = b"PANDAS_ATTRS"  # where pandas keeps `DataFrame.attrs`
-_CURVE_ROWS_PER_GROUP = 1 << 20
 # Integer and boolean columns that can hold a null get pandas' nullable types, in every folder alike.
 _NEVER_NULL = {
     "seed",
@@ -43,7 +38,7 @@ def runs_table(folder: Folder, grids: list[StoredGrid]) -> pa.Table:
     types = dict(zip(RUN_FIELDS.names, RUN_FIELDS.types, strict=True))
     if not any("best" in grid.cells["keep"].unique().to_pylist() for grid in grids):
         del types["best_epoch"]
-    stored = _read_parts(folder, types | dict.fromkeys(metrics.values(), pa.float64()))
+    stored = _read_parts(folder, pa.schema(types | dict.fromkeys(metrics.values(), pa.float64())))
     cells, runs = _finished(grids, stored)
     columns = {name: cells[name] for name in cells.column_names if name != "n_params"}
     columns |= {name: runs[name] for name in types} | {"n_params": cells["n_params"]}
@@ -52,11 +47,12 @@ def runs_table(folder: Folder, grids: list[StoredGrid]) -> pa.Table:
 
 def curves_table(folder: Folder, grids: list[StoredGrid], run_ids: pd.Series | None = None) -> pa.Table:
     """A row per run and recorded epoch, with the run's labels and settings. By default, of all runs."""
-    stored = _read_curves(folder, grids, ("seed", "fold", "cell_id", "status"), run_ids)
+    names = [RUN_FIELDS.field(name) for name in ("run_id", "seed", "fold", "cell_id", "status")]
+    stored = _read_parts(folder, pa.unify_schemas([pa.schema(names), curve_schema(grids)]), run_ids)
     cells, runs = _finished(grids, stored)
     for name in cells.column_names[::-1]:
         runs = runs.add_column(0, name, cells[name])
-    return _for_pandas(_row_per_epoch(runs), grids)
+    return _for_pandas(row_per_epoch(runs), grids)
 
 
 def to_frame(table: pa.Table) -> pd.DataFrame:
@@ -66,56 +62,19 @@ def to_frame(table: pa.Table) -> pd.DataFrame:
     return frame
 
 
-def rebuild(folder: Folder, grid: StoredGrid) -> pa.Table:
-    """Writes runs.parquet and curves.parquet, and returns the former.
-
-    Another shard may add its last part and write them meanwhile, so this looks again after writing. While
-    runs are still missing it need not keep up: whoever stores the last of them writes later.
-    """
-    for attempt in itertools.count():
-        before = folder.parts.names("runs")
-        runs = _write_tables(folder, grid)
-        if len(runs) == grid.n_runs or folder.parts.names("runs") == before:
-            break
-        if attempt and not pc.all(pc.is_in(grid.runs()[1], stored_ids(folder))).as_py():
-            break
-    return runs
+def curve_schema(grids: list[StoredGrid]) -> pa.Schema:
+    """Of the columns that hold curves in a part."""
+    measures = {CURVE + name: pa.large_list(pa.float64()) for grid in grids for name in grid.curves}
+    return pa.schema({"run_id": pa.string(), CURVE + "epoch": pa.large_list(pa.int64()), **measures})
 
 
-def _write_tables(folder: Folder, grid: StoredGrid) -> pa.Table:
-    runs = runs_table(folder, [grid])
-    with replacing(folder.path / RUNS) as file:
-        pq.write_table(runs, file)
-    groups = _curve_groups(_read_curves(folder, [grid]), runs["run_id"])
-    first = next(groups)
-    with (
-        replacing(folder.path / CURVES) as file,
-        pq.ParquetWriter(file, first.schema, use_dictionary=["run_id", "epoch"]) as writer,
-    ):
-        writer.write_table(first)
-        for group in groups:
-            writer.write_table(group)
-    return runs
-
-
-def _read_parts(folder: Folder, types: dict[str, pa.DataType], run_ids: pd.Series | None = None) -> pa.Table:
-    """`run_id` and these columns, which are there and of these types even if no part has them."""
-    empty = pa.schema({"run_id": pa.string(), **types}).empty_table()
-    parts = (table for _, table in folder.run_parts(types.__contains__))
+def _read_parts(folder: Folder, schema: pa.Schema, run_ids: pd.Series | None = None) -> pa.Table:
+    """These columns, which are there and of these types even if no part has them."""
+    parts = (table for _, table in folder.run_parts({*schema.names}.__contains__))
     if run_ids is not None:
         wanted = pa.array(run_ids, pa.string())
         parts = (table.filter(pc.is_in(table["run_id"], wanted)) for table in parts)
-    return concat([empty, *parts]).combine_chunks()
-
-
-def _read_curves(
-    folder: Folder, grids: list[StoredGrid], also: tuple[str, ...] = (), run_ids: pd.Series | None = None
-) -> pa.Table:
-    types = {name: RUN_FIELDS.field(name).type for name in also} | {
-        CURVE + "epoch": pa.large_list(pa.int64())
-    }
-    types |= {CURVE + name: pa.large_list(pa.float64()) for grid in grids for name in grid.curves}
-    return _read_parts(folder, types, run_ids)
+    return concat([schema.empty_table(), *parts]).combine_chunks()
 
 
 def _finished(grids: list[StoredGrid], stored: pa.Table) -> tuple[pa.Table, pa.Table]:
@@ -136,16 +95,7 @@ def _finished(grids: list[StoredGrid], stored: pa.Table) -> tuple[pa.Table, pa.T
     return concat_cells(cells), stored.take(np.concatenate(rows))
 
 
-def _curve_groups(stored: pa.Table, ids: pa.ChunkedArray) -> Iterator[pa.Table]:
-    """curves.parquet in pieces of bounded size; at least one, for its schema."""
-    rows = pc.index_in(ids, stored["run_id"]).drop_null()
-    longest = pc.max(pc.list_value_length(stored[CURVE + "epoch"])).as_py() or 1
-    size = max(1, _CURVE_ROWS_PER_GROUP // longest)
-    for start in range(0, max(len(rows), 1), size):
-        yield _row_per_epoch(stored.take(rows[start : start + size]))
-
-
-def _row_per_epoch(runs: pa.Table) -> pa.Table:
+def row_per_epoch(runs: pa.Table) -> pa.Table:
     run_of_row = pc.list_parent_indices(runs[CURVE + "epoch"].combine_chunks())
     columns = {}
     for name in runs.column_names:

@@ -14,6 +14,7 @@ from sweep.locations import Location
 from sweep.results import Paused, Results, RunNames
 from sweep.store.checkpoints import Checkpoints, discard
 from sweep.store.folder import Folder
+from sweep.store.manifest import Origin
 from sweep.store.outbox import Outbox
 from sweep.store.schema import concat, part_table, run_ids
 
@@ -26,8 +27,8 @@ Snapshots = dict[Hashable, tuple[RunNames, Paused]]
 
 
 class Writer:
-    def __init__(self, folder: Folder) -> None:
-        self._outbox, self._checkpoints = Outbox(folder), Checkpoints(folder)
+    def __init__(self, folder: Folder, origin: Origin) -> None:
+        self._outbox, self._checkpoints, self._origin = Outbox(folder), Checkpoints(folder), origin
         self._finished: list[Results] = []
         self._bytes = 0
         self._paused: Snapshots = {}  # the latest of each tile, until it is saved
@@ -81,7 +82,7 @@ class Writer:
 
     def _add_part(self, finished: list[Results]) -> None:
         if finished:
-            self._outbox.add(concat([*map(part_table, finished)]).combine_chunks())
+            self._outbox.add(concat([*map(part_table, finished)]).combine_chunks(), self._origin)
 
     def _send(self, finished: list[Results], paused: Snapshots) -> None:
         """A checkpoint is deleted only once what takes its place has arrived."""
