@@ -1,4 +1,4 @@
-"""The commented grid that `sweep init` writes, and the list of settings in it and in the docs."""
+"""The commented grid that `sweep init` writes."""
 
 import json
 import os
@@ -9,15 +9,15 @@ from typing import Any
 import numpy as np
 
 from sweep.errors import InputError
-from sweep.locations import Location, locate
+from sweep.locations import Location, locate, replacing
 from sweep.settings.declared import GRID_KEYS
 from sweep.settings.registry import CLASSIFICATION, REGRESSION, TABLE, TASKS
-from sweep.tables.cells import FewMixedValues, UnfitColumn
+from sweep.tables.kinds import DoubtfulInputs
 from sweep.tables.layout import NoHeader
 from sweep.tables.opening import read_file
 from sweep.tables.splits import Splitter
 from sweep.tables.table import Roles, Table, UnclearProblem, read_table
-from sweep.text import label
+from sweep.text import label, listed
 from sweep.understanding import describe
 
 _GRID = """\
@@ -58,6 +58,7 @@ weight_decay = {decays}
 
 """
 _MOST_GUESSED_CLASSES = 20
+_SPLITS = ("split", "test_fraction", "val_fraction")
 
 
 def write_starter(name: str, data: str | None = None, target: str | None = None) -> tuple[Path, str]:
@@ -65,85 +66,88 @@ def write_starter(name: str, data: str | None = None, target: str | None = None)
     path = Path(name if name.endswith(".toml") else f"{name}.toml").expanduser()
     if path.exists():
         raise InputError(f"{path} exists already. Choose another name.")
-    if (data is None) != (target is None):
+    if (data, target) != (None, None) and not (data and target):
         raise InputError("A grid for a table needs both --data FILE and --target COLUMN.")
     grid, findings = _for_table(path.parent, data, target) if data and target else (_GRID, "")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with path.open("x", encoding="utf-8") as file:
-        file.write(grid + _settings_comment())
+    with replacing(path) as file:
+        file.write((grid + _settings_comment()).encode())
     return path, findings
 
 
 def _for_table(folder: Path, data: str, target: str) -> tuple[str, str]:
-    file, where = locate(data), data
-    table, roles, notes = _read(file, data, target)
-    if isinstance(file, Path):
-        near = file if file.is_absolute() else Path(os.path.relpath(file.resolve(), folder.resolve()))
-        where = near.as_posix()
+    table, roles, notes = _read(file := locate(data), data, target)
     lines = {
-        "data": where,
+        "data": _seen_from(folder, file) if isinstance(file, Path) else data,
         "header": None if table.has_names else False,
         "target": [*table.targets] if len(table.targets) > 1 else next(iter(table.targets)),
         "problem": table.problem,
         "drop": [*roles.drop] or None,
         "categorical": [*roles.categorical] or None,
     }
-    size, counts = len(table), np.bincount(table.labels.codes) if table.labels else np.array([len(table)])
-    folds = min(5, int(0.8 * counts.min() - 1))
-    training: dict[str, Any] = {"folds": folds if size <= 20_000 and folds > 1 else None}
-    splits = {name: TASKS[TABLE][name] for name in ("split", "test_fraction", "val_fraction")}
-    splits |= {"folds": folds} if training["folds"] else {}
-    Splitter(table, splits).rows(0)  # it may refuse them
-    training["seeds"] = 3 if size <= 200_000 else 2
-    training["batch_size"] = 32 if size <= 5_000 else 128 if size <= 100_000 else 512
-    training["epochs"] = 100 if size <= 20_000 else 30 if size <= 200_000 else 10
-    if counts.max() > 4 * counts.min():
-        training["class_weight"] = "balanced"
+    training = _training(table)
+    if "class_weight" in training:
         notes["class_weight"] = "the classes are uneven, so cells are ranked by their balanced accuracy"
-    decays = [0, 0.001, 0.01] if size <= 20_000 else [0, 0.0001]
+    decays = [0, 0.001, 0.01] if len(table) <= 20_000 else [0, 0.0001]
     grid = _FOR_A_TABLE.format(table=_toml(lines, notes), training=_toml(training, notes), decays=decays)
     decisions = (f"  Set {key}: {note}.\n" for key, note in notes.items())
     return grid, "".join([*describe(table), *decisions])
 
 
+def _seen_from(folder: Path, file: Path) -> str:
+    """A relative path stays relative, unless the grid is on another drive."""
+    if file.is_absolute() or file.resolve().anchor != folder.resolve().anchor:
+        return file.absolute().as_posix()
+    return Path(os.path.relpath(file.resolve(), folder.resolve())).as_posix()
+
+
+def _training(table: Table) -> dict[str, Any]:
+    """Settings that suit its size and its classes."""
+    size, counts = len(table), np.bincount(table.labels.codes) if table.labels else np.array([len(table)])
+    folds = min(5, int(0.8 * counts.min() - 1))
+    training: dict[str, Any] = {"folds": folds} if size <= 20_000 and folds > 1 else {}
+    Splitter(table, {name: TASKS[TABLE][name] for name in _SPLITS} | training).rows(0)  # it may refuse them
+    training["seeds"] = 3 if size <= 200_000 else 2
+    training["batch_size"] = 32 if size <= 5_000 else 128 if size <= 100_000 else 512
+    training["epochs"] = 100 if size <= 20_000 else 30 if size <= 200_000 else 10
+    return training | ({"class_weight": "balanced"} if counts.max() > 4 * counts.min() else {})
+
+
 def _read(file: Location, name: str, target: str) -> tuple[Table, Roles, dict[str, str]]:
     """Where a grid would be asked to decide, this decides, with a note for each setting."""
     sheet, notes = read_file(file, name), dict[str, str]()
-    roles = Roles(targets := tuple(sheet.listed(target)))
-
-    def note(key: str, text: str) -> None:
-        notes[key] = f"{notes[key]}; {text}" if key in notes else text
-
-    while True:
+    roles = Roles(tuple(sheet.listed(target)))
+    while True:  # the header, the problem and the inputs are each settled in one turn
         try:
             return read_table(sheet, roles), roles, notes
-        except NoHeader:
-            if not all(map(str.isdecimal, targets)):
+        except NoHeader as error:
+            if not all(map(str.isdecimal, roles.target)):
                 raise
-            sheet, notes["header"] = read_file(file, name, header=False), "the first row holds numbers"
-        except FewMixedValues as error:
-            roles = roles._replace(categorical=(*roles.categorical, error.column))
-            note("categorical", f"{label(error.column)} has a few values, numbers and words among them")
-        except UnfitColumn as error:
-            if error.column in (*roles.drop, *targets):
-                raise
-            roles = roles._replace(drop=(*roles.drop, error.column))
-            note("drop", f"{label(error.column)} {error.reason}")
+            sheet, notes["header"] = read_file(file, name, header=False), f"the first row holds {error.sign}"
         except UnclearProblem as error:
             is_coded = len(error.values) <= _MOST_GUESSED_CLASSES and np.ptp(error.values) < len(error.values)
             roles = roles._replace(problem=CLASSIFICATION if is_coded else REGRESSION)
             notes["problem"] = (
                 f"{roles.problem} is a guess from {len(error.values)} whole numbers, so check it"
             )
+        except DoubtfulInputs as error:
+            drop, categorical = (tuple(each.column for each in some) for some in (error.unfit, error.mixed))
+            roles = roles._replace(drop=roles.drop + drop, categorical=roles.categorical + categorical)
+            if drop:
+                notes["drop"] = "; ".join(f"{label(each.column)} {each.reason}" for each in error.unfit)
+            if categorical:
+                notes["categorical"] = (
+                    f"a few numbers and words are mixed in {listed(map(label, categorical))}"
+                )
 
 
 def _toml(settings: dict[str, Any], notes: dict[str, str]) -> str:
-    """These values are spelt alike in JSON and TOML."""
-    return "\n".join(
+    """These values are spelt alike in JSON and TOML, which also forbids a bare DEL."""
+    text = "\n".join(
         f"{key} = {json.dumps(value, ensure_ascii=False)}" + (f"  # {notes[key]}" if key in notes else "")
         for key, value in settings.items()
         if value is not None
     )
+    return text.replace("\x7f", r"\u007f")
 
 
 def _settings_comment() -> str:

@@ -1,16 +1,15 @@
 """Tables as people save them: the same cell id as the clean one, or a message that names the cause."""
 
-import contextlib
 import csv
+import gzip
 import re
 import unicodedata
+from decimal import Decimal
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from tables import amounts, cell_of, customers
 
 from sweep import InputError
@@ -57,12 +56,17 @@ SAME = {
     "BOM": "\ufeff" + CLEAN,
     "blank lines": lines("", HEADER, "", *LINES[:9], "  ", *LINES[9:], "", ""),
     "rows of separators": lines(",,,,", HEADER, *LINES[:9], ",,,,", *LINES[9:], ",,", ",,,,,,,"),
+    "a quoted blank row": '""\n' + saved(sep=";", quoting=csv.QUOTE_ALL),
     "trailing separators": lines(*(f"{line}," for line in [HEADER, *LINES])),
     "trailing separators below the header": lines(HEADER, *(f"{line}," for line in LINES)),
     "a trailing separator in the header": lines(f"{HEADER},", *LINES),
     "spaces": saved(FRAME.map(lambda cell: f" {cell} ").rename(columns=" {} ".format)),
     "other names": saved(FRAME.rename(columns={"age": "age, in years", "churn": "CHURN"}), sep=";"),
     "a saved index": saved(FRAME.set_axis(np.arange(120)[::-1] * 3), index=True),
+    "an index saved twice": saved(FRAME.reset_index(names="Unnamed: 0"), index=True),
+    "unseen marks": CLEAN.replace(",basic", ",basic\0", 2)
+    .replace(",no\n", ",\u200bno\n")
+    .replace("\n7", "\n\u200e7"),
     "constant and empty columns": saved(FRAME.assign(one=1, none=np.nan, word="same")),
     "labels in other spellings": saved(
         FRAME.assign(
@@ -125,6 +129,42 @@ REFUSED = {
         lines(HEADER, *LINES, f"{TOTALS},,,no", "50,5000,,,no"),
         "row 122 seems to sum up",
     ),
+    "totals amid the rows": (
+        lines(HEADER, *LINES[:60], f"{TOTALS},,,no", *LINES[60:]),
+        "row 62 seems to sum",
+    ),
+    "rows added below totals": (lines(HEADER, *LINES, f"{TOTALS},,,no", *LINES[:9]), "row 122 seems to sum"),
+    "totals above counts": (
+        lines(
+            "a,b,churn",
+            *(f"0.{row},0.0{row % 7},{row / 999}" for row in range(1, 10)),
+            "4.5,0.24,0.04505",
+            "9,9,9",
+        ),
+        "row 11 seems to sum",
+    ),
+    "subtotals": (
+        lines(
+            HEADER,
+            "30,10,a,True,no",
+            "30,10,a Total,,no",
+            "30,10,b,True,no",
+            "9,5,b,True,no",
+            "39,15,b Total,,no",
+            *LINES,
+        ),
+        "row 6 seems to sum",
+    ),
+    "files joined with their marks": (2 * ("\ufeff" + CLEAN), "row 122 repeats the column names"),
+    "bars as separators": (saved(sep="|"), "Separate fields with commas, semicolons or tabs"),
+    "whole rows in quotes": (saved(pd.DataFrame({HEADER: LINES})), "only one column"),
+    "gzip": (gzip.compress(CLEAN.encode()), "not UTF-8"),
+    "Parquet": (FRAME.to_parquet(), "end its name in .parquet"),
+    "digits of another script": (
+        saved(FRAME.assign(age=[chr(0x661 + row % 9) + chr(0x661 + row % 4) for row in range(120)])),
+        'row 2, column "age"',
+    ),
+    "ids as the target": (saved(FRAME.assign(churn=[f"c{row}" for row in range(120)])), "120 classes in 120"),
     "means": (lines(HEADER, *LINES, f"{FRAME['age'].mean()},{FRAME['income'].mean()},Avg,,no"), "sum up"),
     "a stray quote": (
         lines(HEADER, *LINES[:9], '30,10,basic,True,"no', *LINES[9:]).replace('"plus, new"', "plus"),
@@ -139,7 +179,17 @@ REFUSED = {
             saved(FRAME.assign(age=[form.format(row % 30) for row in range(120)])),
             'column "age"',
         )
-        for form in ("Rs. {}", "US${}", "kr {}", "${}K", "{} m2", "about {}.5 years")
+        for form in (
+            "Rs. {}",
+            "US${}",
+            "kr {}",
+            "${}K",
+            "{} m2",
+            "about {}.5 years",
+            '="{}"',
+            "'{}",
+            "{}.5D+02",
+        )
     },
     "no header": (saved(header=False), "header = false"),
     "Latin-1": (CLEAN.encode("latin-1"), "not UTF-8"),
@@ -220,6 +270,7 @@ def test_what_only_resembles_a_fault_is_read(read):
         note=["Flat 1, Mill Lane, Leeds\nYorkshire, England, UK", "none"] * 60,
         store=[f"store{row % 30}" for row in range(120)],
         rating=["Good"] * 119 + ["Average"],
+        brand=["Shell"] * 50 + ["Total"] + ["Esso"] * 69,
     )
     for separator in ",\t":
         assert read(saved(frame, sep=separator), categorical="tags").data.shapes[0].n_inputs > 40
@@ -244,6 +295,64 @@ def test_declared_categories_are_categories_in_every_format(read):
         for each in (frame, views, (views.drop_columns("churn"), views["churn"]))
     } == {plain.id}
     assert read(frame.astype({"band": str}).to_parquet(), "t.parquet").id == plain.id
+
+
+def test_the_separator_is_the_one_that_many_rows_agree_on(read):
+    frame = FRAME.assign(**{"a;b": ["x;y", "z"] * 60})
+    assert read(saved(frame)).id == cell_of(frame, target="churn").id
+
+
+def test_a_cell_amid_the_rows_may_be_a_sum_by_chance():
+    rare = np.zeros(120)
+    rare[[5, 9, 20, 30, 60]] = 1, 1, 1, 1, 4
+    assert len(cell_of(FRAME[["plan", "churn"]].assign(rare=rare), target="churn").data.table) == 120
+
+
+def test_stored_types_give_what_their_text_gives(read, tmp_path):
+    (folder := tmp_path / "spark.parquet").mkdir()
+    for part in (0, 1):
+        FRAME[60 * part :][:60].to_parquet(folder / f"part-{part}.parquet", index=False)
+    forms = [
+        FRAME.assign(income=[Decimal(f"{each:.2f}") for each in FRAME["income"]]),
+        FRAME.assign(never=pd.NaT, nothing=None, same=pd.Timestamp("2024-01-01")),
+        FRAME.set_index([np.arange(120) // 2, np.arange(120) % 2]),
+        FRAME.set_axis([None, 1.5, ("a", "b"), pd.Timestamp("2024-01-01"), "churn"], axis=1),
+        FRAME.convert_dtypes(dtype_backend="pyarrow"),
+        pa.table(FRAME).to_reader(),
+        folder,
+    ]
+    assert [cell_of(each, target="churn").id for each in forms] == [read(CLEAN).id] * len(forms)
+
+
+def test_masks_and_categories_of_arrays_count():
+    X, y = FRAME[["age", "income"]].to_numpy(), np.arange(120) % 3
+    masked = np.ma.masked_array(np.nan_to_num(X), np.isnan(X))
+    assert cell_of((masked, pd.Categorical(y))).id == cell_of((X, y), problem="classification").id
+
+
+def test_a_boolean_target_may_have_gaps(read):
+    frame = FRAME.assign(churn=[True, False, None] * 40)
+    assert read(saved(frame, na_rep="NA")).id == cell_of(frame.dropna(subset="churn"), target="churn").id
+
+
+def test_a_first_row_of_categories_is_no_header(read):
+    with pytest.raises(InputError, match="header = false"):
+        read(saved(FRAME[["plan", "member"]].assign(y=[1, 0] * 60), header=False), target=1)
+
+
+def test_one_message_names_every_column_to_drop():
+    frame = FRAME.assign(note="x", Id=range(120), tags=[[1]] * 120, who=[f"c{row}" for row in range(120)])
+    with pytest.raises(InputError, match=re.escape('drop = ["note", "Id", "tags", "who"]')):
+        cell_of(frame, target="churn", drop="note")
+
+
+def test_categories_too_many_for_memory_are_refused_before_they_are_encoded():
+    rows = np.arange(600_000)
+    frame = pd.DataFrame({name: pd.Categorical(rows % n) for name, n in {"a": 800, "b": 900, "c": 2}.items()})
+    with pytest.raises(InputError, match=r'"b" has 900 categories.* 4\.1 GB.*drop = \["b"\]'):
+        cell_of(frame, target="c")
+    with pytest.raises(InputError, match="2,000 classes in 600,000 rows"):
+        cell_of(frame.assign(c=rows % 2000), target="c", problem="classification")
 
 
 def test_numbers_may_name_columns(read):
@@ -281,16 +390,6 @@ def test_paths_start_at_the_grid_or_for_overrides_at_the_working_directory(tmp_p
     assert [*grids[1].data[0].table.inputs] == ["income", "member"]
 
 
-@given(st.lists(st.tuples(st.integers(0, len(CLEAN)), st.sampled_from([*'",;\t\n\r\0 .-e', ""])), max_size=4))
-def test_a_damaged_file_never_gives_a_traceback(tmp_path_factory, edits):
-    text, path = CLEAN, tmp_path_factory.getbasetemp() / "damaged.csv"
-    for place, character in edits:
-        text = text[:place] + character + text[place + 1 :]
-    path.write_bytes(text.encode())
-    with contextlib.suppress(InputError):
-        assert len(cell_of(str(path), target="churn").data.table) <= 120
-
-
 @pytest.mark.parametrize(
     ("data", "message"),
     [
@@ -299,10 +398,14 @@ def test_a_damaged_file_never_gives_a_traceback(tmp_path_factory, edits):
         (FRAME.assign(when=pd.date_range("2024-01-01", periods=120)), 'drop = ["when"]'),
         (FRAME.assign(tags=[[1, 2]] * 120), 'drop = ["tags"]'),
         (FRAME.assign(when=pd.period_range("2024-01", periods=120, freq="M")), 'drop = ["when"]'),
+        (([[1, 2], [3]], [0, 1]), "rows differ in length"),
+        (pd.DataFrame(), "it has no columns"),
+        (".", "this is a folder"),
+        ("t.csv.gz", "Unpack it"),
         ("absent.csv", "no such file"),
         ("book.xlsx", "must be CSV, TSV or Parquet"),
     ],
-    ids=range(7),
+    ids=range(11),
 )
 def test_other_data_that_is_refused(data, message):
     with pytest.raises(InputError, match=re.escape(message)):

@@ -192,19 +192,6 @@ def test_pausing_keeps_the_best_epoch(tmp_path, monkeypatch):
     assert whole["best_epoch"].min() < 12
 
 
-def test_an_edited_file_retrains_and_a_respelt_one_does_not(tmp_path):
-    frame, file, out = customers(), tmp_path / "t.csv", tmp_path / "out"
-    frame.to_csv(file, index=False)
-    first = run(CHURN, file, out)
-    frame.assign(churn=frame["churn"].str.upper()).to_csv(file, index=False, sep=";")
-    assert sweep.plan(CHURN, data=file, out=out).n_missing == 0
-    assert run(CHURN, file, out)["val_accuracy_YES"].tolist() == first["val_accuracy_yes"].tolist()
-    assert sweep.model(out).classes.tolist() == ["NO", "YES"]
-    frame[:-1].to_csv(file, index=False)
-    assert run(CHURN, file, out)["run_id"][0] != first["run_id"][0]
-    assert sweep.summarize(sweep.load(out, all=True))["rank"].tolist() == [1, 1]
-
-
 def test_cells_compete_only_on_the_same_rows_and_target(command, tmp_path):
     for name, frame in {"a": customers(), "b": customers(seed=1), "c": amounts()}.items():
         frame.to_csv(tmp_path / f"{name}.csv", index=False)

@@ -1,4 +1,4 @@
-"""A column's cells as numbers or as labels, and which of the two they are."""
+"""A column's cells as numbers or as labels."""
 
 from __future__ import annotations
 
@@ -15,45 +15,23 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sweep.errors import InputError
-from sweep.settings.registry import CLASSIFICATION
 from sweep.settings.values import shown
-from sweep.tables.sheet import NUMBER, Sheet, folded, is_number
+from sweep.tables.sheet import BLANKS, NUMBER, Sheet, folded, is_number
 
-MAX_CATEGORIES = 1000
 BOOLEANS = {"false": "0", "true": "1"}
 
 _LARGEST = 1e100  # the squares of larger numbers, summed, could overflow
-_MISSING = pa.array(["", "na", "n/a", "#n/a", "<na>", "nan", "?", "null", "none"])
-# What people add to numbers: thousands marks, decimal commas, currencies, percent signs, brackets.
-_DRESSED_NUMBER = r"^[\pS\pZ(+\-]*(R\$|[A-Z]{3}\pZ)?[+\-]?[.,]?\d[\d.,'’_\pZ]*([eE][+-]?\d+)?[\pS%‰)\-]*$"  # noqa: RUF001
-# In a column of many values, also a unit, a currency's name, or any word beside a fraction.
-_CURRENCY = r"(\pL{0,3}\p{Sc}|(?i:rs|rp|rm|kr|z\x{142}|fr|chf|usd|eur|gbp|inr|jpy)\.?)"
-_NUMBER_WITH_UNIT = (
-    rf"^({_CURRENCY}\pZ?)?[+-]?\d[\d.,]*\pZ?([\pL°/²³.]{{1,8}}[23]?)?$|^\D{{0,8}}\d+[.,]\d+\D{{0,12}}$"
-)
+_MISSING = ("", "na", "n/a", "#n/a", "<na>", "nan", "?", "null", "none")
 _THOUSANDS = r"^([+-]?[1-9]\d?\d?)\.(\d{3})$"
-_DATE = (
-    r"^(\d{4}[-/.]\d\d?[-/.]\d\d?|\d{4}(-\d\d|Q[1-4])|\d\d?[-/. ](\d\d?|\pL{3,9})[-/. ]\d\d(\d\d)?)([ T]|$)"
-)
-_FEW = 20  # values that can be categories whatever they look like
 _EXACT = Context(prec=1000)
 
 
 class UnfitColumn(InputError):
-    """A column that cannot be an input. Dropping it is the fix."""
+    """A column that cannot be learned from."""
 
     def __init__(self, sheet: Sheet, column: str, reason: str, *, may_be_categories: bool = False) -> None:
-        other = ", or list it in `categorical` if its values are categories" * may_be_categories
-        super().__init__(f"{sheet.name}: {shown(column)} {reason}. Add drop = [{shown(column)}]{other}.")
-        self.column, self.reason = column, reason
-
-
-class FewMixedValues(InputError):
-    """A column with a few values, numbers and words among them. They may well be categories."""
-
-    def __init__(self, cause: InputError, column: str) -> None:
-        super().__init__(*cause.args)
-        self.column = column
+        super().__init__(f"{sheet.name}: {shown(column)} {reason}.")
+        self.column, self.reason, self.may_be_categories = column, reason, may_be_categories
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,9 +81,9 @@ Column = Numbers | Labels
 
 def numbers(sheet: Sheet, name: str) -> Numbers:
     """A column that must be numbers."""
-    found = _as_numbers(sheet, name)
+    found = as_numbers(sheet, name)
     if found is None:
-        raise _first_word(sheet, name, "")
+        raise first_word(sheet, name, "")
     return found
 
 
@@ -123,48 +101,9 @@ def labels(sheet: Sheet, name: str) -> Labels:
     return sheet.parsed[name, Labels]
 
 
-def numbers_or_labels(sheet: Sheet, name: str, *, is_input: bool) -> Column:
-    """Labels if it is mostly words, or was stored as categories."""
-    if pa.types.is_dictionary(sheet.cells(name).type):
-        return labels(sheet, name)
-    if (found := _as_numbers(sheet, name)) is not None:
-        return found
-    texts = _present(_text(sheet, name)).drop_null().value_counts()
-    values, counts = texts.field("values"), texts.field("counts").to_numpy()
-    is_numeric = _matches(values, f"^{NUMBER}$") | _matches(values, _DRESSED_NUMBER)
-    is_numeric |= _matches(values, _NUMBER_WITH_UNIT) & (len(values) > _FEW)
-    is_numeric &= ~_matches(values, _DATE)
-    if 2 * is_numeric.sum() >= len(values) or 2 * counts[is_numeric].sum() >= counts.sum():
-        if not is_input:
-            raise _first_word(sheet, name, f', or add problem = "{CLASSIFICATION}"')
-        if (n_words := (~is_numeric).sum()) > _FEW:
-            raise UnfitColumn(
-                sheet, name, f"mixes numbers with {n_words:,} different words", may_be_categories=True
-            )
-        error = _first_word(sheet, name, ", or list the column in `categorical` or `drop`")
-        raise FewMixedValues(error, name) if len(values) <= _FEW else error
-    return labels(sheet, name)
-
-
-def input_column(sheet: Sheet, name: str) -> Column:
-    """A column that was not declared as anything."""
-    kind = sheet.cells(name).type
-    if pa.types.is_temporal(kind) and len(sheet.cells(name).unique()) > 1:
-        raise UnfitColumn(sheet, name, "holds dates or times, which a network cannot use as they are")
-    column = numbers_or_labels(sheet, name, is_input=True)
-    if isinstance(column, Labels):
-        n_values, n_cells = sum(map(bool, column.keys)), np.count_nonzero(~column.is_missing)
-        if n_values > min(MAX_CATEGORIES, max(_FEW, n_cells / 2), max(4, 0.9 * n_cells)):
-            reason = f"has {n_values:,} different texts in {n_cells:,} rows, as ids, names or dates do"
-            raise UnfitColumn(sheet, name, reason, may_be_categories=True)
-        if n_values > _FEW and _matches(pa.array(column.spellings), _DATE).mean() > 0.5:
-            raise UnfitColumn(sheet, name, "holds dates", may_be_categories=True)
-    return column
-
-
 def typed(sheet: Sheet, name: str, column: Labels) -> list[Any]:
     """Labels as the values that a reader of this table would have: numbers, booleans or text."""
-    if sheet.separator or not _is_text(_plain(sheet.cells(name)).type):
+    if sheet.separator or not is_text(plain(sheet.cells(name)).type):
         if {*column.keys} <= BOOLEANS.keys():
             return [key == "true" for key in column.keys]
         for kind in (int, float) if all(map(is_number, column.keys)) else ():
@@ -174,12 +113,17 @@ def typed(sheet: Sheet, name: str, column: Labels) -> list[Any]:
 
 
 def is_absent(sheet: Sheet, name: str) -> np.ndarray:
-    """Empty cells, and in a column of numbers also `NA` and its like."""
-    found = _as_numbers(sheet, name)
-    return (labels(sheet, name) if found is None else found).is_missing
+    """Empty cells, and among numbers or booleans also `NA` and its like."""
+    if (found := as_numbers(sheet, name)) is not None:
+        return found.is_missing
+    column = labels(sheet, name)
+    if {*column.keys} - {*_MISSING} <= BOOLEANS.keys():
+        return column.codes_in([*_MISSING]) >= 0
+    return column.is_missing
 
 
-def _as_numbers(sheet: Sheet, name: str) -> Numbers | None:
+def as_numbers(sheet: Sheet, name: str) -> Numbers | None:
+    """None unless every cell is a number or missing."""
     if (name, Numbers) not in sheet.parsed:
         values = _parse(sheet, name)
         if values is not None and (is_huge := abs(values) > _LARGEST).any():
@@ -190,22 +134,26 @@ def _as_numbers(sheet: Sheet, name: str) -> Numbers | None:
 
 
 def _parse(sheet: Sheet, name: str) -> np.ndarray | None:
-    cells = _plain(sheet.cells(name))
+    cells = plain(sheet.cells(name))
+    if cells.null_count == len(cells):
+        return np.full(len(cells), np.nan)
     if pa.types.is_boolean(cells.type) or pa.types.is_temporal(cells.type):
         return None
-    if not (_may_mark_thousands(sheet) or pa.types.is_binary(cells.type)):
+    # Arrow's cast of a decimal can miss the nearest float, which the same digits in a file would give.
+    if not (_may_mark_thousands(sheet) or pa.types.is_binary(cells.type) or pa.types.is_decimal(cells.type)):
         with contextlib.suppress(pa.ArrowException):
             return cells.cast(pa.float64(), safe=False).to_numpy()
     with contextlib.suppress(pa.ArrowInvalid):
-        return _with_points(sheet, _present(_text(sheet, name))).cast(pa.float64()).to_numpy()
+        return _with_points(sheet, present(sheet, name)).cast(pa.float64()).to_numpy()
     return None
 
 
-def _first_word(sheet: Sheet, name: str, otherwise: str) -> InputError:
-    texts = _with_points(sheet, _present(_text(sheet, name)))
-    row = (~_matches(texts, f"^{NUMBER}$") & texts.is_valid().to_numpy()).argmax()
-    plain = "1234,5, like the rest of the file" if sheet.decimal == "," else "1234.5"
-    if not sheet.decimal and _matches(texts[row : row + 1], r"^[+-]?\d+'\d+$").all():
+def first_word(sheet: Sheet, name: str, otherwise: str) -> InputError:
+    """Names the first cell that is no number. `otherwise` is a further fix."""
+    texts = _with_points(sheet, present(sheet, name))
+    row = (~matches(texts, f"^{NUMBER}$") & texts.is_valid().to_numpy()).argmax()
+    example = "1234,5, like the rest of the file" if sheet.decimal == "," else "1234.5"
+    if not sheet.decimal and matches(texts[row : row + 1], r"^[+-]?\d+'\d+$").all():
         fix = "Write thousands without a mark, or save the file with commas as separators."
         return sheet.cell_error(
             name, row, f"could be thousands or a fraction, and no other cell tells. {fix}"
@@ -213,7 +161,7 @@ def _first_word(sheet: Sheet, name: str, otherwise: str) -> InputError:
     return sheet.cell_error(
         name,
         row,
-        f"is not a plain number such as {plain}. Correct or empty the cell, remove the row if it holds "
+        f"is not a plain number such as {example}. Correct or empty the cell, remove the row if it holds "
         f"units or totals{otherwise}.",
     )
 
@@ -230,20 +178,20 @@ def _with_points(sheet: Sheet, texts: pa.ChunkedArray) -> pa.ChunkedArray:
     return pc.replace_substring_regex(texts, _THOUSANDS, r"\1'\2") if _may_mark_thousands(sheet) else texts
 
 
-def _plain(cells: pa.ChunkedArray) -> pa.ChunkedArray:
+def plain(cells: pa.ChunkedArray) -> pa.ChunkedArray:
     return cells.cast(cells.type.value_type) if pa.types.is_dictionary(cells.type) else cells
 
 
-def _is_text(kind: pa.DataType) -> bool:
+def is_text(kind: pa.DataType) -> bool:
     return kind in (pa.string(), pa.large_string())
 
 
 def _text(sheet: Sheet, name: str) -> pa.ChunkedArray:
-    cells = _plain(sheet.cells(name))
+    cells = plain(sheet.cells(name))
     try:
         if pa.types.is_floating(cells.type):
             cells = pc.if_else(pc.is_nan(cells), None, cells)
-        texts = pc.utf8_trim_whitespace(cells.cast(pa.large_string())).fill_null("")
+        texts = pc.utf8_trim(cells.cast(pa.large_string()), BLANKS).fill_null("")
         if sheet.separator and pc.any(pc.starts_with(texts, '"')).as_py():  # quotes that follow a space
             texts = pc.replace_substring_regex(texts, r'^"\s*([^"]*?)\s*"$', r"\1")
         return texts
@@ -251,11 +199,13 @@ def _text(sheet: Sheet, name: str) -> pa.ChunkedArray:
         raise UnfitColumn(sheet, name, f"holds {cells.type}, which is neither numbers nor text") from None
 
 
-def _present(texts: pa.ChunkedArray) -> pa.ChunkedArray:
-    return pc.if_else(pc.is_in(pc.ascii_lower(texts), _MISSING), None, texts)
+def present(sheet: Sheet, name: str) -> pa.ChunkedArray:
+    """A column as text, with nulls for empty cells, `NA` and its like."""
+    texts = _text(sheet, name)
+    return pc.if_else(pc.is_in(pc.ascii_lower(texts), pa.array(_MISSING)), None, texts)
 
 
-def _matches(texts: pa.Array, pattern: str) -> np.ndarray:
+def matches(texts: pa.Array, pattern: str) -> np.ndarray:
     return np.asarray(pc.match_substring_regex(texts, pattern).fill_null(False))
 
 

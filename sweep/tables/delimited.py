@@ -13,7 +13,9 @@ import pyarrow.csv
 
 from sweep.errors import InputError
 from sweep.settings.values import shown
+from sweep.tables.cells import matches
 from sweep.tables.sheet import Sheet, column_names, is_number
+from sweep.text import counted
 
 _SEPARATORS = "\t;,"  # names hold commas more often than the other two
 _CLEAR_DECIMAL = r"^\s*[+-]?(0M\d+|\d+M(\d\d?|\d{4,})|\d{4,}M\d+)([eE][+-]?\d+)?\s*$"  # unlike 1M234
@@ -38,7 +40,8 @@ def read_delimited(path: Path, name: str, header: bool) -> Sheet:
     if header and (filled > min(len(first), width) or _n_filled(first) < 2 < filled):
         raise InputError(
             f"{name}: row {first_number} has {_n_filled(first)} of the column names, but row {second_number} "
-            f"has {width} fields. The names must come first, one for each column: remove any title above."
+            f"has {counted(width, 'field')}. The names must come first, one for each column: remove any "
+            "title above."
         )
     places = [str(place) for place in range(width)]
     try:
@@ -54,13 +57,15 @@ def read_delimited(path: Path, name: str, header: bool) -> Sheet:
             pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(places, pa.string())),
         )
     except pa.ArrowInvalid:
-        for row in faults:
-            raise InputError(
-                f"{name}: row {row.number} has {row.actual_columns} fields, but row {second_number} has "
-                f"{width}: {shown(row.text)}. Mend or remove it, or any lines above the column names. "
-                "A field that holds a separator needs quotes."
-            ) from None
-        raise
+        if not faults:
+            raise
+        fix = "Mend or remove it, or any lines above the column names. A field with a separator needs quotes."
+        if width == 1:
+            fix = "Remove any lines above the column names. Separate fields with commas, semicolons or tabs."
+        raise InputError(
+            f"{name}: row {faults[0].number} has {counted(faults[0].actual_columns, 'field')}, but row "
+            f"{second_number} has {width}: {shown(faults[0].text)}. {fix}"
+        ) from None
     numbers = np.delete(np.arange(1, len(table) + len(skipped) + 1), np.array(skipped, int) - 1)
     names = column_names([*first, *[""] * width][:width]) if header else places
     decimal = _decimal_mark(table, separator)
@@ -75,11 +80,11 @@ def _head(path: Path, name: str) -> tuple[str, list[tuple[int, list[str]]]]:
         start = file.read(_SAMPLED_CHARACTERS)
         if "\0" in start[:8]:  # UTF-16 without its mark
             raise UnicodeError
-        unquoted = re.split("[\r\n]+", re.sub('"[^"]*"', "_", start))
-        lines, separator = [*itertools.islice(itertools.filterfalse(_is_blank, unquoted), 2)], ","
+        unquoted = re.split("[\r\n]+", re.sub('"([^"]*)"', lambda cell: "_" * bool(cell[1].strip()), start))
+        lines, separator = [*itertools.islice(itertools.filterfalse(_is_blank, unquoted), 10)], ","
         sniffer = csv.Sniffer()
         sniffer.preferred = [*_SEPARATORS]
-        for count in (1, 2):  # what both lines agree on, or else what the first shows
+        for count in (1, 2, 10):  # what the most lines agree on
             with contextlib.suppress(csv.Error):
                 separator = sniffer.sniff("\n".join(lines[:count]).replace("'", ""), _SEPARATORS).delimiter
         file.seek(0)
@@ -104,17 +109,12 @@ def _decimal_mark(table: pa.Table, separator: str) -> str:
     """The one that more columns clearly have."""
     if separator == ",":
         return "."
-    commas, points = (
-        sum(
-            bool(
-                pc.any(
-                    pc.match_substring_regex(column[:_SAMPLED_ROWS], _CLEAR_DECIMAL.replace("M", mark))
-                ).as_py()
-            )
-            for column in table
-        )
-        for mark in (",", r"\.")
-    )
+
+    def n_columns(mark: str) -> int:
+        pattern = _CLEAR_DECIMAL.replace("M", re.escape(mark))
+        return sum(bool(matches(column[:_SAMPLED_ROWS], pattern).any()) for column in table)
+
+    commas, points = n_columns(","), n_columns(".")
     return "," if commas > points else "." if points else ""
 
 
@@ -137,8 +137,7 @@ def _require_closed_quotes(sheet: Sheet, example: list[str]) -> None:
                 if sum(map(is_row, lines)) >= max(len(lines) / 2, 1 if any(kinds) else 3):
                     raise sheet.error(
                         f"row {sheet.row_numbers[row]}, column {shown(name)}: a quote opens here and takes "
-                        "in "
-                        'the rows below. Close it, or write a quote within text as "".'
+                        'in the rows below. Close it, or write a quote within text as "".'
                     )
 
 

@@ -16,6 +16,8 @@ from sweep.settings.values import shown
 
 NUMBER = r"[+-]?((\d+\.?\d*|\.\d+)([eE][+-]?\d+)?|(?i:inf|infinity))"
 UNNAMED = "Unnamed: {}"  # as pandas names such a column
+# Spaces, and what exports and copying leave unseen: NUL, a byte-order mark, zero-width and direction marks.
+BLANKS = "".join(filter(str.isspace, map(chr, range(0x3001)))) + "\0\ufeff\u200b\u200e\u200f\u202a\u202c"
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,10 +40,6 @@ class Sheet:
     def cells(self, name: str) -> pa.ChunkedArray:
         column = self.columns[self.names.index(name)]
         return column if self.kept is None else column.filter(self.kept)
-
-    def row(self, index: int) -> list[Any]:
-        place = index if self.kept is None else np.flatnonzero(self.kept)[index]
-        return [column[place].as_py() for column in self.columns]
 
     def without(self, unwanted: np.ndarray) -> Sheet:
         if not unwanted.any():
@@ -81,7 +79,7 @@ class Sheet:
 
 def folded(text: str) -> str:
     """Equal for texts that differ only in letter case, outer spaces or Unicode form."""
-    return unicodedata.normalize("NFKC", unicodedata.normalize("NFKC", text).casefold()).strip()
+    return unicodedata.normalize("NFKC", unicodedata.normalize("NFKC", text).casefold()).strip(BLANKS)
 
 
 def is_number(text: str) -> bool:
@@ -89,4 +87,17 @@ def is_number(text: str) -> bool:
 
 
 def column_names(names: Iterable[Any]) -> list[str]:
-    return [str(name).strip() or UNNAMED.format(place) for place, name in enumerate(names)]
+    """A table that pandas saved twice with its index has one column named as unnamed, beside one that is."""
+    given = [str(name).strip(BLANKS) for name in names]
+    stand_ins = (UNNAMED.format(place) for place in range(len(given)))
+    taken = {*given}
+    return [name or other + ".1" * (other in taken) for name, other in zip(given, stand_ins, strict=True)]
+
+
+def is_unnamed(name: str) -> bool:
+    return name.startswith(UNNAMED.format(""))
+
+
+def may_be_index(name: str) -> bool:
+    """Whether pandas gives this name to an index that it saved as text, once or several times."""
+    return name.partition(".")[0] == UNNAMED.format(0)

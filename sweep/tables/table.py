@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import re
 from collections import Counter
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -15,9 +16,14 @@ from sweep.identity import digest
 from sweep.settings.declared import COLUMN_LISTS
 from sweep.settings.registry import CLASSIFICATION, MAX_GUESSED_CLASSES, REGRESSION
 from sweep.settings.values import Settings, columns_in, shown
-from sweep.tables import cells, layout
+from sweep.tables import cells, kinds, layout
 from sweep.tables.cells import Column, Labels, Numbers, UnfitColumn
-from sweep.tables.sheet import UNNAMED, Sheet
+from sweep.tables.kinds import DoubtfulInputs, FewMixedValues
+from sweep.tables.sheet import Sheet, is_unnamed, may_be_index
+from sweep.tables.totals import require_no_totals
+
+# Each category takes a float32 in every row. Columns of over 100 may take 4 GB between them.
+MANY_CATEGORIES, MAX_ONE_HOT_CELLS = 100, 10**9
 
 _ID_NAME = re.compile(r"(?i:(.*[\W_])?id|index|row|#)|.*[a-z](Id|ID)")
 
@@ -90,8 +96,9 @@ class Table:
 
 
 def read_table(sheet: Sheet, roles: Roles) -> Table:
+    layout.require_columns(sheet)
     if not (roles := roles._replace(target=sheet.targets or roles.target)).target:
-        raise sheet.error(f"say which column to predict, such as target = {shown(['y', *sheet.names][-1])}.")
+        raise sheet.error(f"say which column to predict, such as target = {shown(sheet.names[-1])}.")
     layout.require_header(sheet, roles.target)
     targets, drop, categorical = (
         [*dict.fromkeys(sheet.find(name, key) for name in getattr(roles, key))] for key in COLUMN_LISTS
@@ -102,14 +109,11 @@ def read_table(sheet: Sheet, roles: Roles) -> Table:
     problem = roles.problem or (CLASSIFICATION if {*targets} & {*categorical} else None)
     whole, sheet = sheet, _rows_with_targets(sheet, targets)
     found = _targets(sheet, targets, problem)
-    inputs = {
-        name: cells.labels(sheet, name) if name in categorical else _input(sheet, name)
-        for name in sheet.names
-        if name not in (*targets, *drop, group) and not _is_saved_index(sheet, name)
-    }
+    others = {*targets, *drop, group, *sheet.index}
+    inputs = _inputs(sheet, [name for name in sheet.names if name not in others], categorical, drop)
     if all(column.is_constant for column in inputs.values()):
         raise sheet.error("no column is left to learn from: each is the target, dropped, constant or empty.")
-    layout.require_no_totals(sheet, [*inputs.values(), *found.values()])
+    require_no_totals(sheet, inputs | found)
     groups = cells.labels(sheet, group) if group else None
     if group and groups and groups.is_missing.any():
         raise sheet.cell_error(group, groups.is_missing.argmax(), "is no group. Give every row its group.")
@@ -135,7 +139,7 @@ def read_test_table(sheet: Sheet, table: Table, group: str | None) -> Table:
         }
 
     inputs, targets = alike(table.used, f"an input of {table.name}"), alike(table.targets, "target")
-    layout.require_no_totals(sheet, [*inputs.values(), *targets.values()])
+    require_no_totals(sheet, inputs | targets)
     test = replace(table, inputs=inputs, targets=targets, groups=None, n_left_out=len(whole) - len(sheet))
     if test.labels and table.labels and (is_new := test.labels.codes_in(table.labels.keys) < 0).any():
         fix = f"is a class that {table.name} lacks, so no network could learn it. Correct or remove the row."
@@ -154,7 +158,7 @@ def _rows_with_targets(sheet: Sheet, targets: list[str]) -> Sheet:
         raise sheet.error(f"{count} columns are named {shown(name)}. Give each its own name.")
     if not len(sheet):
         raise sheet.error("it has no rows.")
-    layout.require_data_rows(sheet)
+    layout.require_one_header(sheet)
     sheet = sheet.without(np.any([cells.is_absent(sheet, name) for name in targets], axis=0))
     if not len(sheet):
         raise sheet.error(f"no row has a value for {' and '.join(map(shown, targets))}.")
@@ -168,32 +172,71 @@ def _targets(sheet: Sheet, names: list[str], problem: str | None) -> dict[str, C
         return {name: cells.numbers(sheet, name) for name in names}
     [name] = names
     if problem is None:
-        column = cells.numbers_or_labels(sheet, name, is_input=False)
+        column = kinds.target_column(sheet, name)
         if isinstance(column, Numbers) and len(values := np.unique(column.values)) > 2:
             if len(values) <= MAX_GUESSED_CLASSES and not (values % 1).any():
                 raise UnclearProblem(sheet, name, values)
             return {name: column}
-    if (column := cells.labels(sheet, name)).is_constant:
+    return {name: _classes(sheet, name)}
+
+
+def _classes(sheet: Sheet, name: str) -> Labels:
+    column, target = cells.labels(sheet, name), f"the target {shown(name)}"
+    if column.is_constant:
         raise sheet.error(
-            f"the target {shown(name)} has only one class, {shown(column.spellings[0])}: nothing can be "
-            "learned."
+            f"{target} has only one class, {shown(column.spellings[0])}: nothing can be learned."
         )
-    return {name: column}
+    if _n_one_hot_cells(column) > MAX_ONE_HOT_CELLS or len(column.keys) > max(20, len(sheet) / 2):
+        raise sheet.error(
+            f"{target} has {len(column.keys):,} classes in {len(sheet):,} rows, which is too many. "
+            f'Merge the rare ones, or if they are amounts, set problem = "{REGRESSION}".'
+        )
+    return column
 
 
-def _input(sheet: Sheet, name: str) -> Column:
-    column = cells.input_column(sheet, name)
-    if name.startswith(UNNAMED.format("")) and not column.is_constant:
+def _inputs(sheet: Sheet, names: list[str], categorical: list[str], drop: list[str]) -> dict[str, Column]:
+    inputs, unfit, mixed = dict[str, Column](), list[UnfitColumn](), list[FewMixedValues]()
+    for name in names:
+        try:
+            if column := cells.labels(sheet, name) if name in categorical else _input(sheet, name):
+                inputs[name] = column
+        except UnfitColumn as fault:
+            unfit.append(fault)
+        except FewMixedValues as fault:
+            mixed.append(fault)
+    if (unfit := [*unfit, *_too_wide(sheet, inputs)]) or mixed:
+        raise DoubtfulInputs(unfit, mixed, drop)
+    return inputs
+
+
+def _input(sheet: Sheet, name: str) -> Column | None:
+    """None for a saved pandas index."""
+    column = kinds.input_column(sheet, name)
+    if may_be_index(name) and _numbers_rows(column):
+        return None
+    if is_unnamed(name) and not column.is_constant:
         raise UnfitColumn(sheet, name, "has no name of its own, as an index does")
     if _ID_NAME.fullmatch(name) and _numbers_rows(column):
         raise UnfitColumn(sheet, name, "numbers the rows, and could give the target away if they are sorted")
     return column
 
 
-def _is_saved_index(sheet: Sheet, name: str) -> bool:
-    if name == UNNAMED.format(0):
-        return _numbers_rows(cells.input_column(sheet, name))
-    return name in sheet.index
+def _too_wide(sheet: Sheet, inputs: dict[str, Column]) -> Iterator[UnfitColumn]:
+    """The columns with the most categories, without which the others are within the limit."""
+    sizes = {name: _n_one_hot_cells(column) for name, column in inputs.items()}
+    total = sum(sizes.values())
+    memory = f"such columns would take {4e-9 * total:,.1f} GB, over the limit of {4e-9 * MAX_ONE_HOT_CELLS:g}"
+    for name, size in Counter(sizes).most_common():
+        if total > MAX_ONE_HOT_CELLS:
+            total -= size
+            counts = f"{size // len(sheet):,} categories in {len(sheet):,} rows"
+            yield UnfitColumn(sheet, name, f"has {counts}: {memory}, unless rare categories are merged")
+
+
+def _n_one_hot_cells(column: Column) -> int:
+    if isinstance(column, Labels) and len(column.keys) > MANY_CATEGORIES:
+        return len(column.keys) * len(column.codes)
+    return 0
 
 
 def _numbers_rows(column: Column) -> bool:

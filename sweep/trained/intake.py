@@ -14,7 +14,7 @@ from sweep.tables import cells
 from sweep.tables.cells import Column
 from sweep.tables.encoding import Input, features
 from sweep.tables.opening import from_memory, read_file
-from sweep.tables.sheet import UNNAMED, Sheet, is_number
+from sweep.tables.sheet import Sheet, is_number, may_be_index
 from sweep.tasks.dataset import Scaler
 from sweep.text import listed
 
@@ -43,24 +43,25 @@ class Intake:
             return X
         sheet = self._read(X).like(self.decimal) if isinstance(X, str | os.PathLike) else from_memory(X, "X")
         has_all = {each.name for each in self.inputs if each.width} <= {*sheet.names}
-        if self.has_names and (sheet.has_names or (has_all and isinstance(X, pd.DataFrame))):
-            return sheet
-        if sheet.has_names and has_all:
-            return sheet
+        is_named = sheet.has_names or (self.has_names and has_all and isinstance(X, pd.DataFrame))
+        return sheet if is_named and (self.has_names or has_all) else self._by_place(sheet)
+
+    def _by_place(self, sheet: Sheet) -> Sheet:
         others = [name for name in self.columns if name not in self.targets]
         # A table without names may come again whole. Beside one with names, that width would be a mistake.
         layouts = [others, [each.name for each in self.inputs], *[self.columns] * (not self.has_names)]
         kept = [
-            place for place, name in enumerate(sheet.names) if name not in (*sheet.index, UNNAMED.format(0))
+            place for place, name in enumerate(sheet.names) if not (name in sheet.index or may_be_index(name))
         ]
-        for names in (names for names in layouts if len(names) == len(kept)):
-            return replace(sheet, names=names, columns=[sheet.columns[place] for place in kept])
+        for names in layouts:
+            if len(names) == len(kept):
+                return replace(sheet, names=names, columns=[sheet.columns[place] for place in kept])
         order = f", in the order {listed(others)}" if self.has_names else ""
         raise sheet.error(f"expected the shape (rows, {len(others)}){order}, not {len(sheet), len(kept)}.")
 
     def scaled(self, sheet: Sheet) -> np.ndarray:
         """The network's inputs, a row for each row."""
-        columns = {each.name: _column(sheet, each) for each in self.inputs if each.width}
+        columns = {each.name: column_for(sheet, each) for each in self.inputs if each.width}
         scaled = np.empty((len(self.scaler.center), len(sheet)), np.float32)
         for unit, values in enumerate(features(self.inputs, columns)):
             scaled[unit] = Scaler(*(part[unit] for part in self.scaler)).apply(values)
@@ -75,7 +76,8 @@ class Intake:
         return read_file(path, name, False) if self.header and is_data and not is_counting else sheet
 
 
-def _column(sheet: Sheet, wanted: Input) -> Column:
+def column_for(sheet: Sheet, wanted: Input) -> Column:
+    """The column of this input, read as it was in training."""
     name = sheet.find(wanted.name, "the network needs an input")
     if wanted.is_text:
         return cells.labels(sheet, name)
