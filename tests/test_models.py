@@ -14,6 +14,7 @@ from tables import amounts, customers
 
 import sweep
 from sweep.settings.registry import ACTIVATIONS
+from sweep.trained import predictions
 
 NEW = customers(90, 5).drop(columns="churn")
 
@@ -113,9 +114,44 @@ def test_the_predict_command(out, command, tmp_path):
     assert (
         pd.read_parquet(tmp_path / "p.parquet")["prediction"] == sweep.model(out, run_id).predict(NEW)
     ).all()
-    before = (tmp_path / "new.csv").read_bytes()
-    assert "would be lost" in command("predict", out, "new.csv", "--out", "new.csv", status=2).stderr
-    assert (tmp_path / "new.csv").read_bytes() == before
+
+
+def predict(out, file, to):
+    return predictions.write_predictions(str(out), str(file), str(to), None, None, None, "")
+
+
+def test_predictions_replace_no_data_and_no_results(out, tmp_path):
+    NEW.to_csv(file := tmp_path / "new.csv", index=False)
+    (link := tmp_path / "link.csv").hardlink_to(file)
+    (trained_on := tmp_path / "T.csv").write_text("mine")
+    part = next((out / "parts").glob("runs*.parquet"))
+    for to in (file, link, tmp_path / "absent/../new.csv", trained_on, out / "runs.parquet", part):
+        before = to.resolve().read_bytes()
+        with pytest.raises(sweep.InputError, match="would be lost"):
+            predict(out, file, to)
+        assert to.resolve().read_bytes() == before
+
+
+def test_predictions_appear_whole_or_not_at_all(out, tmp_path, monkeypatch):
+    def full_disk(_):
+        raise OSError("No space left on device")
+
+    NEW.to_csv(file := tmp_path / "new.csv", index=False)
+    (to := tmp_path / "p.csv").write_text("earlier")
+    monkeypatch.setattr("os.fsync", full_disk)
+    with pytest.raises(sweep.SweepError, match="No space"):
+        predict(out, file, to)
+    assert to.read_text() == "earlier" and {*tmp_path.iterdir()} == {file, to}
+
+
+def test_a_long_file_is_predicted_in_blocks(out, tmp_path, monkeypatch):
+    (file := tmp_path / "new.csv").write_text(
+        NEW.to_csv(index=False, lineterminator="\n\n"), encoding="utf-8"
+    )
+    monkeypatch.setattr(predictions, "_INPUTS_AT_ONCE", 200)
+    assert "median stands in for 5 cells of age" in predict(out, file, tmp_path / "p.parquet")
+    found = pd.read_parquet(tmp_path / "p.parquet").iloc[:, 1:]
+    np.testing.assert_array_equal(found, sweep.model(out).predict_proba(NEW))
 
 
 def test_after_training_on_arrays_a_file_may_lack_names(tmp_path):

@@ -1,8 +1,10 @@
 """`sweep predict`: a file of rows in, a file of predictions out."""
 
 from collections import defaultdict
-from pathlib import Path
+from collections.abc import Iterator
+from pathlib import Path, PureWindowsPath
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 
@@ -12,13 +14,16 @@ from sweep.reporting import formats
 from sweep.settings.declared import PATHS
 from sweep.store import Folder
 from sweep.store.folder import CURVES, RUNS
-from sweep.tables.cells import labels
+from sweep.tables.cells import Labels
+from sweep.tables.encoding import Input
 from sweep.tables.sheet import Sheet
 from sweep.text import counted, label, listed
+from sweep.trained.intake import column_for
 from sweep.trained.loading import choose, load_models
 from sweep.trained.networks import Ensemble
 
 _SEPARATORS = {".csv": ",", ".tsv": "\t", ".parquet": None}
+_INPUTS_AT_ONCE = 1 << 26
 
 
 def write_predictions(
@@ -36,19 +41,11 @@ def write_predictions(
         raise InputError(f"{to}: the name must end in .csv, .tsv or .parquet.")
     choice = choose(out, run_id, where, metric)
     ensemble = Ensemble(load_models(folder, choice.run_ids))
-    _require_harmless(target, locate(file), folder)
+    _require_harmless(target.resolve(), locate(file), folder)
     sheet = ensemble.intake.sheet(file)
     if not len(sheet):
         raise sheet.error("it has no rows.")
-    estimates, targets = ensemble.estimates(sheet), ensemble.intake.targets
-    if len(ensemble.classes) or estimates.shape[1] == 1:
-        columns = {"prediction": ensemble.decided(estimates)}
-        columns |= {f"probability_{name}": estimates[:, index] for index, name in enumerate(ensemble.classes)}
-    else:
-        columns = {
-            f"prediction_{targets[index] if targets else index}": each
-            for index, each in enumerate(estimates.T)
-        }
+    columns = _predictions(ensemble, sheet)
     kept = {
         name: sheet.cells(name).to_pandas(types_mapper=_exact_integers)
         for name in (sheet.find(each, "--keep") for each in sheet.listed(keep))
@@ -60,7 +57,20 @@ def write_predictions(
         written.write(formats.csv(frame, separator).encode() if separator else frame.to_parquet())
     source = f"run {run_id}" if run_id else f"the average of its {counted(len(ensemble.models), 'run')}"
     wrote = f"Wrote {counted(len(frame), 'prediction')} by {source} to {target}"
-    return "\n".join(filter(None, [choice.reason, _unseen(ensemble, sheet), wrote]))
+    return "\n".join(filter(None, [choice.reason, *_stand_ins(ensemble, sheet), wrote]))
+
+
+def _predictions(ensemble: Ensemble, sheet: Sheet) -> dict[str, np.ndarray]:
+    """Some rows at a time, since inputs for many categories are far larger than their file."""
+    blocks = np.arange(len(sheet)) // max(1, _INPUTS_AT_ONCE // len(ensemble.intake.scaler.center))
+    estimates = np.vstack(
+        [ensemble.estimates(sheet.without(blocks != each)) for each in range(blocks[-1] + 1)]
+    )
+    if not len(ensemble.classes) and estimates.shape[1] > 1:
+        names = ensemble.intake.targets or range(estimates.shape[1])
+        return {f"prediction_{name}": each for name, each in zip(names, estimates.T, strict=True)}
+    chances = {f"probability_{name}": estimates[:, index] for index, name in enumerate(ensemble.classes)}
+    return {"prediction": ensemble.decided(estimates), **chances}
 
 
 def _exact_integers(kind: pa.DataType) -> pd.ArrowDtype | None:
@@ -68,31 +78,45 @@ def _exact_integers(kind: pa.DataType) -> pd.ArrowDtype | None:
     return pd.ArrowDtype(kind) if pa.types.is_integer(kind) else None
 
 
-def _unseen(ensemble: Ensemble, sheet: Sheet) -> str:
-    known: defaultdict[str, set[str]] = defaultdict(set)
-    for each in (each for model in ensemble.models for each in model.intake.inputs if each.categories):
+def _stand_ins(ensemble: Ensemble, sheet: Sheet) -> Iterator[str]:
+    """A line for the numbers that are missing, and one for the categories that no run was trained on."""
+    inputs, known = dict[str, Input](), defaultdict[str, set[str]](set)
+    for each in (each for model in ensemble.models for each in model.intake.inputs if each.width):
+        inputs[each.name] = each
         known[each.name].update(each.categories)
-    counts = {
-        name: (labels(sheet, sheet.find(name, "")).codes_in([*keys]) < 0).sum()
-        for name, keys in known.items()
-    }
-    found = [f"{counted(count, 'cell')} of {label(name)}" for name, count in counts.items() if count]
-    return f"Training never saw the category in {listed(found)}." if found else ""
+    gaps, unseen = list[str](), list[str]()
+    for name, each in inputs.items():
+        column = column_for(sheet, each)
+        is_lacking = column.codes_in([*known[name]]) < 0 if isinstance(column, Labels) else column.is_missing
+        if is_lacking.any():
+            (unseen if each.is_text else gaps).append(f"{counted(is_lacking.sum(), 'cell')} of {label(name)}")
+    if gaps:
+        yield f"The training rows' median stands in for {listed(gaps)}."
+    if unseen:
+        yield f"Training never saw the category in {listed(unseen)}."
 
 
 def _require_harmless(target: Location, file: Location, folder: Folder) -> None:
-    cells = folder.current_grid().cells
+    """A table that was trained on is known by its name alone, since its path started at the grid."""
     tables = {
-        Path(name).name
+        PureWindowsPath(name).name.casefold()  # it takes either kind of slash
+        for grid in folder.grids()
         for key in PATHS
-        if key in cells.column_names
-        for name in cells[key].drop_null().unique().to_pylist()
+        if key in grid.cells.column_names
+        for name in grid.cells[key].drop_null().unique().to_pylist()
     }
-    is_input = target == file
-    if isinstance(target, Path) and isinstance(file, Path) and target.exists() and file.exists():
-        is_input = target.samefile(file)
-    is_result = target.resolve() in (folder.path.resolve() / RUNS, folder.path.resolve() / CURVES)
-    if is_input or is_result or (target.exists() and target.name in tables):
+    is_table = target.exists() and target.name.casefold() in tables
+    kept = [file, folder.path / RUNS, folder.path / CURVES, folder.path / "parts"]
+    if is_table or any(_is_within(target, each) for each in kept):
         raise InputError(
             f"{target} holds data or results, which would be lost. Choose another name for --out."
         )
+
+
+def _is_within(target: Location, place: Location) -> bool:
+    """Whether it is that file or lies in that folder, by whatever name."""
+    if not (isinstance(target, Path) and isinstance(place, Path)):
+        return f"{target}/".startswith(f"{place}/")
+    if not place.exists():
+        return target == place.resolve()
+    return any(each.exists() and each.samefile(place) for each in [target, *target.parents])
