@@ -18,7 +18,7 @@ from sweep.settings.registry import CLASSIFICATION, REGRESSION
 from sweep.stats.design import cell_keys, codes, first_rows, repeats_of
 from sweep.stats.scores import direction, is_diverged, scored, values_of
 from sweep.store import Folder
-from sweep.tables.cells import labels
+from sweep.tables.cells import is_absent, labels
 from sweep.tables.opening import from_memory
 from sweep.trained.loading import load_models
 from sweep.trained.networks import Ensemble
@@ -138,17 +138,17 @@ class SweepClassifier(ClassifierMixin, _Sweep):
         X, y = self._checked(X, reset=True), column_or_1d(_required(self, y, None), warn=True)
         check_classification_targets(y)
         self.classes_, counts = np.unique(y, return_counts=True)
-        self._places = labels(from_memory(self.classes_, "y"), "0").codes  # of each among the model's classes
+        sheet = from_memory(self.classes_, "y")
+        self._places = labels(sheet, "0").codes  # of each among the model's classes
         if len({*self._places}) < len(self.classes_):
             raise InputError(
                 "y has labels that differ only in their spelling. Make them one, or rename some."
             )
-        self._fit(X, y, CLASSIFICATION, counts.min())
-        if len(self.model_.classes) < len(self.classes_):
+        if is_absent(sheet, "0").any():
             raise InputError(
                 "y has a label that stands for a missing value. Leave its rows out, or rename it."
             )
-        return self
+        return self._fit(X, y, CLASSIFICATION, counts.min())
 
     def predict(self, X: Any) -> np.ndarray:
         indexes = self.predict_proba(X).argmax(axis=1)

@@ -1,7 +1,7 @@
 """What was understood of a grid's tables, in words, to be checked before anything trains."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -25,11 +25,12 @@ def understood(grid: Grid) -> Iterator[str]:
         yield from describe(table)
         splits = [*dict.fromkeys(map(_split, some))]
         yield from (_line("Split", text) for text in splits[:_MOST_SPLITS])
-        yield from [_line("", f"and {len(splits) - _MOST_SPLITS:,} more")] * (len(splits) > _MOST_SPLITS)
-    yield from [f"And {counted(len(uses) - _MOST_TABLES, 'more table')}.\n"] * (len(uses) > _MOST_TABLES)
-    yield from [
-        *dict.fromkeys(_task(each) for each in grid.data if isinstance(each, Generated) and each.plugin)
-    ][:_MOST_TABLES]
+        if len(splits) > _MOST_SPLITS:
+            yield _line("", f"and {len(splits) - _MOST_SPLITS:,} more")
+    if len(uses) > _MOST_TABLES:
+        yield f"And {counted(len(uses) - _MOST_TABLES, 'more table')}.\n"
+    tasks = dict.fromkeys(_task(each) for each in grid.data if isinstance(each, Generated) and each.plugin)
+    yield from [*tasks][:_MOST_TABLES]
     if grid.n_merged:
         yield f"Merged: {counted(grid.n_merged, 'cell')} whose files or functions differ only in name.\n"
 
@@ -41,14 +42,13 @@ def describe(table: Table) -> Iterator[str]:
     texts = {name: len(column.keys) for name, column in used.items() if isinstance(column, Labels)}
     kinds = [f"{counted(len(numbers), 'number column')} ({_some(numbers)})"] * bool(numbers)
     if texts:
-        names = _some([f"{name}: {count:,}" for name, count in texts.items()])
-        kinds.append(f"{counted(len(texts), 'column')} of categories ({names})")
+        kinds.append(f"{counted(len(texts), 'column')} of categories ({_tally(texts.items())})")
     yield _line("Inputs", "; ".join(kinds))
     if idle := [name for name in table.inputs if name not in used]:
         yield _line("Left out", f"{counted(len(idle), 'constant or empty column')} ({_some(idle)})")
     missing = {name: count for name, column in used.items() if (count := int(column.is_missing.sum()))}
-    names = _some([f"{name}: {count:,}" for name, count in missing.items()])
-    yield _line("Missing", f"{counted(sum(missing.values()), 'cell')} ({names})" if missing else "none")
+    gaps = f"{counted(sum(missing.values()), 'cell')} ({_tally(missing.items())})"
+    yield _line("Missing", gaps if missing else "none")
     yield _line("Target", _target(table))
 
 
@@ -61,24 +61,22 @@ def _some(names: Sequence[object]) -> str:
     return ", ".join([*map(label, names[:_MOST_NAMES]), *more])
 
 
+def _tally(counts: Iterable[tuple[object, int]]) -> str:
+    return _some([f"{name}: {count:,}" for name, count in counts])
+
+
 def _rows(table: Table) -> str:
-    return counted(len(table), "row") + f", after leaving out {table.n_left_out:,} without a target" * bool(
-        table.n_left_out
-    )
+    left_out = f", after leaving out {table.n_left_out:,} without a target" if table.n_left_out else ""
+    return counted(len(table), "row") + left_out
 
 
 def _target(table: Table) -> str:
     if table.labels:
-        counts = [
-            f"{name}: {count:,}"
-            for name, count in zip(table.classes, np.bincount(table.labels.codes), strict=True)
-        ]
-        return f"{_some([*table.targets])}, classification into {len(counts):,} classes ({_some(counts)})"
+        counts = _tally(zip(table.classes, np.bincount(table.labels.codes), strict=True))
+        return f"{_some([*table.targets])}, classification into {len(table.classes):,} classes ({counts})"
     columns = ((name, column.values) for name, column in table.targets.items() if isinstance(column, Numbers))
-    return (
-        _some([f"{name} from {values.min():.4g} to {values.max():.4g}" for name, values in columns])
-        + ", regression"
-    )
+    ranges = [f"{name} from {values.min():.4g} to {values.max():.4g}" for name, values in columns]
+    return f"{_some(ranges)}, regression"
 
 
 def _split(data: TableData) -> str:

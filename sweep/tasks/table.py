@@ -66,17 +66,13 @@ class TableData:
 
     def source(self, fold: int) -> Source:
         """Input by input, so that no float64 copy of the whole is made."""
-        splitter, shape, scale = (
-            Splitter(self.table, self.settings),
-            self.shapes[fold],
-            self.settings["scale"],
-        )
+        splitter, shape = Splitter(self.table, self.settings), self.shapes[fold]
+        scale = self.settings["scale"]
         rows = splitter.used_rows(fold)
         inputs, scalers = np.empty((shape.n_inputs, shape.n_rows), np.float32), []
         for unit, values in enumerate(self._features(fold, rows)):
-            scalers.append(
-                Scaler.fit("none" if values.dtype == bool else scale, values[: shape.n_train, None])
-            )
+            its_scale = "none" if values.dtype == bool else scale
+            scalers.append(Scaler.fit(its_scale, values[: shape.n_train, None]))
             inputs[unit] = scalers[-1].apply(values)
         targets = self._targets(rows)
         if self.classes:
