@@ -121,7 +121,7 @@ def test_a_read_only_folder_can_be_read_and_is_refused_before_training(out, tmp_
     for path in (out / "parts", out):
         path.chmod(0o555)
     assert "6 of 6 runs finished" in command("show", "out").stdout
-    done = command("run", "grid.toml", "--out", "out")
+    done = command("run", "grid.toml", "seeds=3", "--out", "out")
     assert done.returncode == 1 and done.stderr.startswith("Error: Cannot write out/parts: Permission denied")
     assert "Make it writable or choose another place" in done.stderr
 
