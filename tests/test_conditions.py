@@ -52,6 +52,13 @@ def test_layouts_and_settings_that_do_not_apply(where, count):
     assert len(select(RUNS, where)[0]) == count
 
 
+def test_a_number_may_be_copied_from_a_table():
+    runs = crossed(lambda **_: 0.5, seeds=1, rate=[1 / 3, 0.1, 0.10000001])
+    assert select(runs, "rate in (0.333333, 0.1)")[0]["rate"].tolist() == [1 / 3, 0.1]
+    with pytest.raises(sweep.InputError, match="no run matches"):
+        select(runs, "rate == 0.3333334")
+
+
 @pytest.mark.parametrize(
     ("where", "message"),
     [

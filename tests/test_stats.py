@@ -200,6 +200,11 @@ def test_noise_from_failing_earns_no_tie():
     assert sweep.summarize(frame({"a": [0.9], "b": [0.1]}))["tied_with_best"].isna().tolist() == [False, True]
 
 
+def test_a_negative_loss_can_be_tied():
+    runs = frame({"best": [-1.0, -1.3, -1.1], "near": [-1.1, -1.1, -1.1]}, "test_loss", loss="my:loss")
+    assert sweep.summarize(runs, metric="test_loss")["tied_with_best"].all()
+
+
 def test_each_data_set_has_its_own_best():
     runs = crossed(
         lambda noise, hidden, seed: 0.9 - noise / 2 + int(hidden) / 100 + seed / 1000,

@@ -99,7 +99,7 @@ def _leaders(ranking: Ranking) -> Table:
     if rows["n_diverged"].any():
         columns.append(counts("diverged", rows["n_diverged"]))
     if ranking.shown and (tied["count"] == tied["size"]).all():
-        columns.append(counts("tied with it", tied["sum"].head(len(rows)) - 1))
+        columns.append(counts("tied with it", (tied["sum"].head(len(rows)) - 1).clip(lower=0)))
     left = len(leaders) - len(rows)
     return Table("", columns, [f"Not shown: {counted(left, 'more data set')}."] if left else [])
 

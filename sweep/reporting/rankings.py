@@ -79,7 +79,8 @@ def notes_on(ranking: Ranking) -> list[str]:
 
 def _rows_note(ranking: Ranking) -> str:
     """Which rows gave the scores, and what follows from that."""
-    split, is_choice = split_of(ranking.metric), ranking.summary["rank"].max() > 1
+    split = split_of(ranking.metric)
+    is_choice = ranking.summary["rank"].max() > 1 and not is_level(ranking.summary)
     note = f"{'Ranked' if is_choice else 'Scored'} on {ROWS[split]}"
     if split == "train":
         return f"{note}, which says nothing of new rows."
@@ -95,5 +96,5 @@ def _is_tied(rows: pd.DataFrame) -> pd.Series:
 
 
 def _marks(rows: pd.DataFrame) -> list[str]:
-    is_best = (rows["rank"] == 1) & (rows["rank"].shift(-1) == 2) & has_survivors(rows)
+    is_best = (rows["rank"] == 1) & (rows["rank"].shift(-1) > 1) & has_survivors(rows)
     return np.select([is_best, _is_tied(rows)], ["best", "tied"], "").tolist()

@@ -128,8 +128,8 @@ class _Reader:
                     found |= is_full_batch(self._runs)
                 case ast.Constant(str(text)) if is_numeric_dtype(values):
                     raise ValueError(f"{text!r} is text, but is compared with a number.")
-                case ast.Constant(int() | float() as number) if not is_numeric_dtype(values):
-                    found |= _known(values == label(number))  # 8 is the layout "8"
+                case ast.Constant(int() | float() as number) if not isinstance(number, bool):
+                    found |= _is_number(values, number)
                 case _:
                     found |= _known(values == self._values(each))
         return found
@@ -158,6 +158,15 @@ class _Reader:
             raise ValueError(f'there is no column "{label(name)}". {fix} Text needs quotes.')
         self.named.add(name)
         return self._runs[name]
+
+
+def _is_number(values: pd.Series, number: float) -> np.ndarray:
+    """Exactly, or else as tables show it: 0.00215443 is a rate with more digits, and 8 the layout "8"."""
+    if is_numeric_dtype(values) and (is_equal := _known(values == number)).any():
+        return is_equal
+    if float(written := label(number)) != number:  # it has more digits than a table shows
+        return np.zeros(len(values), bool)
+    return _known(values.isin([each for each in values.dropna().unique().tolist() if label(each) == written]))
 
 
 def _known(truths: pd.Series) -> np.ndarray:

@@ -107,7 +107,7 @@ def _tied(
 def _is_far_worse(mean: np.ndarray, best: np.ndarray, metric: str) -> np.ndarray:
     """An error that has blown up varies too much for a t test to see it."""
     if direction(metric) < 0:
-        return mean > 10 * best
+        return (mean > 10 * best) & (best >= 0)  # a plugged loss can be negative
     return 1 - mean > 100 * (1 - best) if metric.endswith("_r2") else np.zeros(len(mean), bool)
 
 
