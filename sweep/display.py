@@ -11,7 +11,6 @@ from sweep.planning.planner import Plan
 from sweep.progress import duration
 from sweep.reporting import comparisons, formats, rankings
 from sweep.reporting.census import runs_outside
-from sweep.reporting.formats import say
 from sweep.reporting.table import Table
 from sweep.stats import compare, variance_shares
 from sweep.stats.design import column_names
@@ -29,7 +28,7 @@ _MOST_DATA_SETS = 24
 
 
 def print_plan(plan: Plan, folder: Folder) -> None:
-    say(*"".join(understood(plan.grid)).splitlines())
+    print(*understood(plan.grid), sep="", end="")
     axes = f"over {', '.join(map(label, plan.grid.axes))}" if plan.grid.axes else ""
     lines = {
         "Grid": label(plan.grid.name),
@@ -52,19 +51,19 @@ def print_plan(plan: Plan, folder: Folder) -> None:
         }
     for name, value in lines.items():
         if value:
-            say(f"{name:<10}{value}".rstrip())
+            print(f"{name:<10}{value}".rstrip())
 
 
 def print_export(export: "Export") -> None:
     if export.reason:
-        say(export.reason)
-    say(
+        print(export.reason)
+    print(
         f"Wrote {'its median run' if export.reason else 'run'} {export.run_id} to {export.path}. ONNX "
         "Runtime reproduces it."
     )
     for name, columns in export.inputs.items():
         kind = export.number_type if name == "X" else "strings"
-        say(f'Its input "{name}" takes {kind}, with the columns {", ".join(map(label, columns))}.')
+        print(f'Its input "{name}" takes {kind}, with the columns {", ".join(map(label, columns))}.')
 
 
 def print_summary(
@@ -140,11 +139,12 @@ def _print(form: str, frames: Iterable[pd.DataFrame], tables: Iterable[Table], n
     if form == "text":
         for table in tables:
             formats.print_terminal(table)
-        say(*notes)
     elif form == "csv":
         formats.print_utf8(formats.csv(pd.concat(frames)))
-        say(*notes, file=sys.stderr)
     else:
         written = formats.markdown if form == "markdown" else formats.latex
         for table in tables:
             formats.print_utf8(written(table._replace(notes=[*table.notes, *notes])) + "\n")
+        return
+    for note in notes:
+        print(note, file=sys.stderr if form == "csv" else sys.stdout)

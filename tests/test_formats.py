@@ -82,7 +82,8 @@ def test_latex_breaks_long_tables_over_pages():
 def test_any_encoding_of_standard_output(encoding, form, monkeypatch):
     runs = frame({"é\N{SNAKE}": [0.9, 0.8], "a\nb\x1b": [0.5, 0.4]}).rename(columns={"name": "名"})
     for name in ("stdout", "stderr"):
-        monkeypatch.setattr(sys, name, io.TextIOWrapper(io.BytesIO(), encoding, write_through=True))
+        stream = io.TextIOWrapper(io.BytesIO(), encoding, "backslashreplace", write_through=True)
+        monkeypatch.setattr(sys, name, stream)  # as the command sets it up
     display.print_summary(runs, ["名"], form=form)
     display.print_variance(runs, ["名"], None, form)
     display.print_comparison(runs, "名", None, [], [], None, form)

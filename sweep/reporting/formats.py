@@ -1,12 +1,10 @@
 """Tables for the terminal, a spreadsheet or a paper. In each, users' text stays text."""
 
-import functools
 import math
 import re
 import shutil
 import sys
 from collections.abc import Iterable
-from typing import TextIO
 
 import pandas as pd
 from pandas.api.types import is_numeric_dtype
@@ -36,12 +34,6 @@ _LATEX = str.maketrans(
 )
 
 
-def say(*lines: str, file: TextIO | None = None) -> None:
-    """Prints lines, in whatever encoding the stream has."""
-    for line in lines:
-        print(_encodable(line, file or sys.stdout), file=file)
-
-
 def print_utf8(text: str) -> None:
     """For a file that another program reads, which must lose no character."""
     sys.stdout.flush()
@@ -49,15 +41,15 @@ def print_utf8(text: str) -> None:
     sys.stdout.buffer.flush()
 
 
-def _encodable(text: str, stream: TextIO) -> str:
-    encoding = stream.encoding or "utf-8"
+def _escaped(text: str) -> str:
+    """As standard output will show it, so that its width is known."""
+    encoding = sys.stdout.encoding or "utf-8"
     return text.encode(encoding, "backslashreplace").decode(encoding)
 
 
 def print_terminal(table: Table) -> None:
-    escaped = functools.partial(_encodable, stream=sys.stdout)  # before the widths are measured
     columns = [
-        each._replace(name=escaped(each.name), texts=[*map(escaped, each.texts)]) for each in table.columns
+        each._replace(name=_escaped(each.name), texts=[*map(_escaped, each.texts)]) for each in table.columns
     ]
     room = shutil.get_terminal_size().columns if sys.stdout.isatty() else math.inf
     idle = [column for column in columns if column.name == "diverged" and {*column.texts} == {"0"}]
@@ -70,9 +62,8 @@ def print_terminal(table: Table) -> None:
         shown.add_column(Text(column.name), justify="right" if column.kind == "number" else "left")
     for row in table._replace(columns=columns).rows():
         shown.add_row(*map(Text, row))
-    title = Text(escaped(table.title), style="bold")
-    Console(width=10_000).print(title, shown, sep="\n")  # a value is never folded
-    say(*table.notes, "")
+    Console(width=10_000).print(Text(table.title, style="bold"), shown, sep="\n")  # a value is never folded
+    print(*table.notes, "", sep="\n")
 
 
 def markdown(table: Table) -> str:
