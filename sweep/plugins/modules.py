@@ -94,7 +94,8 @@ class _Finder:
 
     def _search(self, name: str, path: Sequence[str] | None) -> ModuleSpec | None:
         """An editable installation can have a finder of its own, which comes after Python's."""
-        later = (each.find_spec(name, path) for each in sys.meta_path[sys.meta_path.index(PathFinder) + 1 :])
+        finders = sys.meta_path[sys.meta_path.index(PathFinder) + 1 :]
+        later = (each.find_spec(name, path) for each in finders if hasattr(each, "find_spec"))
         found = PathFinder.find_spec(name, self._path if path is None else path)
         return found or next(filter(None, later), None)
 

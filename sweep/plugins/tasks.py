@@ -66,9 +66,10 @@ def _draw(plugin: Bound, seed: int) -> Arrays:
     for _ in range(2):
         with (packed := _apart(plugin.packed)).opened(recording=True) as task, files_read() as paths:
             arrays = _call(task, plugin.fixed, seed)
-        others = [str(path) for path in paths if recent_digest(path) not in contents]
-        if edited := [path for path in others if path in hashed]:
+        found = {str(path): recent_digest(path) for path in paths}
+        if edited := [path for path, content in found.items() if hashed.get(path, content) != content]:
             raise Changed(edited[0])
+        others = [path for path, content in found.items() if content not in contents]
         others += [
             module.file for name, module in packed.sources.items() if name not in plugin.packed.sources
         ]
