@@ -32,7 +32,7 @@ class Cell:
     id: str
     data: Data
     settings: Settings  # as results show them
-    training: Settings  # those of the network and its training, with plug-ins by their tokens
+    training: Settings  # those of the network and its training as ids hash them: plug-ins by their tokens
     plugins: tuple[Bound, ...]
     labels: dict[str, str]
     seeds: tuple[int, ...]
@@ -79,7 +79,7 @@ def expand(
     ids_by_case: defaultdict[tuple[Axis, Any], set[str]] = defaultdict(set)
     uses: set[tuple[str, bool]] = set()
     n_merged, as_tuple = 0, functools.cache(tuple)  # cells share one copy of their seeds
-    points = root.sample.points() if root.sample else [{}]
+    points = root.sample.points(len(root.sample)) if root.sample else [{}]
     for combination, picks in _combinations(root):
         combination["seeds"] = as_tuple(combination.get("seeds", (0,)))
         for point in points:
@@ -141,17 +141,17 @@ def _cell(
         raise InputError(f"{error} (In the cell {name}.)" if picks else str(error)) from None
     applied = {key: key in settings for key in layered} | ({} if has_depth is None else {"depth": has_depth})
     labels = {axis.name: case for axis, case in picks if axis.is_label}
-    return Cell(
-        cell_id({**data.content, **training}), data, settings, training, bound, labels, seeds
-    ), applied
+    cell = Cell(cell_id({**data.content, **training}), data, settings, training, bound, labels, seeds)
+    return cell, applied
 
 
 def _check_run(training: Settings, widths: tuple[int, ...], n_train: int) -> None:
     steps = training["epochs"] * -(-n_train // training["batch_size"])
+    records = count_records(training["record"], training["epochs"])
     for key, count, what, limit, fix in [
         ("hidden", count_params(widths), "parameters", MAX_PARAMS, "Use fewer or narrower layers."),
         ("epochs", steps, "steps", MAX_STEPS, "Lower epochs, or raise batch_size."),
-        ("record", count_records(training), "recorded epochs", MAX_RECORDS, "Lower record."),
+        ("record", records, "recorded epochs", MAX_RECORDS, "Lower record."),
     ]:
         if count > limit:
             raise ValueError(f"{key}: a run would have {count:,} {what}, and the limit is {limit:,}. {fix}")

@@ -1,4 +1,4 @@
-"""Finding a grid file and reading its TOML."""
+"""Reading a grid file's TOML, with the fix for what people save by mistake."""
 
 import os
 import re
@@ -9,9 +9,6 @@ from typing import Any
 from sweep.errors import InputError
 from sweep.grid.screening import DEEPEST, TOO_DEEP
 from sweep.settings.limits import MAX_FILE_BYTES
-
-SHIPPED = ("hara", "pomerat")
-_PACKAGE = Path(__file__).parent.parent
 
 # The time and memory that tomllib takes grow with the square of a key's parts.
 _LONG_KEY = re.compile(rf"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){{{DEEPEST}}}""")
@@ -26,25 +23,6 @@ _FIXES = {
     r"\d\s*(\*\*|\^)\s*-?\d": "Write a power as 1e3 or 1e-3.",
     "": 'Write key = value, with text in straight quotes, as in activation = "relu", and numbers like 0.5.',
 }
-
-
-def shipped_path(name: str) -> Path:
-    """A wheel has grids/ inside the package, and a checkout beside it."""
-    return (_PACKAGE if (_PACKAGE / "grids").is_dir() else _PACKAGE.parent) / "grids" / f"{name}.toml"
-
-
-def find_grid(source: str | os.PathLike[str]) -> Path:
-    """A file of that name comes before a shipped grid."""
-    if is_file(name := os.fspath(source)):
-        return Path(name).expanduser()
-    if name in SHIPPED:
-        return shipped_path(name)
-    if os.path.isdir(os.path.expanduser(name)):  # noqa: PTH111, PTH112
-        raise InputError(f"{name}: this is a folder. Name the grid's .toml file.")
-    raise InputError(
-        f"{name}: no such grid file. The shipped grids are {' and '.join(SHIPPED)}; "
-        "`sweep init NAME` starts a new one."
-    )
 
 
 def is_file(name: str) -> bool:

@@ -33,19 +33,18 @@ class Sample:
     def copy(self) -> Sample:
         return Sample(dict(self.controls), self.dimensions, dict(self.quantiles))
 
-    def at(self, share: float) -> dict[str, Any]:
-        """Each setting's value at this share of its range."""
-        return {name: quantile(share) for name, quantile in self.quantiles.items()}
+    def middle(self) -> dict[str, Any]:
+        return {name: quantile(0.5) for name, quantile in self.quantiles.items()}
 
-    def points(self) -> list[dict[str, Any]]:
+    def points(self, count: int) -> list[dict[str, Any]]:
         from scipy.stats import qmc  # slow to import
 
         rng = np.random.default_rng(bit_stream("sample", self.controls.get("seed", 0)))
-        drawn = qmc.Sobol(len(self.dimensions), rng=rng).random_base2(math.ceil(math.log2(len(self))))
+        drawn = qmc.Sobol(len(self.dimensions), rng=rng).random_base2(math.ceil(math.log2(count)))
         places = {name: self.dimensions.index(name) for name in self.quantiles}
         return [
             {name: quantile(point[places[name]]) for name, quantile in self.quantiles.items()}
-            for point in drawn[: len(self)].tolist()
+            for point in drawn[:count].tolist()
         ]
 
 

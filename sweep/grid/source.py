@@ -1,4 +1,4 @@
-"""A grid from end to end: read, screened, parsed, overridden and expanded."""
+"""A grid from end to end: found, screened, parsed, overridden and expanded."""
 
 import contextlib
 import dataclasses
@@ -9,7 +9,7 @@ from typing import Any
 
 from sweep.errors import InputError
 from sweep.grid.cells import Grid, expand
-from sweep.grid.files import SHIPPED, find_grid, read_toml, shipped_path
+from sweep.grid.files import is_file, read_toml
 from sweep.grid.overrides import apply_overrides, overridden_paths
 from sweep.grid.parsing import parse_grid
 from sweep.grid.resources import Resources
@@ -17,9 +17,10 @@ from sweep.grid.screening import screen
 from sweep.plugins.collection import Examiner, Findings, Request
 from sweep.settings.values import is_list
 
-__all__ = ["SHIPPED", "GridSource", "read_grid", "shipped_path", "written_keys"]
-
 GridSource = str | os.PathLike[str] | Mapping[str, Any]
+
+SHIPPED = ("hara", "pomerat")
+_PACKAGE = Path(__file__).parent.parent
 
 
 def read_grid(
@@ -47,12 +48,31 @@ def written_keys(source: GridSource) -> set[str]:
     return keys(_open(source)[1])
 
 
+def shipped_path(name: str) -> Path:
+    """A wheel has grids/ inside the package, and a checkout beside it."""
+    return (_PACKAGE if (_PACKAGE / "grids").is_dir() else _PACKAGE.parent) / "grids" / f"{name}.toml"
+
+
+def _find(source: str | os.PathLike[str]) -> Path:
+    """A file of that name comes before a shipped grid."""
+    if is_file(name := os.fspath(source)):
+        return Path(name).expanduser()
+    if name in SHIPPED:
+        return shipped_path(name)
+    if os.path.isdir(os.path.expanduser(name)):  # noqa: PTH111, PTH112
+        raise InputError(f"{name}: this is a folder. Name the grid's .toml file.")
+    raise InputError(
+        f"{name}: no such grid file. The shipped grids are {' and '.join(SHIPPED)}; "
+        "`sweep init NAME` starts a new one."
+    )
+
+
 def _open(source: GridSource) -> tuple[Path, Mapping[str, Any], dict[str, Any]]:
     """The grid's file, its screened table, and the file's name and text. A dict passes for ./grid."""
     if isinstance(source, Mapping):
         path, table, written = Path("grid"), source, {}
     elif isinstance(source, str | os.PathLike):
-        text, table = read_toml(path := find_grid(source))
+        text, table = read_toml(path := _find(source))
         written = {"file": Path(source).name, "text": text}
     else:
         raise InputError(f"grid: expected a TOML file's path or a dict, got a {type(source).__name__}.")

@@ -55,12 +55,12 @@ class Block:
         return Block(self.settings, axes, self.sample if is_sampled else None)
 
     def last(self) -> Block:
-        """With only the last case of each axis, and the middle value of each sampled setting."""
+        """With only the last case of each axis, and the first sampled point."""
         axes = {}
         for name, axis in self.axes.items():
             key, case = next((key, case) for key, case in reversed(axis.cases.items()) if case.count())
             axes[name] = replace(axis, cases={key: case.last()})
-        return Block(self.settings | (self.sample.at(0.5) if self.sample else {}), axes)
+        return Block(self.settings | (self.sample.points(1)[0] if self.sample else {}), axes)
 
     def nesting(self) -> dict[str, list[str]]:
         """For each column that an axis within a named case decides, the axes above it."""

@@ -26,7 +26,7 @@ from sweep.settings.registry import (
 )
 from sweep.settings.values import Parser, Settings, Value, boolean, choice, integer, real
 
-DEFAULT_RECORD = 50
+DEFAULT_EPOCHS, DEFAULT_RECORD = 100, 50
 
 Default = Value | NoDefault | None  # None where the setting does not apply
 
@@ -313,7 +313,9 @@ TRAINING_SETTINGS: dict[str, Setting] = {
         'Rows per step. Default 32. `"full"` is stored as the number of training rows.',
         fit=lambda size, cell: cell["full_batch"] if size == "full" else size,
     ),
-    "epochs": Setting(int, integer(0, limits.MAX_EPOCHS), 100, "Default 100. 0 gives the initial network."),
+    "epochs": Setting(
+        int, integer(0, limits.MAX_EPOCHS), DEFAULT_EPOCHS, "Default 100. 0 gives the initial network."
+    ),
     "record": Setting(
         int,
         integer(1, limits.MAX_EPOCHS, or_word="all"),

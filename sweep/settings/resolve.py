@@ -60,10 +60,9 @@ def as_trained(training: Settings, n_train: int) -> Settings:
     }
 
 
-def count_records(settings: Settings) -> int:
-    """How many epochs go into a run's curves."""
-    record, epochs = settings["record"], settings["epochs"]
-    return epochs if record == "all" else min(record, epochs)
+def count_records(record: int | str, epochs: int) -> int:
+    """How many epochs go into a run's curves. The only word that `record` takes is "all"."""
+    return epochs if isinstance(record, str) else min(record, epochs)
 
 
 def _add_options(

@@ -21,6 +21,7 @@ Settings = Mapping[str, Any]
 
 # Stricter than float(), to which "8_8" is 88.
 _NUMBER = re.compile(r"[+-]?((\d{1,3}(_\d{3})+|\d++)(\.\d*+)?|\.\d++)(e[+-]?\d++)?", re.IGNORECASE | re.ASCII)
+_TWO_DEEP = re.compile(r"\[([^][{}]++|\[[^][{}]*+])*+]")  # deeper brackets could exhaust json's stack
 _POWER = re.compile(r"\d\s*(\*\*|\^)")
 
 
@@ -120,9 +121,7 @@ def boolean(value: Any) -> bool:
 def json_list(spelt: str) -> list[Any]:
     """A list, or a list of lists, of numbers."""
     with contextlib.suppress(ValueError):
-        if re.fullmatch(
-            r"\[([^][{}]++|\[[^][{}]*+])*+]", spelt.strip()
-        ):  # any deeper could exhaust the stack
+        if _TWO_DEEP.fullmatch(spelt.strip()):
             return json.loads(spelt)
     raise ValueError(f"cannot read {shown(spelt)} as a list of numbers, such as [8, 16].")
 
