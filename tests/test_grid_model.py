@@ -25,7 +25,8 @@ SPELLINGS = {
     "dropout": {0.0: [], 0.5: ["5e-1"]},
     "save_weights": {True: ["true"], False: ["False"]},
 }
-LABELS = ["size", "kind", "group_of"]
+LABELS = ["size", "kind", "family"]
+RANDOMS = st.randoms(use_true_random=True)  # seeded; drawing each choice would give mostly trivial grids
 
 
 class Case(NamedTuple):
@@ -41,29 +42,32 @@ def columns(name, axis):
     return {name}.union(*map(decided, axis.values() if isinstance(axis, dict) else ()))
 
 
-@st.composite
-def cases(draw, taken=frozenset(), depth=0):
+def random_case(random, taken=frozenset(), depth=0):
     """`taken` is what the axes beside those above this case decide."""
 
-    def some(items, most, least=0):
-        return draw(st.lists(st.sampled_from(items), min_size=least, max_size=most, unique=True))
+    def some(items, least, most):
+        return random.sample(items, min(len(items), random.randint(least, most)))
 
     free = [name for name in SPELLINGS if name not in taken]
-    case = Case(
-        {name: draw(st.sampled_from([*SPELLINGS[name]])) for name in some(free or [0], 2 * bool(free))}, {}
-    )
-    if "seeds" not in taken and draw(st.booleans()):
-        case.given["seeds"] = tuple(sorted(some(range(4), 3, 1)))
-    for name in some([*LABELS, "optimizer", *SPELLINGS], [3, 2, 1, 0][depth], depth == 0):
+    case = Case({name: random.choice([*SPELLINGS[name]]) for name in some(free, 0, 2)}, {})
+    if "seeds" not in taken and random.random() < 0.3:
+        case.given["seeds"] = tuple(sorted(some(range(4), 1, 3)))
+    for name in some([*LABELS, "optimizer", *SPELLINGS], *[(1, 4), (0, 2), (0, 1), (0, 0)][depth]):
         if name in taken:
             continue
-        values = some([*SPELLINGS.get(name, "abc")], 3, 1)
-        if name in LABELS or draw(st.booleans()):
-            case.axes[name] = {value: draw(cases(taken | {name}, depth + 1)) for value in values}
+        values = some([*SPELLINGS.get(name, "abc")], 1 + (depth == 0), 3)
+        if name in LABELS or random.random() < 0.3:
+            case.axes[name] = {value: random_case(random, taken | {name}, depth + 1) for value in values}
         else:
-            case.axes[name] = values + values[: draw(st.integers(0, 1))]
+            case.axes[name] = values + some(values, 0, 1)
         taken |= columns(name, case.axes[name])
     return case
+
+
+def random_grid(random, *, valid=True):
+    while True:
+        if len(combinations(root := random_case(random))) < 200 and bool(model(root)[1]) != valid:
+            return root
 
 
 def combinations(case):
@@ -156,15 +160,17 @@ def read(written, overrides=None):
     return read_grid({"task": "polynomial", **written}, overrides)
 
 
-@settings(max_examples=150)
-@given(cases(), st.randoms(use_true_random=True))
-def test_a_grid_has_the_models_cells_however_it_is_written(tmp_path_factory, root, random):
-    cells, faults = model(root)
-    if faults:
-        with pytest.raises(InputError, match="|".join(faults)):
-            read(table(root))
-        return
-    grid = read(table(root))
+@given(RANDOMS)
+def test_a_grid_with_an_idle_setting_or_twin_cases_is_refused(random):
+    root = random_grid(random, valid=False)
+    with pytest.raises(InputError, match="|".join(model(root)[1])):
+        read(table(root, random))
+
+
+@given(RANDOMS)
+def test_a_grid_has_the_models_cells_however_it_is_written(tmp_path_factory, random):
+    root = random_grid(random)
+    cells, grid = model(root)[0], read(table(root))
     assert [*found(grid).items()] == [*cells.items()]
     assert len({cell.id for cell in grid.cells}) == len(grid.cells) == len(cells)
     file = tmp_path_factory.getbasetemp() / "model.toml"
@@ -202,10 +208,9 @@ def inner_cases(case):
 
 
 @settings(max_examples=150)
-@given(cases(), st.randoms(use_true_random=True))
-def test_an_override_has_the_models_effect_or_is_refused(root, random):
-    if model(root)[1]:
-        return
+@given(RANDOMS)
+def test_an_override_has_the_models_effect_or_is_refused(random):
+    root = random_grid(random)
     axes = [axis for case in (root, *inner_cases(root)) for axis in case.axes.items()]
     name, known = random.choice([*axes, random.choice([*SPELLINGS.items()])])
     known = [*SPELLINGS.get(name, known)]
