@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from sweep.settings.registry import CLASSIFICATION
+from sweep.settings.registry import CLASSIFICATION, OPTION_PREFIX
 
 SPLITS = ("train", "val", "test")
 MAX_CLASS_COLUMNS = 32
@@ -21,6 +21,7 @@ STATISTICS = (
     ),
     *("difference", "median_difference", "paired_margin", "wins", "losses", "p_value", "p_holm", "metric"),
 )
+OPTION_COLUMNS = {name: OPTION_PREFIX + name for name in STATISTICS}
 _SETTINGS_LIKE_METRICS = ("test_noise", "test_data", "test_fraction", "val_fraction")
 
 

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import sweep
 from sweep import InputError
 from sweep.grid import read_grid
 from sweep.grid.overrides import split_arguments
@@ -247,3 +248,19 @@ def test_an_override_may_leave_a_setting_of_the_file_unused():
 def test_bad_overrides(arguments, message):
     with pytest.raises(InputError, match=re.escape(message)):
         read_grid(NESTED, split_arguments(arguments))
+
+
+def test_options_named_like_statistics_can_be_axes(tmp_path):
+    def task(rng, n=8):
+        x = rng.normal(size=(n + 4, 1))
+        return x[:n], x[:n, 0], x[n:], x[n:, 0]
+
+    axes = {"n": [8, 16], "mean": [0.0, 0.5]}
+    grid = {"task": task, "activation": lambda x, mean=0.0: x - mean, "hidden": 1, "epochs": 0, "axes": axes}
+    runs = sweep.run(grid, out=tmp_path, progress=False)
+    summary = sweep.summarize(runs).sort_values(["option_n", "option_mean"])
+    assert summary[["option_n", "option_mean", "n"]].to_numpy().tolist() == [
+        [n, mean, 1] for n in axes["n"] for mean in axes["mean"]
+    ]
+    settings = sweep.model(tmp_path, runs["run_id"].iloc[-1]).settings
+    assert (settings["n"], settings["mean"]) == (16, 0.5)

@@ -69,7 +69,7 @@ def test_a_faulty_one_fails_before_training_with_its_own_line(key, source, messa
         ({"activation": slanted, "slope": "steep"}, "slope: expected a number"),
         ({"activation": slanted, "loss": lambda o, t, slope=1.0: o.sum(1)}, "already means something else"),
         ({"activation": slanted, "output_activation": lambda x, slope=1.0: x}, "different defaults"),
-        ({"activation": lambda x, n=1: x**n, "axes": {"n": [1, 2]}}, "cannot vary"),
+        ({"activation": lambda x, option_n=1: x**option_n}, "Rename the function's argument"),
     ],
 )
 def test_bad_options(grid, message, tmp_path):

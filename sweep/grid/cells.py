@@ -3,12 +3,12 @@
 import functools
 import itertools
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from sweep.columns import STATISTICS
+from sweep.columns import OPTION_COLUMNS
 from sweep.errors import InputError
 from sweep.grid.resources import Resources
 from sweep.grid.size import check_size
@@ -18,6 +18,7 @@ from sweep.plugins.packing import Bound
 from sweep.settings.architecture import count_params, hidden_widths
 from sweep.settings.declared import PATHS, ROLES, TRAINING_SETTINGS
 from sweep.settings.limits import MAX_PARAMS, MAX_RECORDS, MAX_STEPS
+from sweep.settings.registry import OPTION_PREFIX
 from sweep.settings.resolve import as_trained, count_records, resolve, with_depth
 from sweep.settings.values import Settings
 from sweep.tasks.source import Data
@@ -99,20 +100,20 @@ def expand(
         for key, _ in sorted(uses)
         if (key, True) not in uses
     }
-    sampled = [*root.sample.quantiles] if root.sample else []
+    sampled = _columns(root.sample.quantiles) if root.sample else []
     grid = Grid(
         name,
-        [*dict.fromkeys([*(axis.name for axis in root.all_axes()), *sampled])],
+        [*dict.fromkeys([*_columns(axis.name for axis in root.all_axes()), *sampled])],
         [*cells.values()],
-        root.nesting(),
+        _by_column({column: _columns(above) for column, above in root.nesting().items()}),
         [*dict.fromkeys(axis.name for axis in root.all_axes() if axis.is_label)],
         sampled,
-        resources.plugins.roles,
+        _by_column(resources.plugins.roles),
         resources.plugins.probes,
         resources.folders,
         n_merged,
     )
-    _check_options(grid)
+    _check_options(grid, resources.plugins.roles)
     return grid, complaints | _twin_cases(ids_by_case)
 
 
@@ -141,6 +142,7 @@ def _cell(
         raise InputError(f"{error} (In the cell {name}.)" if picks else str(error)) from None
     applied = {key: key in settings for key in layered} | ({} if has_depth is None else {"depth": has_depth})
     labels = {axis.name: case for axis, case in picks if axis.is_label}
+    settings = _by_column(settings) if plugins.roles else settings
     cell = Cell(cell_id({**data.content, **training}), data, settings, training, bound, labels, seeds)
     return cell, applied
 
@@ -157,16 +159,22 @@ def _check_run(training: Settings, widths: tuple[int, ...], n_train: int) -> Non
             raise ValueError(f"{key}: a run would have {count:,} {what}, and the limit is {limit:,}. {fix}")
 
 
-def _check_options(grid: Grid) -> None:
-    for name in grid.options:
-        values = {(type(value := cell.settings.get(name)), value) for cell in grid.cells}
-        if len({kind for kind, value in values if value is not None}) > 1:
-            raise InputError(f"{name}: its values must be all numbers, all text, or all true or false.")
-        if name in STATISTICS and len(values) > 1:
+def _columns(names: Iterable[str]) -> list[str]:
+    return [OPTION_COLUMNS.get(name, name) for name in names]
+
+
+def _by_column(by_name: Mapping[str, Any]) -> dict[str, Any]:
+    return dict(zip(_columns(by_name), by_name.values(), strict=True))
+
+
+def _check_options(grid: Grid, names: Collection[str]) -> None:
+    for name, column in zip(names, _columns(names), strict=True):
+        if name.startswith(OPTION_PREFIX):
             raise InputError(
-                f'{name}: summaries have a column "{name}", so a setting of that name cannot vary between '
-                "cells. Rename the function's argument."
+                f"{name}: results have another use for such names. Rename the function's argument."
             )
+        if len({type(cell.settings[column]) for cell in grid.cells if column in cell.settings}) > 1:
+            raise InputError(f"{name}: its values must be all numbers, all text, or all true or false.")
 
 
 def _combinations(block: Block) -> Iterator[tuple[dict[str, Any], Picks]]:

@@ -6,7 +6,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from sweep.columns import CELL_COLUMNS, RUN_COLUMNS, STATISTICS, is_metric
+from sweep.columns import CELL_COLUMNS, OPTION_COLUMNS, RUN_COLUMNS, STATISTICS, is_metric
 from sweep.errors import InputError, suggest
 from sweep.grid.sample import CONTROLS, Quantile, Sample, among, distribution, is_distribution
 from sweep.grid.tree import Axis, Block
@@ -181,6 +181,6 @@ def _setting_meant(axis: Axis, keys: Keys) -> str | None:
 def _is_reserved(label: Any) -> bool:
     return (
         not (isinstance(label, str) and label)
-        or label in CELL_COLUMNS + RUN_COLUMNS + STATISTICS
+        or label in (*CELL_COLUMNS, *RUN_COLUMNS, *STATISTICS, *OPTION_COLUMNS.values())
         or is_metric(label)
     )

@@ -14,6 +14,7 @@ from sweep.settings.registry import (
     INITS,
     LOSSES,
     OPTIMIZERS,
+    OPTION_PREFIX,
     PLUGGED_TASK,
     REGRESSION,
     SCALES,
@@ -352,5 +353,6 @@ ROLES = {
 
 
 def settings_of(cell: Mapping[str, Any], options: Iterable[str] = ()) -> dict[str, Any]:
-    """The settings in a stored cell's row, and these options of plug-ins."""
-    return {name: cell[name] for name in (*SETTINGS, *options) if cell.get(name) is not None}
+    """The settings in a stored cell's row, and the options of plug-ins that are in these columns."""
+    present = (column for column in (*SETTINGS, *options) if cell.get(column) is not None)
+    return {column.removeprefix(OPTION_PREFIX): cell[column] for column in present}

@@ -10,6 +10,7 @@ from sweep.settings.values import Parser, Settings, choice, shown
 CLASSIFICATION, REGRESSION = "classification", "regression"
 MAX_GUESSED_CLASSES = 100  # a target with more whole numbers than this holds amounts
 TABLE = "table"
+OPTION_PREFIX = "option_"  # of the column of a plug-in's option whose own name is taken in summaries
 PLUGIN_NAME = re.compile(r"(?<![\w.])[\w.]+:[\w.]+")
 
 
