@@ -305,7 +305,8 @@ def _reading(out: str, where: str | None, form: str) -> Iterator[tuple["pd.DataF
         runs = to_frame(runs_table(folder, [grid]))
         chosen, note = select(runs, where if len(runs) else None)
         yield chosen, grid.axes
-        lines = filter(None, [note, describe_folder(folder, grid, runs)])
+        advice = "" if len(runs) else "Wait for the sweep, or run its grid again if it has stopped."
+        lines = filter(None, [note, describe_folder(folder, grid, runs), advice])
         print(*lines, sep="\n", file=sys.stdout if form == "text" else sys.stderr)
 
 

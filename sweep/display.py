@@ -17,7 +17,7 @@ from sweep.stats.design import column_names
 from sweep.stats.ranking import Ranking
 from sweep.stats.scores import by_metric, divergence_notes
 from sweep.store import Folder
-from sweep.text import counted, label
+from sweep.text import as_csv, counted, label
 from sweep.understanding import understood
 
 if TYPE_CHECKING:
@@ -140,7 +140,7 @@ def _print(form: str, frames: Iterable[pd.DataFrame], tables: Iterable[Table], n
         for table in tables:
             formats.print_terminal(table)
     elif form == "csv":
-        formats.print_utf8(formats.csv(pd.concat(frames)))
+        formats.print_utf8(as_csv(pd.concat(frames)))
     else:
         written = formats.markdown if form == "markdown" else formats.latex
         for table in tables:

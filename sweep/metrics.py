@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from sweep.columns import class_measures
-from sweep.tasks.dataset import DataShape
+from sweep.dataset import DataShape
 
 if TYPE_CHECKING:
     from jaxtyping import Bool, Float

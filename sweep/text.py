@@ -1,12 +1,16 @@
 """Values as people read them."""
 
 import math
+import re
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 import pandas as pd
+from pandas.api.types import is_numeric_dtype
 
 ROWS = {"train": "training rows", "val": "validation rows", "test": "test rows"}
+
+_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 
 
 def counted(count: int, noun: str) -> str:
@@ -42,3 +46,15 @@ def label(value: object) -> str:
 def assignments(values: Mapping[str, Any]) -> str:
     """As in "optimizer = sgd, momentum = 0.9". Settings that do not apply are left out."""
     return ", ".join(f"{label(name)} = {label(value)}" for name, value in values.items() if pd.notna(value))
+
+
+def as_csv(frame: pd.DataFrame, separator: str = ",") -> str:
+    """At full precision. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
+
+    def inert(value: object) -> object:
+        is_formula = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
+        return f"'{value}" if is_formula and not _NUMBER.fullmatch(str(value)) else value
+
+    frame = frame.apply(lambda column: column if is_numeric_dtype(column) else column.map(inert))
+    # Only with both in the line ending are a lone carriage return and a lone newline both quoted.
+    return frame.rename(columns=inert).to_csv(sep=separator, index=False, lineterminator="\r\n")

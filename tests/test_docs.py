@@ -1,5 +1,6 @@
 """The docs' examples run, and their reference tables are complete."""
 
+import ast
 import re
 import shlex
 import shutil
@@ -117,9 +118,21 @@ def test_every_command_and_option_is_documented():
         assert all(re.search(f"`{each}[ `]", text("docs/usage.md")) for each in [f"sweep {name}", *options])
 
 
+def test_a_module_imports_only_those_before_it_in_the_architecture():
+    rows = text("docs/architecture.md").split("\n## ")[0].splitlines()
+    order = [name for row in rows if row[:1] == "|" for name in re.findall(r"`(\w+)/?`", row.split("|")[1])]
+    for file in {*ROOT.glob("sweep/**/*.py")} - {*ROOT.glob("sweep/__*.py")}:
+        allowed = order[: order.index(file.relative_to(ROOT).parts[1].removesuffix(".py")) + 1]
+        for node in ast.walk(ast.parse(file.read_text(encoding="utf-8"))):
+            if isinstance(node, ast.ImportFrom) and node.module.split(".")[0] == "sweep":
+                assert {f"{node.module}.{each.name}".split(".")[1] for each in node.names} <= {*allowed}, file
+
+
 @pytest.mark.parametrize(
-    "page", ["README.md", *(f"docs/{path.name}" for path in sorted(ROOT.glob("docs/*.md")))]
+    "page", ["README.md", "CHANGELOG.md", *(f"docs/{path.name}" for path in sorted(ROOT.glob("docs/*.md")))]
 )
 def test_links_lead_somewhere(page):
-    targets = re.findall(r'(?:\]\(|src=")([^)#"]+)', text(page))
-    assert [target for target in targets if not ((ROOT / page).parent / target).exists()] == []
+    for name, anchor in re.findall(r'(?:\]\(|src=")([^)#"]*)#?([^)"]*)', text(page)):
+        assert (target := (ROOT / page).parent / name if name else ROOT / page).exists()
+        headings = re.findall(r"^#+ (.*)", text(target), re.MULTILINE) if anchor else [""]
+        assert anchor in [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings]

@@ -148,10 +148,12 @@ def test_a_long_file_is_predicted_in_blocks(out, tmp_path, monkeypatch):
     (file := tmp_path / "new.csv").write_text(
         NEW.to_csv(index=False, lineterminator="\n\n"), encoding="utf-8"
     )
-    monkeypatch.setattr(predictions, "_INPUTS_AT_ONCE", 200)
+    at_once = sweep.model(out).predict_proba(NEW)
+    monkeypatch.setattr("sweep.trained.networks._INPUTS_AT_ONCE", 200)
     assert "median stands in for 5 cells of age" in predict(out, file, tmp_path / "p.parquet")
     found = pd.read_parquet(tmp_path / "p.parquet").iloc[:, 1:]
-    np.testing.assert_array_equal(found, sweep.model(out).predict_proba(NEW))
+    np.testing.assert_array_equal(found, at_once)
+    np.testing.assert_array_equal(sweep.model(out).predict_proba(NEW), at_once)
 
 
 def test_after_training_on_arrays_a_file_may_lack_names(tmp_path):

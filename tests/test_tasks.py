@@ -4,10 +4,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
+from sweep.dataset import Scaler
 from sweep.engine.batches import batch_block, batch_rows
 from sweep.grid import read_grid
 from sweep.nn.initial import _draws
-from sweep.tasks.dataset import Scaler
 from sweep.tasks.generated import generate
 
 
@@ -101,3 +101,8 @@ def test_every_row_is_used_once_an_epoch(n_rows, batch_size):
     ].reshape(2, -1):
         assert sorted(epoch[:n_rows]) == list(range(n_rows))
         assert (epoch[n_rows:] == epoch[n_rows - 1]).all()
+
+
+def test_values_whose_squares_underflow_are_scaled_like_a_constant():
+    rows = np.array([[1e-300], [3e-300]])
+    assert Scaler.fit("standard", rows).apply(rows).tolist() == [[0], [0]]

@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 import numpy as np
 
+from sweep.dataset import DataShape
 from sweep.grid import Cell
 from sweep.planning.program import SHAREABLE, Program, Recipe
 from sweep.planning.tile import Blueprint, Tile, Timeline
 from sweep.results import NEVER, RunNames
 from sweep.settings.registry import SCHEDULES
 from sweep.settings.values import Settings
-from sweep.tasks.dataset import DataShape
 
 if TYPE_CHECKING:
     from jaxtyping import Int

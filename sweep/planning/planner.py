@@ -150,9 +150,11 @@ def check_parent_memory(grid: Grid) -> None:
 
 
 def _parent_bytes(grid: Grid) -> int:
-    tables = {each.table for each in grid.data if isinstance(each, TableData)}
-    held = sum(16 * len(table) * len(table.inputs) for table in tables)  # as read, and on its way out
-    return PROCESS_BYTES // 2 + held + _RUN_BYTES * grid.n_runs + _CELL_BYTES * len(grid.cells)
+    tables = [each for each in grid.data if isinstance(each, TableData)]
+    held = sum(8 * len(table) * len(table.inputs) for table in {each.table for each in tables})
+    shapes = (shape for each in tables for shape in each.shapes)
+    sent = max((8 * each.n_rows * (each.n_inputs + each.n_outputs) for each in shapes), default=0)  # 2 copies
+    return PROCESS_BYTES // 2 + held + sent + _RUN_BYTES * grid.n_runs + _CELL_BYTES * len(grid.cells)
 
 
 def _check_memory(program: Program, needed: int, hardware: Hardware) -> None:

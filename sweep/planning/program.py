@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
+from sweep.dataset import DataShape
 from sweep.planning.products import VECTOR, aligned
 from sweep.plugins.packing import Bound
 from sweep.settings.architecture import hidden_widths, unit_activations
 from sweep.settings.registry import OPTIMIZERS
-from sweep.tasks.dataset import DataShape
 
 if TYPE_CHECKING:
     from sweep.grid import Cell

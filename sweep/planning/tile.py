@@ -6,11 +6,11 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
+from sweep.dataset import DataShape
 from sweep.planning.program import Program
 from sweep.results import RunNames
 from sweep.settings.architecture import hidden_widths
 from sweep.settings.values import Settings
-from sweep.tasks.dataset import DataShape
 
 if TYPE_CHECKING:
     import numpy as np

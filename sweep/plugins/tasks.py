@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from sweep.dataset import Dataset, DataShape
 from sweep.identity import digest
 from sweep.plugins.collection import Findings, Request
 from sweep.plugins.description import code_digest
@@ -17,7 +18,6 @@ from sweep.plugins.packing import Bound, Packed, Traits
 from sweep.plugins.plugin import Function
 from sweep.randomness import bit_stream, stream
 from sweep.settings.registry import CLASSIFICATION, MAX_GUESSED_CLASSES
-from sweep.tasks.dataset import Dataset, DataShape
 
 Arrays = list[np.ndarray]  # X_train, y_train, X_test, y_test
 

@@ -6,8 +6,6 @@ import shutil
 import sys
 from collections.abc import Iterable
 
-import pandas as pd
-from pandas.api.types import is_numeric_dtype
 from rich import box
 from rich.cells import cell_len
 from rich.console import Console
@@ -20,7 +18,6 @@ _SPARE = ("median", "runs", "baseline mean")  # dropped, in this order, from a t
 _ROWS_ON_A_PAGE = 36
 _FITTED = r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}"
 _LIGATURE = re.compile(r"([-'`,])(?=\1)|[!?](?=`)")  # such as "--", which would become a dash
-_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 _MARKDOWN = re.compile(r"[\\`*\[\]<>|&~$#]|(?<![^\W_])_|_(?![^\W_])")
 _LATEX = str.maketrans(
     {character: f"\\{character}" for character in "&%$#_{}"}
@@ -119,15 +116,3 @@ def _latex_cell(column: Column, text: str) -> str:
 
 def _latex_text(text: str) -> str:
     return _LIGATURE.sub(r"\g<0>{}", text.translate(_LATEX))
-
-
-def csv(frame: pd.DataFrame, separator: str = ",") -> str:
-    """At full precision. Text that a spreadsheet would run as a formula gets a leading apostrophe."""
-
-    def inert(value: object) -> object:
-        is_formula = isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@"))
-        return f"'{value}" if is_formula and not _NUMBER.fullmatch(str(value)) else value
-
-    frame = frame.apply(lambda column: column if is_numeric_dtype(column) else column.map(inert))
-    # Only with both in the line ending are a lone carriage return and a lone newline both quoted.
-    return frame.rename(columns=inert).to_csv(sep=separator, index=False, lineterminator="\r\n")

@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from sweep.dataset import Dataset, DataShape
 from sweep.identity import cell_id
 from sweep.plugins import tasks as plugged
 from sweep.plugins.packing import Bound
 from sweep.settings.values import Settings
 from sweep.tasks import multifrequency, polynomial
-from sweep.tasks.dataset import Dataset, DataShape
 from sweep.tasks.source import Source, facts_of
 
 _TASKS = {"multifrequency": multifrequency, "polynomial": polynomial}

@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from sweep.dataset import DataShape, generated_splits
 from sweep.randomness import stream
 from sweep.settings.values import Settings
-from sweep.tasks.dataset import DataShape, generated_splits
 
 if TYPE_CHECKING:
-    from sweep.tasks.dataset import Rows
+    from sweep.dataset import Rows
 
 
 def shape(settings: Settings) -> DataShape:

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
 
 import numpy as np
 
+from sweep.dataset import DataShape, Scaler
 from sweep.metrics import TargetFacts
 from sweep.settings.values import Settings
-from sweep.tasks.dataset import DataShape, Scaler
 
 if TYPE_CHECKING:
     from jaxtyping import Float

@@ -10,6 +10,7 @@ import cachetools
 import numpy as np
 import pandas as pd
 
+from sweep.dataset import DataShape, Scaler
 from sweep.errors import InputError
 from sweep.identity import cell_id, digest
 from sweep.metrics import trivial_metrics
@@ -18,7 +19,6 @@ from sweep.tables.cells import Labels
 from sweep.tables.encoding import ALL, Input, features
 from sweep.tables.splits import Rows, Splitter
 from sweep.tables.table import Table
-from sweep.tasks.dataset import DataShape, Scaler
 from sweep.tasks.source import Data, Source, facts_of
 
 _HOW_TO_READ = ("header", "target", "drop", "categorical", "group")  # the digest holds what came of them

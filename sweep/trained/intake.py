@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from sweep.dataset import Scaler
 from sweep.locations import locate
 from sweep.tables import cells
 from sweep.tables.cells import Column
 from sweep.tables.encoding import Input, features
 from sweep.tables.opening import from_memory, read_file
 from sweep.tables.sheet import Sheet, is_number, may_be_index
-from sweep.tasks.dataset import Scaler
 from sweep.text import listed
 
 

@@ -9,6 +9,7 @@ from typing import Any, overload
 import numpy as np
 import pyarrow.compute as pc
 
+from sweep.dataset import Scaler
 from sweep.errors import InputError
 from sweep.nn.initial import unflatten
 from sweep.planning.tile import Blueprint
@@ -18,7 +19,6 @@ from sweep.settings.values import columns_in
 from sweep.store import Folder, StoredGrid
 from sweep.store.schema import MODEL
 from sweep.tables.encoding import Input
-from sweep.tasks.dataset import Scaler
 from sweep.tasks.generated import Generated
 from sweep.trained.activations import find_activations
 from sweep.trained.choice import Choice, best_cell
@@ -51,7 +51,7 @@ def model(
     Args:
         out: The output folder.
         run_id: A run of any grid in it.
-        where: The best cell is sought among the runs that meet this pandas expression.
+        where: The best cell is sought among the runs that meet this condition, such as "n_params < 500".
         metric: What cells are ranked by. By default, the accuracy or RMSE on validation or else test rows.
         activation: Functions that the network was trained with, if they cannot be imported by their names.
     """

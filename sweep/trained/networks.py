@@ -11,6 +11,7 @@ import jax
 import numpy as np
 from scipy.special import softmax
 
+from sweep.dataset import Scaler
 from sweep.errors import InputError
 from sweep.nn import plugged
 from sweep.nn.initial import HostParams, layer_units
@@ -19,12 +20,12 @@ from sweep.planning.tile import Blueprint
 from sweep.plugins.packing import Bound
 from sweep.settings.registry import LOSSES, TABLE, TASKS
 from sweep.tables.sheet import Sheet
-from sweep.tasks.dataset import Scaler
 from sweep.tasks.generated import generate
 from sweep.trained.intake import Intake
 from sweep.trained.origin import table_rows
 
 _CHUNK = 512  # rows at a time, always: one compile, and a row's result does not depend on its company
+_INPUTS_AT_ONCE = 1 << 26
 
 
 @functools.partial(jax.jit, static_argnums=(0, 1, 2))
@@ -41,8 +42,16 @@ class Predictor(abc.ABC):
     intake: Intake
 
     @abc.abstractmethod
+    def _estimates(self, sheet: Sheet) -> np.ndarray: ...
+
     def estimates(self, sheet: Sheet) -> np.ndarray:
-        """A column for each class's probability, or for each target in its own units."""
+        """A column for each class's probability, or for each target in its own units.
+
+        Some rows at a time, since inputs for many categories are far larger than their file.
+        """
+        blocks = np.arange(len(sheet)) // max(1, _INPUTS_AT_ONCE // len(self.intake.scaler.center))
+        some = (sheet.without(blocks != each) for each in range(blocks.max(initial=0) + 1))
+        return np.vstack([*map(self._estimates, some)])
 
     def predict(self, X: Any) -> np.ndarray:
         """Class labels, or numbers in the target's own units, for raw rows."""
@@ -115,7 +124,7 @@ class Model(Predictor):
             raise InputError(f'This run has no "{split}" rows, only {" and ".join(dataset.splits)}.')
         return dataset.inputs[dataset.splits[split]], self.decided(dataset.targets[dataset.splits[split]])
 
-    def estimates(self, sheet: Sheet) -> np.ndarray:
+    def _estimates(self, sheet: Sheet) -> np.ndarray:
         return self.from_inputs(self.inputs(sheet))
 
     def from_inputs(self, inputs: np.ndarray) -> np.ndarray:
@@ -151,7 +160,7 @@ class Ensemble(Predictor):
     def __repr__(self) -> str:
         return f"Ensemble({len(self.models)} runs, such as {self.models[0].run_id})"
 
-    def estimates(self, sheet: Sheet) -> np.ndarray:
+    def _estimates(self, sheet: Sheet) -> np.ndarray:
         total = np.zeros((len(sheet), len(self.models[0].params[-1]["b"])))
         for intake in dict.fromkeys(each.intake for each in self.models):
             inputs = intake.scaled(sheet)

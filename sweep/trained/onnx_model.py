@@ -12,12 +12,12 @@ import onnxruntime
 import pandas as pd
 from onnx import helper
 
+from sweep.dataset import Scaler
 from sweep.errors import SweepError
 from sweep.nn import plugged
 from sweep.tables.cells import BOOLEANS
 from sweep.tables.encoding import Input
 from sweep.tables.sheet import is_number
-from sweep.tasks.dataset import Scaler
 from sweep.trained.networks import Model
 from sweep.trained.onnx_graph import Graph
 

@@ -10,20 +10,18 @@ import pyarrow as pa
 
 from sweep.errors import InputError
 from sweep.locations import Location, locate, replacing
-from sweep.reporting import formats
 from sweep.settings.declared import PATHS
 from sweep.store import Folder
 from sweep.store.folder import CURVES, RUNS
 from sweep.tables.cells import Labels
 from sweep.tables.encoding import Input
 from sweep.tables.sheet import Sheet
-from sweep.text import counted, label, listed
+from sweep.text import as_csv, counted, label, listed
 from sweep.trained.intake import column_for
 from sweep.trained.loading import choose, load_models
 from sweep.trained.networks import Ensemble
 
 _SEPARATORS = {".csv": ",", ".tsv": "\t", ".parquet": None}
-_INPUTS_AT_ONCE = 1 << 26
 
 
 def write_predictions(
@@ -54,18 +52,14 @@ def write_predictions(
         raise InputError(f"--keep: the predictions have their own column {min(both)}.")
     frame, separator = pd.DataFrame(kept | columns), _SEPARATORS[target.suffix.lower()]
     with replacing(target) as written:
-        written.write(formats.csv(frame, separator).encode() if separator else frame.to_parquet())
+        written.write(as_csv(frame, separator).encode() if separator else frame.to_parquet())
     source = f"run {run_id}" if run_id else f"the average of its {counted(len(ensemble.models), 'run')}"
     wrote = f"Wrote {counted(len(frame), 'prediction')} by {source} to {target}"
     return "\n".join(filter(None, [choice.reason, *_stand_ins(ensemble, sheet), wrote]))
 
 
 def _predictions(ensemble: Ensemble, sheet: Sheet) -> dict[str, np.ndarray]:
-    """Some rows at a time, since inputs for many categories are far larger than their file."""
-    blocks = np.arange(len(sheet)) // max(1, _INPUTS_AT_ONCE // len(ensemble.intake.scaler.center))
-    estimates = np.vstack(
-        [ensemble.estimates(sheet.without(blocks != each)) for each in range(blocks[-1] + 1)]
-    )
+    estimates = ensemble.estimates(sheet)
     if not len(ensemble.classes) and estimates.shape[1] > 1:
         names = ensemble.intake.targets or range(estimates.shape[1])
         return {f"prediction_{name}": each for name, each in zip(names, estimates.T, strict=True)}

@@ -16,7 +16,7 @@ _BACKENDS = {"cpu": "cpu", "gpu": "cuda,cpu", "tpu": "tpu,cpu", "virtual": "cpu"
 
 _VIRTUAL_DEVICES = 4
 # Backend options are a free-form map: XLA ignores a key that it does not know. The last two are for inlined
-# matrix products, in blocks that fit the registers of AVX2 and NEON too.
+# matrix products; jax 0.10 makes them in blocks that fit the registers of AVX2 and NEON too.
 _XLA_FLAGS = (
     "--xla_backend_extra_options="
     "xla_cpu_small_while_loop_byte_threshold=100000000,xla_cpu_use_multi_output_fusion=true,"
@@ -40,7 +40,7 @@ _FORCED = {
     # Where glibc's own tuning ends up. Dask sets a low value for its workers, which halves our speed.
     "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
     "MALLOC_TRIM_THRESHOLD_": str(64 << 20),
-    "LOKY_MAX_MEMORY_LEAK_SIZE": "1e15",  # compiled programs are no leak
+    "PYTHONHASHSEED": "0",  # a plug-in that goes through a set of names must do so alike in every worker
 }
 
 

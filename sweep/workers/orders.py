@@ -103,7 +103,9 @@ def examine_plugin(request: Request) -> Findings:
 
 
 def draw(references: list[Drawn]) -> list[Source]:
-    return [each.source() for each in references]
+    from sweep.engine import sources
+
+    return sources.draw(references)
 
 
 class _Opener(pickle.Unpickler):

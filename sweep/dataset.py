@@ -61,7 +61,7 @@ class Scaler(NamedTuple):
             return cls(np.zeros(rows.shape[1]), np.ones(rows.shape[1]))
         extent = np.ptp(rows, axis=0)
         center, spread = (rows.min(0), extent) if scale == "minmax" else (rows.mean(0), rows.std(0))
-        return cls(center, np.where(extent > 0, spread, 1.0))
+        return cls(center, np.where((extent > 0) & (spread > 0), spread, 1.0))  # tiny squares underflow
 
     def apply(self, rows: Rows) -> Rows:
         """Scales in float64, so that a large offset costs no precision, then casts to float32."""
