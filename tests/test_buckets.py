@@ -66,7 +66,7 @@ def test_every_command_works_on_a_bucket(s3, command, tmp_path):
     assert locate(f"{s3.url}/predicted.csv").read_bytes().count(b"\n") == 121
     assert "would be lost" in command("predict", out, data, "--out", data, status=2).stderr
     assert sweep.export(out, f"{s3.url}/model.onnx").path.exists()
-    put(old := f"{out}report-figures/old.png", b"Software\0sweep report")
+    put(old := f"{out}report-figures/old.png", b"Software\0sweep report, old.png")
     report = sweep.report(out)
     assert locate(f"{out}report.html").read_bytes().decode() == report.html
     assert all(each.exists() for each in report.figures) and not locate(old).exists()

@@ -133,6 +133,7 @@ def test_a_module_imports_only_those_before_it_in_the_architecture():
 )
 def test_links_lead_somewhere(page):
     for name, anchor in re.findall(r'(?:\]\(|src=")([^)#"]*)#?([^)"]*)', text(page)):
-        assert (target := (ROOT / page).parent / name if name else ROOT / page).exists()
+        target = (ROOT / page).parent / name if name else ROOT / page
+        assert target.exists()
         headings = re.findall(r"^#+ (.*)", text(target), re.MULTILINE) if anchor else [""]
         assert anchor in [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings]

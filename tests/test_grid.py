@@ -58,13 +58,6 @@ def test_depth_repeats_a_single_width():
     assert column(grid, "depth") == [0, 1, 3, 2]
 
 
-def test_values_that_make_the_same_work_are_one_cell():
-    grid = {**TASK, "n_train": 20, "axes": {"batch_size": [19, 32, 20, "full"]}}
-    assert column(grid, "batch_size") == [19, 32]
-    grid = {**TASK, "axes": {"epochs": [3, 60], "record": [2, 50, 3, 60, 99]}}
-    assert column(grid, "record") == [2, 50, 2, 50, 3, 60]
-
-
 def test_a_case_may_have_its_own_seeds():
     grid = {
         **TASK,
@@ -105,10 +98,6 @@ def test_ranges(name, written, values):
         ({"activation": "sin+sin+tanh+2*sin+tanh"}, {"activation": "2 * sin + tanh"}),
         ({"hidden": "4x4", "activation": "tanh/tanh"}, {"hidden": "4x4", "activation": "tanh"}),
         ({"batch_size": "Full"}, {"batch_size": 8000}),
-        ({"batch_size": 10_000}, {"batch_size": "full"}),
-        ({"epochs": 10}, {"epochs": 10, "record": "all"}),
-        ({"record": 100}, {"record": 101}),
-        ({"epochs": 0, "record": 1}, {"epochs": 0, "record": "all"}),
         ({"dropout": -0.0, "seeds": 9}, {}),
         ({"axes": {"label": {"a": {"noise": 1}}}}, {"noise": 1.0}),
         ({"task": "multifrequency", "frequencies": [[3, 2, 1], [1.5, 2.5, 3.5]]}, {"task": "multifrequency"}),

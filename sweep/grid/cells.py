@@ -16,10 +16,10 @@ from sweep.grid.tree import Axis, Block
 from sweep.identity import cell_id
 from sweep.plugins.packing import Bound
 from sweep.settings.architecture import count_params, hidden_widths
-from sweep.settings.declared import PATHS, ROLES, TRAINING_SETTINGS
+from sweep.settings.declared import TRAINING_SETTINGS
 from sweep.settings.limits import MAX_PARAMS, MAX_RECORDS, MAX_STEPS
 from sweep.settings.registry import OPTION_PREFIX
-from sweep.settings.resolve import as_trained, count_records, resolve, with_depth
+from sweep.settings.resolve import count_records, resolve, with_depth
 from sweep.settings.values import Settings
 from sweep.tasks.source import Data
 
@@ -90,7 +90,7 @@ def expand(
                 same.labels = dict(same.labels.items() & cell.labels.items())
                 if same.seeds != cell.seeds:
                     same.seeds = tuple(sorted({*same.seeds, *cell.seeds}))
-                n_merged += any(same.settings.get(key) != cell.settings.get(key) for key in (*PATHS, *ROLES))
+                n_merged += same.settings != cell.settings
             for axis, case in picks:
                 if axis.named:
                     ids_by_case[axis, case].add(cell.id)
@@ -132,9 +132,8 @@ def _cell(
                     f"override {key}: it is an axis of some cases only. Pick those, or edit the grid."
                 )
         widths = data.shapes[0].widths(hidden_widths(training["hidden"]))
-        n_train = max(shape.n_train for shape in data.shapes)
-        _check_run(training, widths, n_train)
-        training, bound = plugins.bind_training(as_trained(training, n_train), widths)
+        _check_run(training, widths, max(shape.n_train for shape in data.shapes))
+        training, bound = plugins.bind_training(training, widths)
     except InputError:  # it names its own table or function
         raise
     except ValueError as error:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from sweep.settings.architecture import hidden_widths
-from sweep.settings.declared import DEFAULT_RECORD, ROLES, SETTINGS, Default, Setting
+from sweep.settings.declared import ROLES, SETTINGS, Default, Setting
 from sweep.settings.registry import PLUGIN_NAME, NoDefault
 from sweep.settings.values import Settings
 
@@ -48,16 +48,6 @@ def resolve(declared: Mapping[str, Setting], given: Settings, facts: Settings, o
     for name, default in plugged.items():
         settle(name, default, None)
     return cell
-
-
-def as_trained(training: Settings, n_train: int) -> Settings:
-    """Batch sizes that take every row become one value, and so do counts that record every epoch."""
-    record, epochs = training["record"], training["epochs"]
-    return {
-        **training,
-        "batch_size": min(training["batch_size"], n_train),
-        "record": record if record < epochs else max(epochs, DEFAULT_RECORD),
-    }
 
 
 def count_records(record: int | str, epochs: int) -> int:
