@@ -9,7 +9,7 @@ import time
 import psutil
 
 
-def timed(*arguments: str, watch: bool = True, **environment: str) -> tuple[float, int]:
+def timed(*arguments: str, watch: bool = True, status: int = 0, **environment: str) -> tuple[float, int]:
     """Seconds, and the peak of the summed resident memory. Watching that takes some CPU time."""
     began, peak = time.perf_counter(), 0
     process = psutil.Popen(
@@ -24,6 +24,6 @@ def timed(*arguments: str, watch: bool = True, **environment: str) -> tuple[floa
                 peak, sum(each.memory_info().rss for each in [process, *process.children(recursive=True)])
             )
         time.sleep(0.05)
-    if process.wait():
+    if process.wait() != status:
         raise SystemExit(f"`sweep {' '.join(arguments)}` failed. Run it to see why.")
     return time.perf_counter() - began, peak

@@ -30,15 +30,50 @@ _MILLION["axes"] = {"learning_rate": "geomspace(1e-4, 1e-2, 1000)"}
 _SCALED = {"task": "polynomial", "noise": 1, "n_train": 4000, "n_test": 0, "seeds": 64, "epochs": 500}
 
 
+_WHOLE_NUMBERS = ("degree", "n_train", "n_test", "hidden", "depth", "batch_size", "epochs", "record")
+_FRACTIONS = (
+    "noise",
+    "x_std",
+    "init_scale",
+    "bias_scale",
+    "learning_rate",
+    "b1",
+    "b2",
+    "eps",
+    "weight_decay",
+    "dropout",
+    "clip_norm",
+    "warmup",
+)
+_TWENTY_AXES = dict.fromkeys(_WHOLE_NUMBERS, "range(1, 11)") | dict.fromkeys(
+    _FRACTIONS, "linspace(0.05, 0.5, 10)"
+)
+_TOO_LARGE: dict[str, dict[str, Any]] = {
+    "Refusing a range of 10¹² values": {"axes": {"epochs": f"range({10**12})"}},
+    "Refusing twenty axes of ten values": {"schedule": "cosine", "axes": _TWENTY_AXES},
+    "Refusing `hidden = 1000000`": {"hidden": 1_000_000},
+}
+_LARGEST: dict[str, dict[str, Any]] = {
+    "Planning a million cells": {
+        "axes": dict.fromkeys(("learning_rate", "b1"), "geomspace(1e-4, 0.9, 1000)")
+    },
+    "Planning ten million runs": {"seeds": 1_000_000, "axes": {"epochs": "range(1, 11)"}},
+}
+
+
+def _write(grid: dict[str, Any], file: Path) -> None:
+    lines = [f"{name} = {json.dumps(value)}" for name, value in grid.items() if name != "axes"]
+    lines += [f"axes.{name} = {json.dumps(values)}" for name, values in grid.get("axes", {}).items()]
+    file.write_text("\n".join(lines))
+
+
 class _Sweep:
     """A grid file, its output folder and a compile cache, all new."""
 
     def __init__(self, grid: dict[str, Any], hardware: Hardware) -> None:
         self._folder, self._device = tempfile.TemporaryDirectory(), hardware.platform
         self.file, self.out = Path(self._folder.name, "grid.toml"), Path(self._folder.name, "out")
-        lines = [f"{name} = {json.dumps(value)}" for name, value in grid.items() if name != "axes"]
-        lines += [f"axes.{name} = {json.dumps(values)}" for name, values in grid.get("axes", {}).items()]
-        self.file.write_text("\n".join(lines))
+        _write(grid, self.file)
         self.estimate = sweep.plan(self.file, out=self.out, device=self._device).seconds
 
     def timed(self, command: str, suffix: str = "", *, watch: bool = False) -> tuple[float, int]:
@@ -100,9 +135,20 @@ def report_scaling(hardware: Hardware) -> None:
         _Sweep(_SCALED | {setting: 10 * _SCALED[setting]}, hardware).row(f"10{TIMES} the {name}")
 
 
+def report_limits(hardware: Hardware) -> None:
+    _heading(hardware)
+    with tempfile.TemporaryDirectory() as folder:
+        for command, status, grids in [("run", 2, _TOO_LARGE), ("plan", 0, _LARGEST)]:
+            for name, grid in grids.items():
+                _write({"task": "polynomial", **grid}, file := Path(folder, "grid.toml"))
+                seconds, memory = timed(command, str(file), "--out", folder, status=status)
+                print(f"| {name} | {seconds:.1f} s | | {memory / 1e9:.2f} GB |", flush=True)
+
+
 REPORTS = {
     "start": report_small,
     "shapes": report_shapes,
     "million": report_million,
     "scaling": report_scaling,
+    "limits": report_limits,
 }
