@@ -192,6 +192,20 @@ def test_a_stray_file_with_the_name_of_a_part_is_skipped(out, whole, caplog):
     assert all(f"{path.name} is damaged" in caplog.text for path in strays)
 
 
+@pytest.mark.parametrize("column", ["test_rmse", "curve.train_loss", "model.weights"])
+def test_runs_whose_values_are_damaged_train_again(column, out, whole):
+    group = pq.read_metadata(path := min(out.glob("parts/runs-*"))).row_group(0)
+    chunks = map(group.column, range(group.num_columns))
+    [chunk] = [each for each in chunks if each.path_in_schema.startswith(column)]
+    content = bytearray(path.read_bytes())
+    content[chunk.data_page_offset + chunk.total_compressed_size - 1] ^= 1
+    path.write_bytes(content)
+    assert sweep.plan(GRID, out=out).n_missing == group.num_rows
+    for run_id in run(out)["run_id"]:
+        assert sweep.model(out, run_id).predict([1]) == sweep.model(whole, run_id).predict([1])
+    check_whole(out, whole)
+
+
 @given(st.data())
 def test_a_part_with_a_damaged_footer_is_skipped_or_read_as_it_was(whole, tmp_path_factory, data):
     path = data.draw(st.sampled_from([min(whole.glob(f"parts/{kind}-*")) for kind in ("runs", "grid")]))

@@ -1,6 +1,7 @@
 """The runs and curves tables, built from the parts."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -27,8 +28,12 @@ _NULLABLE_DTYPES = {pa.int64(): "Int64", pa.bool_(): "boolean"}
 
 
 def stored_ids(folder: Folder, *, verified: bool = False) -> pa.ChunkedArray:
-    """`verified` also reads the results and curves, so that a run whose part is damaged does not count."""
-    parts = folder.run_parts(lambda name: verified and not name.startswith(MODEL))
+    """`verified` reads each part through, so that the runs of a damaged one do not count.
+
+    A bucket guards its own objects, and its weights are not downloaded for that.
+    """
+    is_near = isinstance(folder.path, Path)
+    parts = folder.run_parts(lambda name: verified and (is_near or not name.startswith(MODEL)))
     return pa.chunked_array([chunk for _, part in parts for chunk in part["run_id"].chunks], pa.string())
 
 
