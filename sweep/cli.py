@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from sweep.errors import InputError, SweepError
+from sweep.errors import InputError, SweepError, tell
 from sweep.signals import stopping_cleanly
 
 if TYPE_CHECKING:
@@ -115,7 +115,7 @@ def run(
             with launched(grid, split_arguments(overrides or []), where) as launch:
                 runs = to_frame(launch.run(progress=True))
         except KeyboardInterrupt:
-            print("Stopped. Finished runs are stored; run the same command again to go on.", file=sys.stderr)
+            tell("Stopped. Finished runs are stored; run the same command again to go on.")
             raise typer.Exit(130) from None
         finally:
             stop_workers()
@@ -317,8 +317,8 @@ def _messages() -> Iterator[None]:
     except BrokenPipeError:
         raise  # Typer ends quietly, as `sweep show | head` expects
     except MemoryError:
-        print("Error: out of memory. Stored runs are safe. Free some, and try again.", file=sys.stderr)
+        tell("Error: out of memory. Stored runs are safe. Free some, and try again.")
         raise typer.Exit(1) from None
     except (SweepError, OSError) as error:
-        print(f"Error: {error}", file=sys.stderr)
+        tell(f"Error: {error}")
         raise typer.Exit(2 if isinstance(error, InputError) else 1) from None

@@ -2,6 +2,7 @@
 
 import contextlib
 import difflib
+import sys
 from collections.abc import Iterable, Iterator
 
 _MOST_NAMES = 80
@@ -26,6 +27,12 @@ def missing_extra(name: str) -> Iterator[None]:
     except ModuleNotFoundError as error:
         fix = f'In a checkout of sweep, run: pip install ".[{name}]"'
         raise MissingExtra(f"This needs {error.name}, which is not installed. {fix}") from None
+
+
+def tell(text: str) -> None:
+    """A line on standard error. A sweep goes on if that is closed, or is a log on a full disk."""
+    with contextlib.suppress(OSError):
+        print(text, file=sys.stderr, flush=True)
 
 
 def suggest(word: str, known: Iterable[str]) -> str:

@@ -4,7 +4,6 @@ import contextlib
 import functools
 import logging
 import os
-import sys
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,13 +13,23 @@ import pyarrow.compute as pc
 
 from sweep import schedule
 from sweep.buckets import Outage, hurrying
-from sweep.errors import SweepError
+from sweep.errors import SweepError, tell
 from sweep.grid import Grid, GridSource, read_grid
 from sweep.planning.planner import Plan, check_parent_memory, make_plan
 from sweep.planning.shards import Shard
 from sweep.progress import reporter
 from sweep.signals import stopping_cleanly
-from sweep.store import Checkpoints, Folder, Outbox, StoredGrid, Writer, origin_here, publish, stored_ids
+from sweep.store import (
+    Checkpoints,
+    Folder,
+    Origin,
+    Outbox,
+    StoredGrid,
+    Writer,
+    origin_here,
+    publish,
+    stored_ids,
+)
 from sweep.text import counted
 from sweep.understanding import understood
 from sweep.workers.crew import Crew
@@ -65,21 +74,14 @@ class Launch:
 
     def run(self, progress: bool) -> pa.Table:
         """Trains what is missing, and returns the content of runs.parquet."""
-        if progress:
-            print(*understood(self._grid), sep="", end="", file=sys.stderr, flush=True)
-        Outbox(self.folder).send()
-        if not self.plan.jobs:
-            return self._publish()
-        origin = origin_here(str(self.plan.hardware))
-        writer, outage = Writer(self.folder, origin), Outage()
-        if next(self.folder.grids(), None) != self.grid:
-            publish(self.folder, self.grid, [origin])  # lest a kill leave the tables of another grid in place
-        elif self.plan.n_resumed:
-            Checkpoints(self.folder).prune()
+        if progress and (found := "".join(understood(self._grid))):
+            tell(found.removesuffix("\n"))
+        (outbox := Outbox(self.folder)).send()
+        if self.plan.jobs:
+            outbox.check_usable()
+        writer = Writer(self.folder, origin := origin_here(str(self.plan.hardware)))
         try:
-            self._train(writer, progress)
-            outage.outlast(writer.close)
-            runs = outage.outlast(self._publish)
+            runs = self._train(writer, origin, progress) if self.plan.jobs else self._publish()
         except BaseException as cause:
             self._save_what_there_is(writer, cause)
             raise
@@ -103,7 +105,13 @@ class Launch:
             if type(error) is not type(cause):
                 _log.warning("%s", error)
 
-    def _train(self, writer: Writer, progress: bool) -> None:
+    def _train(self, writer: Writer, origin: Origin, progress: bool) -> pa.Table:
+        if next(self.folder.grids(), None) != self.grid:
+            publish(self.folder, self.grid, [origin])  # lest a kill leave the tables of another grid in place
+        elif self.plan.n_resumed:
+            Checkpoints(self.folder).prune()
         quiet = contextlib.nullcontext(lambda finished, share: None)
         with reporter(self.plan) if progress else quiet as report:
             schedule.train(self.plan, self._crew, writer, report)
+        (outage := Outage()).outlast(writer.close)
+        return outage.outlast(self._publish)

@@ -68,7 +68,7 @@ def replacing(target: Location) -> Iterator[IO[bytes]]:
                 yield file
                 file.flush()
                 os.fsync(file.fileno())
-            temporary.replace(target)
+            _replace(temporary, target)
     finally:
         with contextlib.suppress(OSError):
             temporary.unlink()
@@ -87,6 +87,23 @@ def clear_abandoned(folder: Path) -> None:
         with contextlib.suppress(OSError):
             if time.time() - file.stat().st_mtime > _ABANDONED_SECONDS:
                 file.unlink()
+
+
+def relative(path: Path, start: Path) -> str:
+    """With forward slashes. On Windows, no relative path leads to another drive."""
+    path, start = path.resolve(), start.resolve()
+    return Path(os.path.relpath(path, start) if path.drive == start.drive else path).as_posix()
+
+
+def _replace(temporary: Path, target: Path) -> None:
+    """Windows refuses for as long as someone is reading the target."""
+    for _ in range(50 if os.name == "nt" else 0):
+        try:
+            temporary.replace(target)
+            return
+        except PermissionError:
+            time.sleep(0.1)
+    temporary.replace(target)
 
 
 def _temporary_in(folder: Path) -> Path:

@@ -1,13 +1,13 @@
 """Progress on standard error: a bar on a terminal, plain lines elsewhere."""
 
 import contextlib
-import sys
 import time
 from collections.abc import Callable, Iterator
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
+from sweep.errors import tell
 from sweep.planning.planner import Plan
 from sweep.text import counted
 
@@ -46,11 +46,9 @@ def reporter(plan: Plan) -> Iterator[Callable[[int, float], None]]:
         f"Shard {plan.shard} has {plan.n_share:,}, and {plan.n_missing:,} to train. " if plan.shard else ""
     )
     resumed = f"Resuming {plan.n_resumed:,} from checkpoints. " if plan.n_resumed else ""
-    print(
+    tell(
         f"{plan.grid.name}: {counted(plan.n_runs, 'run')} in {counted(plan.n_cells, 'cell')}{stored}. "
-        f"{shard}{resumed}Training on {plan.used}, about {duration(estimate)}.",
-        file=sys.stderr,
-        flush=True,
+        f"{shard}{resumed}Training on {plan.used}, about {duration(estimate)}."
     )
 
     def status(finished: int, share: float) -> str:
@@ -59,11 +57,16 @@ def reporter(plan: Plan) -> Iterator[Callable[[int, float], None]]:
         return f"{share:4.0%}  {finished:,}/{plan.n_missing:,} runs  {duration(elapsed)} elapsed, ETA {left}"
 
     if console.is_terminal or console.is_jupyter:
-        with Progress(BarColumn(), TextColumn("{task.description}"), console=console, transient=True) as bar:
-            task = bar.add_task(status(0, 0), total=1)
+        bar = Progress(BarColumn(), TextColumn("{task.description}"), console=console, transient=True)
+        task = bar.add_task(status(0, 0), total=1)
+        try:
+            bar.start()
             yield lambda finished, share: bar.update(
                 task, completed=share, description=status(finished, share)
             )
+        finally:
+            with contextlib.suppress(OSError):  # the terminal may have closed
+                bar.stop()
         return
     due = _FIRST_GAP
 
@@ -71,6 +74,6 @@ def reporter(plan: Plan) -> Iterator[Callable[[int, float], None]]:
         nonlocal due
         if (elapsed := time.monotonic() - began) >= due:
             due = elapsed + min(max(_FIRST_GAP, elapsed / 4), _LONGEST_GAP)
-            print(status(finished, share), file=sys.stderr, flush=True)
+            tell(status(finished, share))
 
     yield print_line

@@ -1,11 +1,14 @@
-"""How a cloud or a job scheduler takes a machine back, and how a terminal says that it has closed."""
+"""Ctrl-C, and how a cloud takes a machine back or a terminal says that it has closed."""
 
 import contextlib
 import signal
 import threading
+import time
 from collections.abc import Iterator
 
-STOPS = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
+STOPS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name)]
+
+_GRACE_SECONDS = 2.0  # in which another Ctrl-C does not cut the saving short
 
 
 class Terminated(KeyboardInterrupt):
@@ -19,22 +22,29 @@ def stopping_cleanly() -> Iterator[None]:
     A signal that the caller handles or ignores, as `nohup` does, is left alone.
     """
     is_main = threading.current_thread() is threading.main_thread()
-    ours, received = [each for each in STOPS if is_main and signal.getsignal(each) == signal.SIG_DFL], []
+    handlers = {number: signal.getsignal(number) for number in STOPS if is_main}
+    usual = {
+        key: each for key, each in handlers.items() if each in (signal.SIG_DFL, signal.default_int_handler)
+    }
+    first: float | None = None
 
     def stop(number: int, _: object) -> None:
-        received.append(number)
-        if len(received) == 1:  # a second must not cut the saving short
-            raise Terminated
+        nonlocal first
+        if first is None:
+            first = time.monotonic()
+            raise KeyboardInterrupt if number == signal.SIGINT else Terminated(number)
+        if number == signal.SIGINT and time.monotonic() - first > _GRACE_SECONDS:
+            raise KeyboardInterrupt
 
-    for number in ours:
+    for number in usual:
         signal.signal(number, stop)
     try:
         yield
-    except Terminated:
-        if received:
-            signal.signal(received[0], signal.SIG_DFL)
-            signal.raise_signal(received[0])
+    except Terminated as cause:
+        if (number := cause.args[0]) in usual:
+            signal.signal(number, signal.SIG_DFL)
+            signal.raise_signal(number)
         raise
     finally:
-        for number in ours:
-            signal.signal(number, signal.SIG_DFL)
+        for number, handler in usual.items():
+            signal.signal(number, handler)

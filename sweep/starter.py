@@ -1,7 +1,6 @@
 """The commented grid that `sweep init` writes."""
 
 import json
-import os
 import textwrap
 from pathlib import Path
 from typing import Any
@@ -9,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from sweep.errors import InputError
-from sweep.locations import Location, locate, replacing
+from sweep.locations import Location, locate, relative, replacing
 from sweep.settings.declared import GRID_KEYS
 from sweep.settings.registry import CLASSIFICATION, REGRESSION, TABLE, TASKS
 from sweep.tables.kinds import DoubtfulInputs
@@ -94,10 +93,8 @@ def _for_table(folder: Path, data: str, target: str) -> tuple[str, str]:
 
 
 def _seen_from(folder: Path, file: Path) -> str:
-    """A relative path stays relative, unless the grid is on another drive."""
-    if file.is_absolute() or file.resolve().anchor != folder.resolve().anchor:
-        return file.absolute().as_posix()
-    return Path(os.path.relpath(file.resolve(), folder.resolve())).as_posix()
+    """A relative path stays relative."""
+    return file.as_posix() if file.is_absolute() else relative(file, folder)
 
 
 def _training(table: Table) -> dict[str, Any]:

@@ -88,6 +88,7 @@ def test_runs_that_a_full_disk_refuses_are_kept_for_the_next_command(interval, w
         with pytest.raises(sweep.SweepError, match=r"(?s)No space left.*Free some.*Finished runs wait in"):
             run(out)
     assert sweep.load(out).empty and not [*out.rglob("*.tmp")]
+    out = out.rename(tmp_path / "on a larger disk")
     assert len(sweep.run(GRID, out=out, shard="0/1000", progress=False)) >= len(finished) > 0
     run(out)
     check_whole(out, whole)
@@ -282,6 +283,27 @@ def test_a_command_that_is_overtaken_by_another_grid_leaves_that_one_whole(step,
     pd.testing.assert_frame_equal(sweep.load(out), sweep.load(tmp_path / "other"))
 
 
+@pytest.mark.parametrize("changes", [{}, {"epochs": 4}], ids=["nothing to train", "before training"])
+def test_ctrl_c_between_two_tables_leaves_both_of_one_grid(changes, out, monkeypatch):
+    def interrupted(*_):
+        monkeypatch.undo()
+        raise KeyboardInterrupt
+
+    run(out, epochs=0)
+    monkeypatch.setattr(publishing, "_curve_groups", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        run(out, **changes)
+    runs, curves = (pd.read_parquet(out / f"{name}.parquet") for name in ("runs", "curves"))
+    assert {*runs["run_id"]} == {*curves["run_id"]} and len(runs) == (0 if changes else 6)
+
+
+def test_a_sweep_goes_on_when_its_progress_cannot_be_written(tmp_path):
+    (tmp_path / "grid.toml").write_text(TEXT)
+    with started("run", "grid.toml", "--out", "out", cwd=tmp_path) as process:
+        process.stderr.close()
+        assert "Trained 1 run" in process.stdout.read()
+
+
 @pytest.mark.parametrize("second", ["seeds=40", "epochs=2"], ids=["the same grid", "another"])
 def test_two_commands_at_once(second, tmp_path):
     (tmp_path / "grid.toml").write_text(f"{TEXT}seeds = 40")
@@ -332,6 +354,8 @@ def test_a_plan_keeps_to_the_cores_and_memory_that_it_is_given(tmp_path, monkeyp
     assert tight.workers == 3 and tight.memory < 1.7e9
     with pytest.raises(sweep.InputError, match=r"need about 1\.3 GB of memory, and there are 1\.0 GB"):
         plan(1e9, overrides={"seeds": 21_000})
+    with pytest.raises(sweep.InputError, match=r"for it.+Lower hidden"):
+        sweep.plan({"task": "polynomial", "hidden": "5000x5000"}, out=tmp_path, device="cpu")
     monkeypatch.setenv("LOKY_MAX_CPU_COUNT", "1")  # loky, which also reads a container's share
     assert plan(1e12).workers == 1
 

@@ -4,6 +4,7 @@ import os
 import signal
 import subprocess
 import sys
+import time
 from concurrent.futures import BrokenExecutor, ThreadPoolExecutor
 
 import kills
@@ -16,6 +17,8 @@ from services import has_ended, until
 
 import sweep
 from sweep.workers import warm_pool
+from sweep.workers.environment import environment_for
+from sweep.workers.process import Process
 
 # Each number of epochs needs its own tiles, so there are several on any hardware.
 GRID = """
@@ -75,7 +78,9 @@ def test_a_killed_sweep_resumes_to_the_same_result(midway, command, tmp_path):
 @pytest.mark.parametrize("name", ["SIGINT", "SIGTERM", "SIGHUP"])
 def test_a_stopped_sweep_leaves_its_tables_up_to_date(name, midway, tmp_path):
     process, _ = midway
-    process.send_signal(signal.Signals[name])
+    for _ in range(2):  # an impatient second must not cut the saving short
+        process.send_signal(signal.Signals[name])
+        time.sleep(0.02)
     errors = process.communicate(timeout=60)[1]
     assert process.returncode == 130 and "run the same command again" in errors and "Traceback" not in errors
     assert 0 < len(pd.read_parquet(tmp_path / "out/runs.parquet")) == len(sweep.load(tmp_path / "out")) < 1152
@@ -134,6 +139,42 @@ def test_a_worker_that_dies_in_mid_answer_fails_its_calls_and_is_replaced():
         with pytest.raises(BrokenExecutor):
             future.result(120)
     assert worker.submit(abs, -1).result(120) == 1
+
+
+@posix_only
+def test_a_plug_ins_own_processes_can_be_stopped_and_do_not_hide_a_workers_death(tmp_path):
+    def start_and_stop_some():
+        import multiprocessing
+
+        with subprocess.Popen(["sleep", "600"]) as child:
+            child.terminate()
+        (forked := multiprocessing.get_context("fork").Process(target=time.sleep, args=(600,))).start()
+        time.sleep(0.2)
+        forked.terminate()
+        forked.join()
+        return child.returncode, forked.exitcode
+
+    def die_before_a_child():
+        child = subprocess.Popen(["sleep", "600"], close_fds=False)
+        (tmp_path / "pid").write_text(str(child.pid))
+        os._exit(1)
+
+    [worker] = warm_pool("cpu").processes(1)
+    assert worker.submit(start_and_stop_some).result(120) == (-signal.SIGTERM,) * 2
+    with pytest.raises(BrokenExecutor):
+        worker.submit(die_before_a_child).result(120)
+    psutil.Process(int((tmp_path / "pid").read_text())).kill()
+
+
+@posix_only
+def test_ctrl_c_does_not_reach_a_worker_that_is_starting(capfd):
+    before = {*psutil.Process().children()}
+    worker = Process(environment_for("cpu"))
+    for child in {*psutil.Process().children()} - before:
+        child.send_signal(signal.SIGINT)
+    assert worker.submit(print, "unbuffered").result(120) is None
+    worker.stop()
+    assert capfd.readouterr() == ("unbuffered\n", "")
 
 
 IN_A_POOL = """

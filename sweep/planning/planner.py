@@ -124,6 +124,9 @@ def make_plan(
         return Plan(grid, Hardware("cpu", "cpu", 0, 0), shard, *counts, [], {}, 0)
     saved = saved or Saved([], *np.full((2, len(missing)), NEVER))
     model, jobs, tile_bytes = cost_model(hardware := find_hardware()), [], 0
+    room = hardware.memory
+    if hardware.platform == "cpu":  # the processes' own needs are generous guesses, and alone refuse nothing
+        room = max(room - PROCESS_BYTES - _parent_bytes(grid), room // 4)
     for program, its_lots in choose_programs(lots, model, hardware.workers):
         group = Group(program.recipe, its_lots)
         n_rows, n_splits = room_for(group.runs)
@@ -134,7 +137,7 @@ def make_plan(
             needed = tile_memory(its_jobs[0].program, records)
             if not program.recipe.family.is_table:  # generating, in float64, takes twice what holding does
                 needed += 2 * source_bytes(program)
-            _check_memory(program, needed, hardware)
+            _check_memory(program, needed, room)
             tile_bytes = max(tile_bytes, needed)
     compiles = {program: model.compile_seconds(program) for program in {job.program for job in jobs}}
     return Plan(grid, hardware, shard, *counts, jobs, compiles, tile_bytes)
@@ -157,11 +160,11 @@ def _parent_bytes(grid: Grid) -> int:
     return PROCESS_BYTES // 2 + held + sent + _RUN_BYTES * grid.n_runs + _CELL_BYTES * len(grid.cells)
 
 
-def _check_memory(program: Program, needed: int, hardware: Hardware) -> None:
-    if needed > hardware.memory:
+def _check_memory(program: Program, needed: int, room: int) -> None:
+    if needed > room:
         widths = "-".join(map(str, program.recipe.widths))
         raise InputError(
             f"A network of widths {widths} on {program.n_rows:,} rows, in "
             f"batches of {program.recipe.batch_size:,}, needs about {gigabytes(needed)}, and there are "
-            f"{gigabytes(hardware.memory)}. Lower hidden, n_train, batch_size or record."
+            f"{gigabytes(room)} for it. Lower hidden, n_train, batch_size or record."
         )

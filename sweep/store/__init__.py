@@ -2,7 +2,7 @@
 
 from sweep.store.checkpoints import Checkpoints
 from sweep.store.folder import Folder
-from sweep.store.manifest import origin_here
+from sweep.store.manifest import Origin, origin_here
 from sweep.store.outbox import Outbox
 from sweep.store.publishing import publish
 from sweep.store.schema import StoredGrid
@@ -12,6 +12,7 @@ from sweep.store.writer import Writer
 __all__ = [
     "Checkpoints",
     "Folder",
+    "Origin",
     "Outbox",
     "StoredGrid",
     "Writer",

@@ -31,18 +31,23 @@ class Folder:
         """Where the local paths that it records start: at itself, or for a bucket the working directory."""
         return self.path if isinstance(self.path, Path) else Path()
 
+    @property
+    def first_record(self) -> str | None:
+        """The name of its oldest grid's part."""
+        return next((path.name for path in self._grids.names()), None)
+
     def check_usable(self) -> None:
         """Refuses a folder where writing would replace someone else's file."""
         if self.path.is_file():
             raise InputError(f"{self.path} is a file. Choose a folder for the output.")
         # In this order, since another shard may be writing its record and then these.
         taken = [name for name in (RUNS, CURVES, MANIFEST) if (self.path / name).exists()]
-        self._check_version()
         if taken and not self._grids.names() and not self.runs.names():
             raise InputError(
                 f"{self.path} holds a {taken[0]} but no record of a sweep in parts/. It would be "
                 "overwritten: move it, or choose another folder."
             )
+        self._check_version()
 
     def grids(self) -> Iterator[StoredGrid]:
         """Every grid that ran here, the latest first."""

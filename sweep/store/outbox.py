@@ -1,6 +1,7 @@
 """Parts on their way to the output folder. They wait on this machine, so a failed delivery loses nothing."""
 
 import contextlib
+import functools
 from pathlib import Path
 
 import platformdirs
@@ -12,15 +13,24 @@ from sweep.identity import digest
 from sweep.locations import Location, check_writable, replacing
 from sweep.store.folder import Folder
 from sweep.store.manifest import Origin
+from sweep.store.shelf import Shelf
 
 
 class Outbox:
     """For a bucket every part waits. For a local folder only those do that it has no room for."""
 
     def __init__(self, folder: Folder) -> None:
-        self._path = platformdirs.user_state_path("jaxsweep") / "unsent" / digest(str(folder.path.resolve()))
-        self._parts = folder.runs
-        self._waiting = self._parts.like(self._path)
+        self._folder, self._parts = folder, folder.runs
+
+    @functools.cached_property
+    def _path(self) -> Path:
+        """A local folder goes by its first record, so its runs find it after a move to a larger disk."""
+        key = self._folder.first_record if isinstance(self._folder.path, Path) else str(self._folder.path)
+        return platformdirs.user_state_path("jaxsweep") / "unsent" / digest(key)
+
+    @property
+    def _waiting(self) -> Shelf:
+        return self._parts.like(self._path)
 
     def check_usable(self) -> None:
         if isinstance(self._parts.path, Path):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -15,6 +14,7 @@ import pyarrow.compute as pc
 
 from sweep.columns import SPLITS, curve_measures, run_measures
 from sweep.grid import Grid
+from sweep.locations import relative
 from sweep.results import NEVER, Ragged, Results
 from sweep.settings.architecture import count_params, hidden_widths
 from sweep.settings.declared import SETTINGS
@@ -84,11 +84,7 @@ class StoredGrid(NamedTuple):
             [each.record() if isinstance(each, TableData) else {"classes": each.classes} for each in own],
             {trivial_key(each.id, each.settings.get("split_seed")): each.trivial for each in tables},
             grid.probes,
-            [
-                *dict.fromkeys(
-                    os.path.relpath(each.resolve(), anchor.resolve()) for each in grid.folders if grid.probes
-                )
-            ],
+            [*dict.fromkeys(relative(each, anchor) for each in grid.folders if grid.probes)],
         )
         return cls.restored(described.cells, json.loads(json.dumps(described.description)))  # as if read back
 

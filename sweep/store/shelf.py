@@ -3,7 +3,6 @@
 import io
 import json
 import logging
-import re
 import time
 import uuid
 from collections.abc import Callable, Iterator, Sequence
@@ -47,7 +46,7 @@ class Shelf:
         metadata = {
             "format_version": str(FORMAT_VERSION),
             self._key: (text := json.dumps(about)),
-            "checksum": _checksum(table.schema, len(table), text),
+            "checksum": digest(table.column_names, len(table), text),
         }
         with replacing(path) as file:
             pq.write_table(
@@ -93,11 +92,11 @@ class Shelf:
         is_far = isinstance(self.path, Remote)
         try:
             parquet = pq.ParquetFile(file, page_checksum_verification=True, pre_buffer=is_far)
-            metadata, schema = parquet.metadata.metadata or {}, parquet.schema_arrow
+            metadata, names = parquet.metadata.metadata or {}, parquet.schema_arrow.names
             check_version(int(metadata[b"format_version"]), self.path)
-            table = parquet.read([*filter(wanted, schema.names)], use_threads=False)
+            table = parquet.read([*filter(wanted, names)], use_threads=False)
             table.validate()
-            found = _checksum(schema, len(table), self._text(metadata)).encode()
+            found = digest(names, len(table), self._text(metadata)).encode()
             return table if found == metadata.get(b"checksum", found) else None
         except (InputError, MemoryError):
             raise
@@ -106,11 +105,6 @@ class Shelf:
 
     def _text(self, metadata: dict[bytes, bytes]) -> str:
         return metadata.get(self._key.encode(), b"null").decode()
-
-
-def _checksum(schema: pa.Schema, n_rows: int, about: str) -> str:
-    types = [re.sub(r"<\w+: ", "<", str(each)) for each in schema.types]  # Parquet renames a list's items
-    return digest(schema.names, types, n_rows, about)
 
 
 def check_version(version: int, place: Location) -> None:

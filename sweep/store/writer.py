@@ -32,7 +32,6 @@ class Writer:
         self._finished: list[Results] = []
         self._bytes = 0
         self._paused: Snapshots = {}  # the latest of each tile, until it is saved
-        self._outbox.check_usable()
         self._began = self._flushed = self._saved = time.monotonic()
         self._thread = ThreadPoolExecutor(1, "sweep-writer")
         self._writing: Future[None] | None = None

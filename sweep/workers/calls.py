@@ -23,8 +23,13 @@ def connected() -> Iterator[None]:
         raise HungUp("The worker died.") from None
 
 
-def ask(line: Connection, function: Callable[..., Any], arguments: tuple[Any, ...]) -> None:
-    _send(line, (function, arguments))
+def question(function: Callable[..., Any], arguments: tuple[Any, ...]) -> bytes:
+    return cloudpickle.dumps((function, arguments))
+
+
+def send(line: Connection, content: bytes) -> None:
+    with connected():
+        line.send_bytes(content)
 
 
 def hear(line: Connection) -> Any:
@@ -38,16 +43,10 @@ def hear(line: Connection) -> Any:
 def answer(line: Connection) -> None:
     try:
         function, arguments = _receive(line)
-        _send(line, (None, function(*arguments)))
+        send(line, cloudpickle.dumps((None, function(*arguments))))
     except BaseException as error:  # if the line itself has failed, so does this
         error.add_note(f"In the worker:\n{traceback.format_exc()}")
-        _send(line, (error, None))
-
-
-def _send(line: Connection, message: object) -> None:
-    content = cloudpickle.dumps(message)
-    with connected():
-        line.send_bytes(content)
+        send(line, cloudpickle.dumps((error, None)))
 
 
 def _receive(line: Connection) -> Any:

@@ -34,7 +34,7 @@ class Device:
         with calls.connected():
             line = Client(address, authkey=key)
         with line:
-            calls.ask(line, function, arguments)
+            calls.send(line, calls.question(function, arguments))
             return calls.hear(line)
 
 

@@ -40,6 +40,7 @@ _FORCED = {
     # Where glibc's own tuning ends up. Dask sets a low value for its workers, which halves our speed.
     "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
     "MALLOC_TRIM_THRESHOLD_": str(64 << 20),
+    "PYTHONUNBUFFERED": "1",  # a worker is killed in the end, with whatever a plug-in has printed
     "PYTHONHASHSEED": "0",  # a plug-in that goes through a set of names must do so alike in every worker
 }
 

@@ -119,14 +119,15 @@ def warm_pool(device: str | None) -> Pool:
 @contextlib.contextmanager
 def borrowed_pool(device: str | None) -> Iterator[Pool]:
     """The warm one, unless a sweep in another thread has it."""
-    is_warm, pool = _in_use.acquire(blocking=False), Pool(device)
-    try:
-        yield (pool := warm_pool(device) if is_warm else pool)
-    finally:
-        if not is_warm or pool.accelerator == "tpu":  # only one process can hold the chips
-            pool.stop()
-        if is_warm:
-            _in_use.release()
+    with contextlib.ExitStack() as stack:
+        if is_warm := _in_use.acquire(blocking=False):
+            stack.callback(_in_use.release)
+        pool = warm_pool(device) if is_warm else Pool(device)
+        try:
+            yield pool
+        finally:
+            if not is_warm or pool.accelerator == "tpu":  # only one process can hold the chips
+                pool.stop()
 
 
 def stop_workers() -> None:

@@ -4,20 +4,23 @@ from __future__ import annotations
 
 import contextlib
 import gc
+import io
+import multiprocessing.resource_tracker
 import multiprocessing.util
 import os
 import signal
+import sys
 import threading
 import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import BrokenExecutor, Future, ThreadPoolExecutor
-from multiprocessing.connection import Connection
+from multiprocessing.connection import Connection, wait
 from pathlib import Path
 from typing import Any
 
 import psutil
-from loky.backend import get_context
+from loky.backend import get_context, resource_tracker
 from loky.backend.utils import kill_process_tree
 
 from sweep.signals import STOPS
@@ -62,16 +65,18 @@ class _Life:
     """
 
     def __init__(self, environment: dict[str, str]) -> None:
+        # Starting flushes these, and a program without a console has none.
+        sys.stdout, sys.stderr = (each or io.StringIO() for each in (sys.stdout, sys.stderr))
         self._line, far_end = multiprocessing.Pipe()
         self._process = get_context("loky").Process(
             target=_serve, args=(far_end, os.getpid()), env=environment
         )
         # A daemon, such as a Dask worker, may have no children lest they outlive it. These do not.
         multiprocessing.current_process().daemon = False
-        with far_end:
+        self._kill = multiprocessing.util.Finalize(self, _kill, (self._process,), exitpriority=0)
+        with far_end, _stops_blocked():
             self._process.start()
         threading.Thread(target=self._process.join, daemon=True).start()  # or it would stay as a zombie
-        self._kill = multiprocessing.util.Finalize(self, _kill, (self._process,), exitpriority=0)
         self._sender, self._receiver = (ThreadPoolExecutor(1, "sweep-line") for _ in range(2))
         self._has_hung_up = False
 
@@ -80,22 +85,39 @@ class _Life:
         return self._has_hung_up or not self._process.is_alive()
 
     def submit(self, function: Callable[..., Any], arguments: tuple[Any, ...]) -> Future[Any]:
-        sent = self._sender.submit(calls.ask, self._line, function, arguments)
-        return self._receiver.submit(self._receive, sent)
+        self._sender.submit(calls.send, self._line, calls.question(function, arguments))
+        return self._receiver.submit(self._receive)
 
     def end(self) -> None:
         self._kill()
-        self._sender.shutdown()
         self._receiver.shutdown()
+        self._sender.shutdown()
         self._line.close()
 
-    def _receive(self, sent: Future[None]) -> Any:
+    def _receive(self) -> Any:
         try:
-            sent.result()
+            # On Windows, the line stays open if the process dies before it has taken its end.
+            if self._line not in wait([self._line, self._process.sentinel]):
+                raise calls.HungUp
             return calls.hear(self._line)
         except calls.HungUp:
             self._has_hung_up = True
             raise
+
+
+@contextlib.contextmanager
+def _stops_blocked() -> Iterator[None]:
+    """A process that is started meanwhile gets no Ctrl-C before it can ignore it."""
+    if sys.platform == "win32":
+        yield
+        return
+    multiprocessing.resource_tracker.ensure_running()  # these two would lift the block as they start
+    resource_tracker.ensure_running()
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, STOPS)
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
 def _kill(process: Any) -> None:
@@ -118,13 +140,34 @@ def _follow(folder: Path, environment: dict[str, str]) -> None:
 
 def _serve(line: Connection, parent: int) -> None:
     _inherited.update(os.environ)
-    for number in (signal.SIGINT, *STOPS):  # they often reach a whole job, and are the parent's
-        signal.signal(number, signal.SIG_IGN)
+    _keep_from_children(line, _ignore_stops())
     threading.Thread(target=_exit_with, args=(parent,), daemon=True).start()
     _import_engine()
     with line, contextlib.suppress(calls.HungUp):
         while line.poll(_IDLE_SECONDS):
             calls.answer(line)
+
+
+def _ignore_stops() -> dict[int, Any]:
+    """They often reach a whole job, and are the parent's. Unlike SIG_IGN, a handler is not inherited."""
+    heeded = [number for number in STOPS if signal.getsignal(number) != signal.SIG_IGN]
+    before = {number: signal.signal(number, lambda *_: None) for number in heeded}
+    if sys.platform != "win32":
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, STOPS)
+    return before
+
+
+def _keep_from_children(line: Connection, handlers: dict[int, Any]) -> None:
+    """A plug-in's processes must not hold the line open, and must end when it tells them to."""
+
+    def restore() -> None:
+        line.close()
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+
+    if sys.platform != "win32":
+        os.set_inheritable(line.fileno(), False)
+        os.register_at_fork(after_in_child=restore)
 
 
 def _import_engine() -> None:
@@ -141,9 +184,11 @@ def _import_engine() -> None:
 
 def _exit_with(pid: int) -> None:
     """A parent that is killed cannot stop its workers."""
-    try:
+    with contextlib.suppress(psutil.Error):
         parent = psutil.Process(pid)
         while parent.is_running() and parent.status() != psutil.STATUS_ZOMBIE:
             time.sleep(0.1)
-    finally:
-        os._exit(1)
+    for child in psutil.Process().children(recursive=True):
+        with contextlib.suppress(psutil.Error):
+            child.kill()
+    os._exit(1)
