@@ -38,6 +38,9 @@ RUNS["nesterov"] = pd.array([True, False, None, True] * 4, "boolean")
         "`my size` == 'a&b'",
         "hidden.str.contains('x') and seed % 2 == 1",
         "seed ** 2 / 4 > rate",
+        "rate.between(0.05, +1)",
+        "abs(log10(rate)) > 1.5",
+        "hidden.str.contains('x', regex=False, na=False)",
     ],
 )
 def test_as_in_pandas(where):
@@ -62,6 +65,8 @@ def test_a_number_may_be_copied_from_a_table():
 @pytest.mark.parametrize(
     ("where", "message"),
     [
+        ("not hidden.str.contains('8|4')", "not as a pattern"),
+        ("rate.max() > 0", r"rate\.max\(\) is not supported"),
         ("hidden == relu", "Text needs quotes"),
         ("rat > 0", 'Did you mean "rate"'),
         ("hidden > 8", "Use width or depth"),

@@ -253,3 +253,8 @@ def test_options_named_like_statistics_can_be_axes(tmp_path):
     ]
     settings = sweep.model(tmp_path, runs["run_id"].iloc[-1]).settings
     assert (settings["n"], settings["mean"]) == (16, 0.5)
+
+
+def test_cases_may_be_named_after_the_depths_that_their_layouts_have():
+    grid = {**TASK, "axes": {"layers": {"1": {"hidden": 8}, "2": {"hidden": "8x8"}}}}
+    assert column(grid, "depth") == [1, 2]

@@ -156,6 +156,13 @@ def test_a_long_file_is_predicted_in_blocks(out, tmp_path, monkeypatch):
     np.testing.assert_array_equal(sweep.model(out).predict_proba(NEW), at_once)
 
 
+def test_a_first_row_that_may_be_names_or_data_is_refused(tmp_path):
+    sweep.run({"task": "polynomial", "epochs": 0}, out=tmp_path, progress=False)
+    pd.DataFrame([0.5, 1.5]).to_csv(tmp_path / "new.csv", index=False)
+    with pytest.raises(sweep.InputError, match="first row may be data or names"):
+        sweep.model(tmp_path).predict(tmp_path / "new.csv")
+
+
 def test_after_training_on_arrays_a_file_may_lack_names(tmp_path):
     X = np.random.default_rng(0).normal(size=(40, 3))
     sweep.run({"epochs": 1}, data=(X, X[:, :2] ** 2), out=tmp_path, progress=False)

@@ -147,6 +147,17 @@ def test_what_only_a_late_seed_reads_is_refused(task, file):
         drawn(cell, 3)
 
 
+def test_a_cache_for_each_seed_is_refused_before_training_whether_or_not_it_is_filled():
+    def task(rng):
+        if not (file := Path(f"{rng.integers(10**9)}.txt")).exists():
+            file.write_text("1")
+        return rows(rng, float(file.read_text()))
+
+    for _ in range(2):
+        with pytest.raises(sweep.InputError, match=r"for seed 1 it reads .* turn that off"):
+            cell_of(task=task)
+
+
 def test_files_that_are_no_inputs_do_not_count(monkeypatch, tmp_path):
     """A task's own scratch file, a compiled program, and what a library reads once as it loads."""
     monkeypatch.setenv("JAX_COMPILATION_CACHE_DIR", str(cache := tmp_path / "cache"))

@@ -124,6 +124,10 @@ REFUSED = {
     "a second header": (lines(HEADER, *LINES[:50], HEADER, *LINES[50:]), "row 52 repeats the column names"),
     "a labelled totals row": (lines(HEADER, *LINES, f"{TOTALS},Total,,no"), "row 122 seems to sum up"),
     "a bare totals row": (lines(HEADER, *LINES, f"{TOTALS},,,no"), "row 122 seems to sum up"),
+    "rounded averages": (
+        lines(HEADER, *LINES, f"{FRAME['age'].mean():.0f},{FRAME['income'].mean():.1f},Average,,no"),
+        "row 122 seems to sum up",
+    ),
     "totals on top": (lines(HEADER, f"{TOTALS},,,no", *LINES), "row 2 seems to sum up"),
     "totals above means": (
         lines(HEADER, *LINES, f"{TOTALS},,,no", "50,5000,,,no"),
@@ -274,6 +278,15 @@ def test_what_only_resembles_a_fault_is_read(read):
     )
     for separator in ",\t":
         assert read(saved(frame, sep=separator), categorical="tags").data.shapes[0].n_inputs > 40
+
+
+def test_a_category_named_total_is_no_subtotal(read):
+    for rng in map(np.random.default_rng, range(40)):
+        columns = {
+            "claim": rng.choice(["Total Loss", "Minor", "Major"], 120),
+            "cars": rng.integers(1, 4, 120),
+        }
+        assert read(saved(pd.DataFrame(columns).assign(churn=FRAME["churn"]))).data.shapes[0].n_inputs == 4
 
 
 def test_declared_categories_are_categories_in_every_format(read):

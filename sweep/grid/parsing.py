@@ -174,7 +174,8 @@ def _setting_meant(axis: Axis, keys: Keys) -> str | None:
         with contextlib.suppress(ValueError):
             for case in axis.cases:
                 keys[name].parse(case)
-            return None if name in axis.columns() else name
+            is_set = name in axis.columns() or (name == "depth" and "hidden" in axis.columns())
+            return None if is_set else name
     return None
 
 

@@ -21,8 +21,9 @@ def files_read() -> Iterator[list[Path]]:
         yield files
     finally:
         del watchers[id(files)]
-    paths = dict.fromkeys(Path(name).absolute() for name, is_input in opened.items() if is_input)
-    files += [path for path in paths if _is_data(path)]
+    where = Path.cwd(), os.environ.get("JAX_COMPILATION_CACHE_DIR")
+    paths = dict.fromkeys(_data_path(name, *where) for name, is_input in opened.items() if is_input)
+    files += [path for path in paths if path and path.is_file()]
 
 
 def file_digest(path: Path) -> str:
@@ -41,15 +42,12 @@ def _digest_at(path: Path, *status: int) -> str:
     return file_digest(path)
 
 
-def _is_data(path: Path) -> bool:
+@functools.lru_cache(1 << 16)
+def _data_path(name: str, folder: Path, compile_cache: str | None) -> Path | None:
     """Code is hashed as such. What the system says of itself and what JAX has compiled are no data."""
-    others = ("/proc", "/sys", os.environ.get("JAX_COMPILATION_CACHE_DIR"))
-    return (
-        is_users_file(str(path))
-        and path.suffix not in (".py", ".pyc")
-        and not any(path.is_relative_to(Path(each).absolute()) for each in others if each)
-        and path.is_file()
-    )
+    path, others = folder / name, filter(None, ("/proc", "/sys", compile_cache))
+    is_code = not is_users_file(str(path)) or path.suffix in (".py", ".pyc")
+    return None if is_code or any(path.is_relative_to(folder / each) for each in others) else path
 
 
 @functools.cache

@@ -7,7 +7,7 @@ import functools
 import importlib.util
 import sys
 import sysconfig
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from pathlib import Path
 from types import CodeType, ModuleType
@@ -15,6 +15,8 @@ from typing import NamedTuple
 
 _LIBRARIES = ("sweep", "jax", "jaxlib", "optax", "numpy")  # even where they are installed from a checkout
 _MAIN = ("__main__", "__mp_main__")
+
+_known_libraries: set[str] = set()  # there are thousands, and a task's modules are sought for each seed
 
 
 class Module(NamedTuple):
@@ -50,19 +52,19 @@ def fresh_imports(path: Sequence[str], sources: dict[str, Module]) -> Iterator[N
     They come from `sources`, which needs no disk. Others are looked for along `path`, and added to it.
     """
 
-    def take_out(names: Iterable[str]) -> dict[str, ModuleType]:
-        users = [name for name in names if name not in _MAIN and _location(name) and is_users(name)]
-        return {name: sys.modules.pop(name) for name in users}
+    def take_out() -> dict[str, ModuleType]:
+        names = {*sys.modules}.difference(_MAIN, _known_libraries)
+        _known_libraries.update(name for name in names if not is_users(name))
+        return {name: sys.modules.pop(name) for name in names - _known_libraries if _location(name)}
 
     importlib.invalidate_caches()
-    hidden, finder = take_out([*sys.modules]), _Finder(path, sources)
-    libraries = {*sys.modules}
+    hidden, finder = take_out(), _Finder(path, sources)
     sys.meta_path.insert(sys.meta_path.index(PathFinder), finder)
     try:
         yield
     finally:
         sys.meta_path.remove(finder)
-        take_out({*sys.modules} - libraries)
+        take_out()
         sys.modules.update(hidden)
 
 

@@ -30,10 +30,16 @@ def examine_task(request: Request) -> Findings:
     """The hash is of its code, the files that it reads, and what it makes for a few seeds."""
     packed, options = request.packed, request.arguments
     with _apart(packed).opened(recording=True) as task:
-        again = _call(task, options, 0)  # libraries read their own files now, as they load
+        # Libraries read their own files now, as they load, and caches fill.
+        again, *_ = (_call(task, options, seed) for seed in _PROBED_SEEDS)
     with packed.opened(recording=True) as task:
         with files_read() as paths:
-            drawn = [_call(task, options, seed) for seed in _PROBED_SEEDS]
+            drawn = [_call(task, options, 0)]
+        for seed in _PROBED_SEEDS[1:]:
+            with files_read() as its_paths:
+                drawn.append(_call(task, options, seed))
+            if others := [path for path in its_paths if path not in paths]:
+                raise _uncovered(seed, others[0])
         if not all(map(np.array_equal, again, drawn[0])):
             raise Misfit("it gave different data for the same seed. Draw all random numbers from its rng.")
         classes = _classes([np.concatenate(arrays[1::2]) for arrays in drawn], request.context)
@@ -75,9 +81,13 @@ def _draw(plugin: Bound, seed: int) -> Arrays:
         ]
         if not others:
             return arrays
-    raise Misfit(
-        f"for seed {seed} it reads {others[0]}, which the ids do not cover: the first {len(_PROBED_SEEDS)} "
-        "seeds did not read it as the sweep began. Load it at the top of the module, and run again."
+    raise _uncovered(seed, others[0])
+
+
+def _uncovered(seed: int, file: object) -> Misfit:
+    return Misfit(
+        f"for seed {seed} it reads {file}, which the ids do not cover, since seed 0 does not read it. Load "
+        "all such files at the top of the module or, if they are a cache for each seed, turn that off."
     )
 
 

@@ -38,6 +38,15 @@ _ARITHMETIC: dict[type, Callable[[Any, Any], Any]] = {
     ast.Mod: np.mod,
     ast.Pow: np.power,
 }
+_FUNCTIONS: dict[str, np.ufunc] = {
+    "abs": np.abs,
+    "sqrt": np.sqrt,
+    "exp": np.exp,
+    "log": np.log,
+    "log10": np.log10,
+}
+_PATTERN = re.compile(r"[|^$\[\\?]|\.[*+]")  # what pandas would take for a regular expression
+_AS_IT_IS = {"regex=False", "na=False"}
 _IS_NULL = {"isna": True, "isnull": True, "notna": False, "notnull": False}
 _TEXT_TESTS: dict[str, Callable[[str, str], bool]] = {
     "contains": operator.contains,
@@ -101,11 +110,17 @@ class _Reader:
                 return self._values(part).isna().to_numpy() == _IS_NULL[method]
             case ast.Call(ast.Attribute(part, "isin"), [among], []):
                 return self._is_among(part, among)
+            case ast.Call(ast.Attribute(part, "between"), [low, high], []):
+                return self.truth(ast.Compare(low, [ast.LtE(), ast.LtE()], [part, high]))
             case ast.Call(
-                ast.Attribute(ast.Attribute(part, "str"), method), [ast.Constant(str(text))], []
-            ) if method in _TEXT_TESTS:
+                ast.Attribute(ast.Attribute(part, "str"), method), [ast.Constant(str(text))], keywords
+            ) if method in _TEXT_TESTS and (options := {*map(ast.unparse, keywords)}) <= _AS_IT_IS:
                 values = self._values(part)
                 found = [each for each in values.dropna().unique() if _TEXT_TESTS[method](str(each), text)]
+                if not found and _PATTERN.search(text) and "regex=False" not in options:
+                    raise ValueError(
+                        f"{text!r} is taken literally, not as a pattern. Use `in [...]`, or `or`."
+                    )
                 return _known(values.isin(found))
         if not is_bool_dtype(values := self._values(node)):
             raise ValueError("it is not a condition.")
@@ -148,9 +163,15 @@ class _Reader:
                 return pd.Series(value, self._runs.index, None if isinstance(value, str) else float)
             case ast.UnaryOp(ast.USub(), part):
                 return -self._numbers(part)
+            case ast.UnaryOp(ast.UAdd(), part):
+                return self._numbers(part)
+            case ast.Call(ast.Name(name), [part], []) if name in _FUNCTIONS:
+                return _FUNCTIONS[name](self._numbers(part))
             case ast.BinOp(left, op, right) if type(op) in _ARITHMETIC:
                 return _ARITHMETIC[type(op)](self._numbers(left), self._numbers(right))
-        raise ValueError("only columns, numbers and text can be compared.")
+        raise ValueError(
+            f"{label(ast.unparse(node)[:60])} is not supported: only columns, numbers and text are."
+        )
 
     def _column(self, name: str) -> pd.Series:
         if name not in self._runs:

@@ -31,19 +31,23 @@ def require_no_totals(sheet: Sheet, columns: Mapping[str, Column]) -> None:
 
 
 def _labelled(texts: pa.ChunkedArray, numbers: list[np.ndarray], edges: list[int]) -> Iterator[int]:
+    def is_unique(row: int) -> bool:
+        return pc.sum(pc.equal(texts, texts[row])).as_py() == 1
+
     at_edges = texts.take(edges)
-    for row in np.compress(matches(at_edges, _TOTAL), edges):
-        if pc.sum(pc.equal(texts, texts[row])).as_py() == 1:
-            yield row
-    for row in np.compress(matches(at_edges, _AVERAGE), edges):
+    yield from filter(is_unique, np.compress(matches(at_edges, _TOTAL), edges))
+    for row in filter(is_unique, np.compress(matches(at_edges, _AVERAGE), edges)):
         pairs = _pairs(numbers, row, _beside(row))
-        if pairs and all(_is_near(own * len(rest), rest.sum()) for own, rest in pairs):
+        if pairs and all(len(rest) and _is_rounded(own, rest.mean()) for own, rest in pairs):
             yield row
-    start = 0
-    for row in np.flatnonzero(matches(texts, _SUBTOTAL))[:_MOST_SUSPECTS]:
-        if row - start > 1 and _n_sums(_pairs(numbers, row, slice(start, row))) >= min(2, len(numbers)) > 0:
-            yield row
-        start = row + 1
+    suspects = np.flatnonzero(matches(texts, _SUBTOTAL))[:_MOST_SUSPECTS]
+    sums = [
+        row
+        for start, row in zip([0, *suspects + 1], suspects, strict=False)
+        if row - start > 1 and _n_sums(_pairs(numbers, row, slice(start, row))) >= min(2, len(numbers)) > 0
+    ]
+    # Rows of a category such as "Total loss" add up now and then, by chance.
+    yield from sums if 3 * len(sums) > 2 * len(suspects) else filter(is_unique, sums)
 
 
 def _unlabelled(numbers: list[np.ndarray], labels: list[Labels], edges: list[int]) -> Iterator[int]:
@@ -52,9 +56,8 @@ def _unlabelled(numbers: list[np.ndarray], labels: list[Labels], edges: list[int
     for row, _ in votes.most_common(_MOST_SUSPECTS):
         if row in edges and not 0 < row < _FEWEST_SUMMED and _n_sums(_pairs(numbers, row, _beside(row))):
             yield row
-        places = np.arange(len(numbers[0]))
         is_blank = any(each.is_missing[row] and each.is_missing.sum() == 1 for each in labels)
-        for summed in (places < row, places != row):
+        for summed in (slice(row), np.arange(len(numbers[0])) != row):
             if _n_sums(_pairs(numbers, row, summed), _FEWEST_SUMMED) + is_blank > 1:
                 yield row
 
@@ -84,6 +87,10 @@ def _n_sums(pairs: list[tuple[float, np.ndarray]], fewest_terms: int = 0) -> int
     terms = ((abs(own), abs(rest[rest != 0])) for own, rest in sums)
     clear = [own for own, rest in terms if own > rest.max(initial=0) and len(rest) >= fewest_terms]
     return len(clear) if 2 * len(sums) >= len(pairs) else 0
+
+
+def _is_rounded(value: float, exact: float) -> bool:
+    return bool(_is_near(value, exact)) or any(value == round(exact, digits) for digits in range(4))
 
 
 def _is_near(value: float | np.ndarray, expected: float | np.ndarray) -> np.ndarray:

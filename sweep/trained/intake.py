@@ -72,8 +72,13 @@ class Intake:
         path, name = locate(file), os.fspath(file)
         sheet = read_file(path, name, self.header)
         is_data = sheet.separator and all(map(is_number, sheet.names)) and not self.has_names
-        is_counting = len(sheet.names) > 2 and sheet.names == [*map(str, range(len(sheet.names)))]
-        return read_file(path, name, False) if self.header and is_data and not is_counting else sheet
+        if not (self.header and is_data):
+            return sheet
+        if sheet.names != [*map(str, range(len(sheet.names)))]:
+            return read_file(path, name, False)
+        if len(sheet.names) <= 2:
+            raise sheet.error("its first row may be data or names. Begin it with names that are no numbers.")
+        return sheet
 
 
 def column_for(sheet: Sheet, wanted: Input) -> Column:
