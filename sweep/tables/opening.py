@@ -67,7 +67,7 @@ def from_memory(data: Any, name: str) -> Sheet:
     """A DataFrame, any table or column that Arrow takes, or rows of values. Its rows count from 0."""
     if not isinstance(data, _FRAME_LIKE) and hasattr(data, "__arrow_c_stream__"):
         try:
-            table = pa.table(data)
+            table = data if isinstance(data, pa.Table) else pa.table(data)  # pyarrow 21 can crash on its own
         except pa.ArrowInvalid:  # one column
             return replace(_from_arrow(pa.table({"0": pa.chunked_array(data)}), name), has_names=False)
         return _from_arrow(table, name)
