@@ -55,7 +55,7 @@ class Machine:
 
     def dismiss(self) -> None:
         self._calls.cancel()
-        self._shared, self.seats = {}, []
+        self._shared, self.seats, self.answer = {}, [], Future()  # Dask keeps what a future refers to
 
 
 class Cluster(FarCrew):
