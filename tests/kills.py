@@ -20,15 +20,16 @@ from services import ended, has_ended, started, until
 
 import sweep
 
+# Each number of epochs needs its own tiles, so there are several on any hardware.
 GRID = """
 task = "multifrequency"
 hidden = 3
 activation = "sigmoid+sinpi+gaussian"
 batch_size = 1
 dropout = 0.1
-seeds = 64
+seeds = {seeds}
 [axes]
-epochs = "range(1000, 1008)"
+epochs = "{epochs}"
 """
 HASTY = """
 import sweep.schedule as s, sweep.store.writer as w
@@ -43,7 +44,7 @@ def launched(folder, out):
 
 def kill_repeatedly(folder, count, seed):
     """Returns whom it killed how often. Whenever a sweep is complete, it is compared and another begins."""
-    (folder / "grid.toml").write_text(GRID)
+    (folder / "grid.toml").write_text(GRID.format(seeds=64, epochs="range(1000, 1008)"))
     began = time.monotonic()
     with launched(folder, whole := folder / "whole") as process:
         ended(process)

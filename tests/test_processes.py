@@ -20,17 +20,7 @@ from sweep.workers import warm_pool
 from sweep.workers.environment import environment_for
 from sweep.workers.process import Process
 
-# Each number of epochs needs its own tiles, so there are several on any hardware.
-GRID = """
-task = "multifrequency"
-hidden = 3
-activation = "sigmoid+sinpi+gaussian"
-batch_size = 1
-dropout = 0.1
-seeds = 96
-[axes]
-epochs = "range(1500, 1512)"
-"""
+GRID = kills.GRID.format(seeds=96, epochs="range(1500, 1512)")
 OPTIONS = ["--device", "cpu", "--workers", "2"]
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
 

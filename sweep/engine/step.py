@@ -99,10 +99,10 @@ def _train_step(
 
         return over_runs(jax.grad(loss), 0, run_axes, 0)(state.params, runs, rows_of(chunk))
 
-    def update(state: State, gradients: Params, run: Runs, owchunk_rows: TrainingRows | None) -> State:
+    def update(state: State, gradients: Params, run: Runs, own_rows: TrainingRows | None) -> State:
         def loss(params: Params) -> Array:
-            assert owchunk_rows
-            return chunk_loss(recipe, whole, None, params, run, owchunk_rows)
+            assert own_rows
+            return chunk_loss(recipe, whole, None, params, run, own_rows)
 
         optimizer = build_optimizer(recipe, run.numbers, run.wiring.options, step, loss)
         changes, after = optimizer.update(gradients, state.optimizer, state.params)

@@ -36,7 +36,7 @@ def choose_programs(lots: Sequence[Lot], model: CostModel, workers: int) -> list
     families: defaultdict[Family, dict[Recipe, Demand]] = defaultdict(dict)
     for lot in lots:
         recipe, timeline, n_seeds = Recipe.of(lot.cell, lot.shape), lot.timeline, len(lot.seeds)
-        # Sizes within an eighth of each other share a program at once: trying each pair takes too long.
+        # Sizes share a program at once in bands, eight to a doubling: trying each pair takes too long.
         band = recipe._replace(n_train=round(8 * math.log2(recipe.n_train)))
         demand = families[recipe.family].setdefault(band, Demand(recipe))
         demand.recipe = recipe if demand.recipe == recipe else demand.recipe.union(recipe)

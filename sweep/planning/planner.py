@@ -44,6 +44,7 @@ class Plan:
     jobs: list[Job]
     compiles: dict[Program, float]  # seconds
     tile_bytes: int  # of the largest
+    parent_bytes: int
 
     @property
     def n_cells(self) -> int:
@@ -74,7 +75,7 @@ class Plan:
     @property
     def workers(self) -> int:
         """As many as there are tiles for, and memory."""
-        return min(self.hardware.usable(self.tile_bytes, _parent_bytes(self.grid)), len(self.jobs))
+        return min(self.hardware.usable(self.tile_bytes, self.parent_bytes), len(self.jobs))
 
     @property
     def used(self) -> Hardware:
@@ -89,7 +90,7 @@ class Plan:
     def memory(self) -> int:
         """Bytes, for the workers and the parent."""
         worker = PROCESS_BYTES + (1 + self.overlaps) * self.tile_bytes
-        return _parent_bytes(self.grid) + self.workers * worker
+        return self.parent_bytes + self.workers * worker
 
     @property
     def seconds(self) -> float:
@@ -121,12 +122,12 @@ def make_plan(
             is_ours[lot.positions] = True
     counts = int(is_ours.sum()), n_done, int((missing := missing & is_ours).sum())
     if not missing.any():
-        return Plan(grid, Hardware("cpu", "cpu", 0, 0), shard, *counts, [], {}, 0)
+        return Plan(grid, Hardware("cpu", "cpu", 0, 0), shard, *counts, [], {}, 0, _parent_bytes(grid))
     saved = saved or Saved([], *np.full((2, len(missing)), NEVER))
     model, jobs, tile_bytes = cost_model(hardware := find_hardware()), [], 0
-    room = hardware.memory
+    room, parent_bytes = hardware.memory, _parent_bytes(grid)
     if hardware.platform == "cpu":  # the processes' own needs are generous guesses, and alone refuse nothing
-        room = max(room - PROCESS_BYTES - _parent_bytes(grid), room // 4)
+        room = max(room - PROCESS_BYTES - parent_bytes, room // 4)
     for program, its_lots in choose_programs(lots, model, hardware.workers):
         group = Group(program.recipe, its_lots)
         n_rows, n_splits = room_for(group.runs)
@@ -140,7 +141,7 @@ def make_plan(
             _check_memory(program, needed, room)
             tile_bytes = max(tile_bytes, needed)
     compiles = {program: model.compile_seconds(program) for program in {job.program for job in jobs}}
-    return Plan(grid, hardware, shard, *counts, jobs, compiles, tile_bytes)
+    return Plan(grid, hardware, shard, *counts, jobs, compiles, tile_bytes, parent_bytes)
 
 
 def check_parent_memory(grid: Grid) -> None:

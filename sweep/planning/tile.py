@@ -10,6 +10,7 @@ from sweep.dataset import DataShape
 from sweep.planning.program import Program
 from sweep.results import RunNames
 from sweep.settings.architecture import hidden_widths
+from sweep.settings.resolve import count_records
 from sweep.settings.values import Settings
 
 if TYPE_CHECKING:
@@ -28,7 +29,7 @@ class Timeline(NamedTuple):
 
     @property
     def n_recorded(self) -> int:
-        return max(1, min(self.record, self.epochs))
+        return max(1, count_records(self.record, self.epochs))
 
     def recorded_epochs(self) -> list[int]:
         """Consecutive at first, then further apart, up to about three times the mean gap."""

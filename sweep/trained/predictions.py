@@ -100,7 +100,7 @@ def _require_harmless(target: Location, file: Location, folder: Folder) -> None:
         for name in grid.cells[key].drop_null().unique().to_pylist()
     }
     is_table = target.exists() and target.name.casefold() in tables
-    kept = [file, folder.path / RUNS, folder.path / CURVES, folder.path / "parts"]
+    kept = [file, folder.path / RUNS, folder.path / CURVES, folder.runs.path]
     if is_table or any(_is_within(target, each) for each in kept):
         raise InputError(
             f"{target} holds data or results, which would be lost. Choose another name for --out."
