@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 from sweep.buckets import Outage
 from sweep.errors import SweepError
+from sweep.planning.accelerators import Accelerator
 from sweep.planning.backlog import Backlog
 from sweep.planning.jobs import Job
 from sweep.planning.planner import Plan
@@ -24,7 +25,7 @@ from sweep.tasks.generated import Drawn
 from sweep.tasks.source import NotHeld
 from sweep.tasks.table import supplier
 from sweep.workers.crew import Crew
-from sweep.workers.orders import Order, Outcome, OutOfMemory, draw, sealed, train_tiles
+from sweep.workers.orders import NoKernel, Order, Outcome, OutOfMemory, draw, sealed, train_tiles
 from sweep.workers.pool import Worker
 
 _SLICE_SECONDS = 4.0  # a tile that takes longer reports back, for its progress and its checkpoint
@@ -70,6 +71,7 @@ class _Scheduler:
         self._losses: Counter[Hashable] = Counter()
         self._visit = uuid.uuid4().hex if crew.is_far else None
         self._ticked, self._outage = 0.0, Outage()
+        self._has_lost_kernel = False
         self.n_finished, self.work_done = 0, 0.0
 
     @property
@@ -83,7 +85,9 @@ class _Scheduler:
             for worker in self._present - (present := {*self._workers}):
                 self._backlog.forget(worker)
             self._present = present
-            for worker in [*self._workers] * 2:  # each gets one tile before any gets a second
+            for worker in [*self._workers] * max(
+                2, self._plan.tiles_at_once
+            ):  # each gets one tile before any gets a second
                 self._feed(worker)
         try:
             future = self._done.get(timeout=_TICK_SECONDS)
@@ -137,11 +141,12 @@ class _Scheduler:
 
     def _has_room(self, worker: Worker) -> bool:
         """Near the end, a second tile would wait while other workers idle."""
-        if len(held := [*self._held[worker].values()]) != 1:
-            return not held
-        if self._plan.overlaps:
-            return self._backlog.count >= len(self._workers)
-        is_short = self._plan.hardware.platform == "cpu" and held[0] < _SHORT_SECONDS
+        held = [*self._held[worker].values()]
+        if not held:
+            return True
+        if self._plan.hardware.platform != "cpu":
+            return len(held) < self._plan.tiles_at_once and self._backlog.count >= len(self._workers)
+        is_short = len(held) == 1 and held[0] < _SHORT_SECONDS
         return is_short and self._backlog.count >= 2 * len(self._workers)
 
     def _send(self, sent: Sent, *others: Sent) -> None:
@@ -180,6 +185,8 @@ class _Scheduler:
             )
         elif isinstance(outcome, OutOfMemory):
             self._too_large(job, outcome)
+        elif isinstance(outcome, NoKernel):
+            self._without_kernel(job, outcome)
         else:
             self._writer.add(outcome)
             self.work_done += job.seconds
@@ -192,7 +199,16 @@ class _Scheduler:
                 f"memory. Free some, or lower hidden, n_train, batch_size or record. {outcome.message}"
             )
         _log.warning("A tile of %s runs did not fit in memory, and is halved.", f"{job.program.runs:,}")
-        self._backlog.halve(job)
+        self._backlog.revise(job, Job.halves)
+
+    def _without_kernel(self, job: Job, outcome: NoKernel) -> None:
+        if not self._has_lost_kernel:
+            _log.warning(
+                "Some runs train in a slower layout, since their GPU kernel cannot be used: %s.",
+                outcome.reason,
+            )
+        self._has_lost_kernel, model = True, Accelerator(self._plan.hardware)
+        self._backlog.revise(job, lambda each: [each.without_kernel(model)])
 
     def _lost(self, bundle: Sequence[Sent]) -> None:
         self._losses.update(keys := [sent.tile.names.key for sent in bundle])

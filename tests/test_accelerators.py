@@ -106,7 +106,7 @@ def test_a_large_sweep_is_spread_evenly_over_the_devices(devices):
         {**grid, "axes": {"learning_rate": "linspace(0.01, 0.1, 100)"}}, GPU._replace(workers=devices)
     )
     rounds = len(plan.jobs) / devices
-    assert plan.workers == devices and plan.overlaps and rounds / np.ceil(rounds) > 0.9
+    assert plan.workers == devices and plan.tiles_at_once == 2 and rounds / np.ceil(rounds) > 0.9
 
 
 def test_large_tiles_on_all_devices_give_the_same_runs(monkeypatch, tmp_path):

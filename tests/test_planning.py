@@ -110,7 +110,7 @@ def test_accelerator_tiles_are_sized_by_memory_unless_the_host_has_much_to_do():
     assert len(large.jobs) <= 4 < len(small.jobs)
     assert 2 * small.tile_bytes < 1 << 29
     short = plan_of({**grid, "epochs": 10}, GPU)
-    assert len(short.jobs) > 4 and short.overlaps
+    assert len(short.jobs) > 4 and short.tiles_at_once == 2
 
 
 def test_a_run_too_large_for_memory_is_refused():

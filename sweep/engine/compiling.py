@@ -8,9 +8,10 @@ import jax
 
 from sweep.engine.evaluation import Evaluator, evaluate
 from sweep.engine.examination import confirm
+from sweep.engine.kernel.training import KernelTraining
 from sweep.engine.objective import Objective
 from sweep.engine.state import run_axis
-from sweep.engine.step import advance, own_weights, start
+from sweep.engine.step import advance, own_weights, start, take_steps
 from sweep.planning.program import Program
 from sweep.plugins.packing import Bound
 
@@ -62,9 +63,14 @@ def compiled(program: Program) -> Compiled:
     )
     options = _options(program.platform, program.layout)
     has_own_weights = any(each.traits.has_own_weights for each in plugins)
+    training: Callable[..., Any]
+    if program.layout == "kernel":
+        training = KernelTraining(_bound(take_steps, program, plugins), program.arrangement.threads)
+    else:
+        training = _jit(advance, program, plugins, donate_argnums=0, compiler_options=options)
     return Compiled(
         _jit(start, program),
-        _jit(advance, program, plugins, donate_argnums=0, compiler_options=options),
+        training,
         _jit(own_weights, program) if has_own_weights else lambda state, runs: state.params,
         _compiled_evaluation(evaluator, program.platform),
     )
@@ -79,7 +85,12 @@ def _compiled_evaluation(evaluator: Evaluator, platform: str) -> Callable[..., A
 def _jit(
     function: Callable[..., Any], static: Any, plugins: Sequence[Bound] = (), **options: Any
 ) -> Callable[..., Any]:
-    """Its code is freed with it. No trace is kept unless `plugins` are still what was hashed."""
+    """Its code is freed with it."""
+    return jax.jit(_bound(function, static, plugins), **options)
+
+
+def _bound(function: Callable[..., Any], static: Any, plugins: Sequence[Bound]) -> Callable[..., Any]:
+    """The function with its first argument. Tracing it fails unless `plugins` are still what was hashed."""
 
     def bound(*arguments: Any) -> Any:
         result = function(static, *arguments)
@@ -88,7 +99,7 @@ def _jit(
         return result
 
     bound.__name__ = function.__name__  # for profiles and the compile cache
-    return jax.jit(bound, **options)
+    return bound
 
 
 def _options(platform: str, use: str) -> dict[str, Any]:

@@ -28,7 +28,7 @@ def start(program: Program, params: Params, runs: Runs) -> State:
 
     axis = run_axis(program)
     in_axes, out_axes = (axis, _axes(runs, axis)), axis
-    if not program.recipe.family.exact_widths and program.layout != "serial":
+    if not program.recipe.family.exact_widths and not program.steps_one_run:
         # The step count stays one scalar for the tile, so Adam's bias correction is not computed per run.
         counts = jax.eval_shape(jax.vmap(init, in_axes), params, runs)
         out_axes = jax.tree.map(
@@ -40,34 +40,43 @@ def start(program: Program, params: Params, runs: Runs) -> State:
 def advance(
     program: Program, state: State, runs: Runs, rows: TrainingRows, block: Batches, span: UInt32[Array, "4"]
 ) -> State:
-    """Takes the steps `first` to `last` of a block of batches that begins at step `offset`."""
-    offset, first, last, n_runs = span
-    unroll = program.arrangement.unroll
-
-    def take_steps(state: State, runs: Runs) -> State:
-        def one_step(index: Array, state: State) -> State:
-            return _train_step(program, state, runs, rows, offset + index, _entry(block, index))
-
-        def several_steps(turn: Array, state: State) -> State:
-            for index in range(unroll):
-                state = one_step(first + turn * unroll + index, state)
-            return state
-
-        if unroll == 1:
-            return jax.lax.fori_loop(first, last, one_step, state)
-        turns = (last - first) // unroll
-        state = jax.lax.fori_loop(jnp.uint32(0), turns, several_steps, state)
-        return jax.lax.fori_loop(first + turns * unroll, last, one_step, state)
+    """Advances a tile over `span`: the block's first step, the steps to take in it, and the live runs."""
 
     def one_run(index: Array, state: State) -> State:
-        own = _as_held(program, take_steps(_as_held(program, _entry(state, index)), _entry(runs, index)))
+        own = _as_held(program, _entry(state, index))
+        own = _as_held(program, take_steps(program, own, _entry(runs, index), rows, block, span))
         return jax.tree.map(
             lambda all_, new: jax.lax.dynamic_update_index_in_dim(all_, new, index, 0), state, own
         )
 
     if program.layout == "serial":
-        return jax.lax.fori_loop(jnp.uint32(0), n_runs, one_run, state)
-    return take_steps(state, runs)
+        return jax.lax.fori_loop(jnp.uint32(0), span[3], one_run, state)
+    return take_steps(program, state, runs, rows, block, span)
+
+
+def take_steps(
+    program: Program, state: State, runs: Runs, rows: TrainingRows, block: Batches, span: UInt32[Array, "4"]
+) -> State:
+    """Takes the steps `first` to `last` of a block of batches that begins at step `offset`.
+
+    In the serial and kernel layouts it is a function of one run, and otherwise of a whole tile.
+    """
+    offset, first, last, _ = span
+    unroll = program.arrangement.unroll
+
+    def one_step(index: Array, state: State) -> State:
+        return _train_step(program, state, runs, rows, offset + index, _entry(block, index))
+
+    def several_steps(turn: Array, state: State) -> State:
+        for index in range(unroll):
+            state = one_step(first + turn * unroll + index, state)
+        return state
+
+    if unroll == 1:
+        return jax.lax.fori_loop(first, last, one_step, state)
+    turns = (last - first) // unroll
+    state = jax.lax.fori_loop(jnp.uint32(0), turns, several_steps, state)
+    return jax.lax.fori_loop(first + turns * unroll, last, one_step, state)
 
 
 def own_weights(program: Program, state: State, runs: Runs) -> Params:
@@ -118,7 +127,8 @@ def _train_step(
             optax.tree.zeros_like(state.params),
         )
     whole = Chunk(step, batch.sizes, 0, recipe.batch_size)
-    for_all = update if is_serial else jax.vmap(update, (state_axes, axis, run_axes, axis), state_axes)
+    in_axes = state_axes, axis, run_axes, axis
+    for_all = update if program.steps_one_run else jax.vmap(update, in_axes, state_axes)
     return for_all(state, gradients, runs, rows_of(whole) if recipe.family.exact_widths else None)
 
 

@@ -9,6 +9,7 @@ import math
 from collections.abc import Collection, Iterator
 
 from sweep.planning.hardware import Hardware
+from sweep.planning.kernels import footprint, kernel_shapes
 from sweep.planning.program import Arrangement, Program, Recipe
 from sweep.planning.work import work_of
 
@@ -31,8 +32,12 @@ class Accelerator:
         wanted = (min(counts), *(-(-max(counts) // each) for each in pieces))
         sizes = {-(-count // self._GRAIN) * self._GRAIN for count in wanted}
         for runs in sorted(size for size in sizes | {1, 4} if size <= self._MAX_RUNS):
-            yield from (Arrangement("lanes", runs, unroll=unroll) for unroll in self._UNROLLS)
-            yield Arrangement("matrix", runs)
+            yield from self.layouts(recipe, runs)
+
+    def layouts(self, recipe: Recipe, runs: int) -> Iterator[Arrangement]:
+        """The arrangements of a tile of so many runs."""
+        yield from (Arrangement("lanes", runs, unroll=unroll) for unroll in self._UNROLLS)
+        yield Arrangement("matrix", runs)
 
     def eval_runs(self, runs: int, bytes_per_run: int) -> int:
         pieces = -(-runs * bytes_per_run // self.eval_bytes)
@@ -53,6 +58,30 @@ class Accelerator:
 
     def row_seconds(self, recipe: Recipe) -> float:
         return _NANOSECOND * (0.09 + 1.2e-4 * work_of(recipe).products)
+
+
+class Gpu(Accelerator):
+    """It has the kernel layout too, whose step costs no launch."""
+
+    def layouts(self, recipe: Recipe, runs: int) -> Iterator[Arrangement]:
+        yield from super().layouts(recipe, runs)
+        for threads, chunk in kernel_shapes(recipe):
+            yield Arrangement("kernel", runs, chunk, threads=threads)
+
+    def compile_seconds(self, program: Program) -> float:
+        if program.layout != "kernel":
+            return super().compile_seconds(program)
+        needs = footprint(program.recipe, program.arrangement.threads, program.arrangement.chunk)
+        return 0.8 + (needs.instructions / 2500) ** 2
+
+    def step_seconds(self, program: Program) -> float:
+        if program.layout != "kernel":
+            return super().step_seconds(program)
+        threads, chunk = program.arrangement.threads, program.arrangement.chunk
+        needs = footprint(program.recipe, threads, chunk)
+        chunks = -(-program.recipe.batch_size // chunk)
+        work = chunks * (needs.instructions - needs.update) + needs.update
+        return _NANOSECOND * math.hypot(300 * chunks + 1.5 * work, program.runs * threads / 32 * work / 550)
 
 
 class Tpu(Accelerator):

@@ -1,6 +1,7 @@
 """Which tile a worker gets next."""
 
 from collections import Counter, deque
+from collections.abc import Callable
 
 from sweep.planning.jobs import Job
 from sweep.planning.planner import Plan
@@ -51,11 +52,11 @@ class Backlog:
         if program := self._program_of.pop(worker, None):
             self._crew[program] -= 1
 
-    def halve(self, job: Job) -> None:
-        """Takes back a tile that was too large, as two. Those of its program would be too large as well."""
+    def revise(self, job: Job, revised: Callable[[Job], list[Job]]) -> None:
+        """Takes back a tile whose program did not work, and revises it and all that have that program."""
         alike = [self._pop(job.program) for _ in range(len(self._jobs.get(job.program, ())))]
-        for half in reversed([half for each in (job, *alike) for half in each.halves()]):
-            self.add(half)
+        for new in reversed([new for old in (job, *alike) for new in revised(old)]):
+            self.add(new)
 
     def _pop(self, program: Program) -> Job:
         job = self._jobs[program].popleft()

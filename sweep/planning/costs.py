@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterator
 from typing import NamedTuple, Protocol
 
-from sweep.planning.accelerators import Accelerator, Tpu
+from sweep.planning.accelerators import Accelerator, Gpu, Tpu
 from sweep.planning.cpu import Cpu
 from sweep.planning.hardware import Hardware
 from sweep.planning.program import Arrangement, Program, Recipe
@@ -34,10 +34,10 @@ class CostModel(Protocol):
 
 
 def cost_model(hardware: Hardware) -> CostModel:
-    """Virtual devices are planned for as GPUs are."""
+    """Virtual devices are planned for as GPUs without the kernel layout are."""
     if hardware.platform == "cpu":
         return Cpu()
-    return Tpu(hardware) if hardware.platform == "tpu" else Accelerator(hardware)
+    return {"gpu": Gpu, "tpu": Tpu}.get(hardware.platform, Accelerator)(hardware)
 
 
 class TileSeconds(NamedTuple):

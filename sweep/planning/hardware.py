@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 PROCESS_BYTES = 400 << 20  # a worker's libraries and compiled programs
+MOST_TILES_AT_ONCE = 12  # on one device
 
 
 class Hardware(NamedTuple):

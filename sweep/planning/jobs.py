@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from sweep.planning.accelerators import Accelerator
 from sweep.planning.costs import CostModel, source_seconds, tile_seconds
 from sweep.planning.groups import Group
 from sweep.planning.program import Program
@@ -66,6 +67,16 @@ class Job:
             if len(self.runs[half])
         ]
 
+    def without_kernel(self, model: Accelerator) -> Job:
+        """The same tile in the fastest of the other layouts."""
+        others = model.layouts(self.program.recipe, self.program.runs)
+        program = min(map(self.program.rearranged, others), key=model.step_seconds)
+        return replace(self, program=program, span=_span(model, program))
+
+
+def _span(model: CostModel, program: Program) -> int:
+    return max(1, int(_SPAN_SECONDS / model.step_seconds(program)))
+
 
 def _part_of(state: Callable[[], Paused | None], runs: slice) -> Paused | None:
     return paused.of_runs(runs) if (paused := state()) else None
@@ -94,7 +105,7 @@ def jobs_of(
     program = program._replace(
         sources=1 + max(int(np.count_nonzero(np.diff(group.source[tile]))) for tile in every)
     )
-    span = max(1, int(_SPAN_SECONDS / model.step_seconds(program)))
+    span = _span(model, program)
     generating = source_seconds(program) * len(np.unique(group.source)) / len(group.source)  # per run
 
     def job(timeline: Timeline, runs: Int[np.ndarray, "run"]) -> Job:

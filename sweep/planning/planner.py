@@ -14,7 +14,7 @@ from sweep.memory import gigabytes, machine_memory
 from sweep.planning.choice import choose_programs, room_for
 from sweep.planning.costs import cost_model, source_bytes, tile_memory
 from sweep.planning.groups import Group, lots_of
-from sweep.planning.hardware import PROCESS_BYTES, Hardware
+from sweep.planning.hardware import MOST_TILES_AT_ONCE, PROCESS_BYTES, Hardware
 from sweep.planning.jobs import Job, jobs_of
 from sweep.planning.program import Program
 from sweep.planning.shards import Shard
@@ -82,14 +82,17 @@ class Plan:
         return self.hardware._replace(workers=self.workers)
 
     @property
-    def overlaps(self) -> bool:
-        """Whether a device has room for a second tile, which is prepared while the first trains."""
-        return self.hardware.platform != "cpu" and 2 * self.tile_bytes < self.hardware.memory
+    def tiles_at_once(self) -> int:
+        """How many a worker has. A device prepares one while another trains, and compiles several at once."""
+        if self.hardware.platform == "cpu":
+            return 1
+        wanted = min(max(2, self.n_compiles), MOST_TILES_AT_ONCE)
+        return min(wanted, max(1, (self.hardware.memory - 1) // self.tile_bytes))
 
     @property
     def memory(self) -> int:
         """Bytes, for the workers and the parent."""
-        worker = PROCESS_BYTES + (1 + self.overlaps) * self.tile_bytes
+        worker = PROCESS_BYTES + self.tiles_at_once * self.tile_bytes
         return self.parent_bytes + self.workers * worker
 
     @property

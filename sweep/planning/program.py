@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 PADDING = "padding"  # the activation of a unit that a narrower run does not have: always 0
 FULL = 0  # the batch size of runs that read all their training rows at every step
 
-Layout = Literal["lanes", "matrix", "serial"]
+Layout = Literal["lanes", "matrix", "serial", "kernel"]
 
 # Optimizer numbers that are one scalar for a whole program unless its cells differ in them.
 SHAREABLE = ("momentum", "b1", "b2", "eps", "decay", "rho")
@@ -52,6 +52,7 @@ class Arrangement(NamedTuple):
     rows_per_run: bool = False  # each lane has its own copy of the training rows, so a step gathers nothing
     unroll: int = 1  # steps per turn of the loop
     turned: int = 0  # in the serial layout, the first layer that has its rows on the last axis
+    threads: int = 1  # in the kernel layout, those that share a run
 
 
 class Recipe(NamedTuple):
@@ -149,6 +150,12 @@ class Program(NamedTuple):
         arrangement = arrangement._replace(chunk=arrangement.chunk or recipe.batch_size)
         return cls(recipe.arranged(arrangement), platform, arrangement, **room)
 
+    def rearranged(self, arrangement: Arrangement) -> Program:
+        """In another of an accelerator's layouts, which all have the same recipe."""
+        return self._replace(
+            arrangement=arrangement._replace(chunk=arrangement.chunk or self.recipe.batch_size)
+        )
+
     @property
     def layout(self) -> Layout:
         return self.arrangement.layout
@@ -156,6 +163,11 @@ class Program(NamedTuple):
     @property
     def runs(self) -> int:
         return self.arrangement.runs
+
+    @property
+    def steps_one_run(self) -> bool:
+        """Whether the training step is traced for one run, and not for the whole tile."""
+        return self.layout in ("serial", "kernel")
 
     @property
     def batch_room(self) -> int:

@@ -13,17 +13,17 @@ from multiprocessing.connection import Client, Listener
 from typing import Any
 
 from sweep.memory import machine_memory
-from sweep.planning.hardware import Hardware
+from sweep.planning.hardware import MOST_TILES_AT_ONCE, Hardware
 from sweep.workers import calls
 from sweep.workers.process import Process
 
 
 class Device:
-    """Takes two calls at once, so that one's work on the host overlaps with the other's on the device."""
+    """Takes several calls at once, so that one's work on the host overlaps with another's on the device."""
 
     def __init__(self, process: Process, platform: str, index: int) -> None:
         self._process, self._place = process, ("cpu" if platform == "virtual" else platform, index)
-        self._threads = ThreadPoolExecutor(2, f"sweep-device-{index}")
+        self._threads = ThreadPoolExecutor(MOST_TILES_AT_ONCE, f"sweep-device-{index}")
 
     def submit(self, function: Callable[..., Any], /, *arguments: Any) -> Future[Any]:
         return self._threads.submit(self._call, function, arguments)

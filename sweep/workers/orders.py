@@ -38,7 +38,11 @@ class OutOfMemory(NamedTuple):
     message: str
 
 
-Outcome: TypeAlias = Results | Paused | NotHeld | OutOfMemory
+class NoKernel(NamedTuple):
+    reason: str
+
+
+Outcome: TypeAlias = Results | Paused | NotHeld | OutOfMemory | NoKernel
 
 
 def sealed(tile: Tile) -> tuple[bytes, dict[str, Packed]]:
@@ -78,6 +82,7 @@ def train_tiles(orders: list[Order], supplied: dict[str, Any]) -> list[Outcome]:
 def _train_tile(order: Order, supplied: dict[str, Any]) -> Outcome:
     import jax
 
+    from sweep.engine.kernel.training import KernelError
     from sweep.engine.loop import train
 
     with _plugins_lock:
@@ -89,6 +94,8 @@ def _train_tile(order: Order, supplied: dict[str, Any]) -> Outcome:
     foreign = _foreign_tasks(tile, order.visit) if order.visit else set()
     try:
         return train(tile, supplied, foreign, order.paused, order.seconds)
+    except KernelError as error:
+        return NoKernel(str(error))
     except (MemoryError, ValueError, jax.errors.JaxRuntimeError) as error:
         text = str(error).partition("\n")[0]
         if isinstance(error, MemoryError) or "RESOURCE_EXHAUSTED" in text or "out of memory" in text.lower():

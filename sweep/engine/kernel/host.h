@@ -1,0 +1,62 @@
+// Enough of CUDA for a generated kernel to run on the host.
+// A block's threads are coroutines, which take turns from one barrier to the next.
+
+#include <math.h>
+#include <string.h>
+#include <ucontext.h>
+
+#include <utility>
+#include <vector>
+
+#define FUNCTION static inline
+#define TABLE static const unsigned
+#define KERNEL static void
+#define SYNCHRONIZE() swapcontext(&coroutines[threadIdx.x], &scheduler)
+
+struct uint4 { unsigned x, y, z, w; };
+
+static thread_local uint4 threadIdx, blockIdx, *block_memory;
+static thread_local ucontext_t scheduler, *coroutines;
+
+FUNCTION float __uint_as_float(unsigned word) { float x; memcpy(&x, &word, 4); return x; }
+FUNCTION unsigned __float_as_uint(float x) { unsigned word; memcpy(&word, &x, 4); return word; }
+FUNCTION float rsqrtf(float x) { return 1 / sqrtf(x); }
+
+// As cuLaunchKernel does, it takes the address of each argument.
+template <class... Parameter, size_t... index>
+static void call(void (*kernel)(Parameter...), void** arguments, std::index_sequence<index...>) {
+    kernel(*(Parameter*)arguments[index]...);
+}
+
+template <class... Parameter>
+static void run_block(void (*kernel)(Parameter...), void** arguments, unsigned threads, int shared_bytes) {
+    static thread_local struct { decltype(kernel) function; void** arguments; unsigned finished; } block;
+    block = {kernel, arguments, 0};
+    auto run_thread = +[] {
+        call(block.function, block.arguments, std::index_sequence_for<Parameter...>());
+        block.finished++;
+    };
+
+    const size_t stack_bytes = 1 << 18;
+    static thread_local std::vector<char> stacks(threads * stack_bytes);
+    std::vector<uint4> memory(shared_bytes / sizeof(uint4), {~0u, ~0u, ~0u, ~0u});  // NaN until it is written
+    std::vector<ucontext_t> contexts(threads);
+    block_memory = memory.data();
+    coroutines = contexts.data();
+    for (unsigned thread = 0; thread < threads; thread++) {
+        getcontext(&contexts[thread]);
+        contexts[thread].uc_stack.ss_sp = &stacks[thread * stack_bytes];
+        contexts[thread].uc_stack.ss_size = stack_bytes;
+        contexts[thread].uc_link = &scheduler;
+        makecontext(&contexts[thread], run_thread, 0);
+    }
+    while (!block.finished)
+        for (threadIdx.x = 0; threadIdx.x < threads; threadIdx.x++)
+            swapcontext(&scheduler, &contexts[threadIdx.x]);
+}
+
+#define DEFINE_LAUNCH(kernel)                                                  \
+    extern "C" void launch(void** arguments, int blocks, int shared_bytes) {   \
+        for (blockIdx.x = 0; blockIdx.x < unsigned(blocks); blockIdx.x++)      \
+            run_block(kernel, arguments, BLOCK_THREADS, shared_bytes);         \
+    }

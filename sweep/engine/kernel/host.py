@@ -1,0 +1,31 @@
+"""Compiles a kernel for the host, so that it can be tested on virtual devices. It needs a C++ compiler."""
+
+import ctypes
+import importlib.resources
+import subprocess
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from sweep.engine.kernel.source import KERNEL_NAME, Source
+
+_OPTIONS = ("-std=c++17", "-shared", "-fPIC", "-fwrapv", "-fno-strict-aliasing", "-w")
+
+
+class Host:
+    def compile(self, source: Source) -> bytes:
+        header = importlib.resources.files(__package__).joinpath("host.h").read_text(encoding="utf-8")
+        text = f"{header}\n{source.text}\nDEFINE_LAUNCH({KERNEL_NAME})\n"
+        with tempfile.TemporaryDirectory() as folder:
+            library = Path(folder, "kernel.so")
+            subprocess.run(["c++", *_OPTIONS, "-xc++", "-", "-o", library], input=text.encode(), check=True)
+            return library.read_bytes()
+
+    def load(self, source: Source, binary: bytes) -> Any:
+        with tempfile.TemporaryDirectory() as folder:
+            library = Path(folder, "kernel.so")
+            library.write_bytes(binary)
+            return ctypes.CDLL(str(library)).launch
+
+    def launch(self, source: Source, loaded: Any, n_runs: int, arguments: int) -> None:
+        loaded(ctypes.c_void_p(arguments), source.blocks(n_runs), source.shared_bytes)

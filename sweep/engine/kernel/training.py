@@ -1,0 +1,114 @@
+"""Advances a tile with a kernel, once that has been seen to agree with `vmap`."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Hashable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import jax
+import numpy as np
+from jax.extend.core import jaxpr_as_fun
+
+from sweep.engine.kernel.launching import Kernel
+from sweep.engine.state import Batches, Runs, State, TrainingRows
+from sweep.randomness import stream
+
+_TRIAL_RUNS, _TRIAL_STEPS = 13, 2
+_JITTER = 0.1  # of the trial's weights. From equal weights, gradients cancel and leave only their rounding
+_OF_CHANGE, _OF_VALUE = 1e-2, 1e-6  # the difference allowed in an array, as shares of these norms
+_MOST_DIFFERING = 3  # runs. Rounding can flip a sign or cross a kink in a few
+
+
+class KernelError(Exception):
+    """A kernel could not be built, or cannot be trusted. The text says why."""
+
+
+class KernelTraining:
+    """Stands in for the jitted `advance`. `take_steps` is a function of one run."""
+
+    def __init__(self, take_steps: Callable[..., State], threads: int) -> None:
+        self._take_steps, self._threads = take_steps, threads
+        self._kernels: dict[Hashable, Kernel | str] = {}  # or why there is none
+        self._building = threading.Lock()
+
+    def __call__(
+        self, state: State, runs: Runs, rows: TrainingRows, block: Batches, span: np.ndarray
+    ) -> State:
+        arguments = state, runs, rows, block, span
+        leaves, structure = jax.tree.flatten(arguments)
+        device = rows.inputs.device
+        with self._building:
+            key = device, structure, tuple((leaf.shape, leaf.dtype) for leaf in leaves)
+            if key not in self._kernels:
+                self._kernels[key] = self._build(arguments, device)
+        kernel = self._kernels[key]
+        if isinstance(kernel, str):
+            raise KernelError(kernel)
+        before, structure = jax.tree.flatten(state)
+        return jax.tree.unflatten(structure, kernel(leaves, before))
+
+    def _build(self, arguments: tuple[Any, ...], device: Any) -> Kernel | str:
+        traced, is_per_run = trace(self._take_steps, *arguments)
+        trial = _trial_arguments(*arguments)
+        before = trial[: len(traced.out_avals)]
+        with ThreadPoolExecutor(1) as beside:  # the two compilers work at once
+            expected = beside.submit(_under_vmap, traced, is_per_run, trial)
+            try:
+                kernel = Kernel(traced, is_per_run, self._threads, device)
+                n_differing = count_differing(before, kernel(trial, before), expected.result())
+            except MemoryError:
+                raise
+            except Exception as error:  # another layout can do without whatever failed
+                return str(error).partition("\n")[0]
+        return kernel if n_differing <= _MOST_DIFFERING else "its first steps differ from those of vmap"
+
+
+def trace(take_steps: Callable[..., State], state: State, runs: Runs, *shared: Any) -> tuple[Any, list[bool]]:
+    """The jaxpr of one run, and which of its arguments have a value for each run."""
+
+    def of_one_run(leaf: Any) -> jax.ShapeDtypeStruct:
+        return jax.ShapeDtypeStruct(leaf.shape[1:], leaf.dtype)
+
+    traced = jax.make_jaxpr(take_steps)(*jax.tree.map(of_one_run, (state, runs)), *shared)
+    is_per_run = [leaf.ndim > 0 for leaf in jax.tree.leaves((state, runs))]
+    return traced, is_per_run + [False] * len(jax.tree.leaves(shared))
+
+
+def count_differing(before: Sequence[Any], these: Sequence[Any], expected: Sequence[Any]) -> int:
+    """How many runs' states changed in another way than expected. A run that diverges must do so in both."""
+    old, ours, theirs = (
+        [np.asarray(array, np.float64).reshape(len(array), -1) for array in arrays]
+        for arrays in (before, these, expected)
+    )
+    with np.errstate(all="ignore"):
+        is_close = [
+            _norm(a - b) <= _OF_CHANGE * _norm(b - start) + _OF_VALUE * _norm(b)
+            for start, a, b in zip(old, ours, theirs, strict=True)
+        ]
+    ours_finite, theirs_finite = (np.isfinite(np.hstack(arrays)).all(1) for arrays in (ours, theirs))
+    return int(np.where(theirs_finite, ~np.all(is_close, 0), ours_finite).sum())
+
+
+def _norm(values: np.ndarray) -> np.ndarray:
+    return np.linalg.norm(values, axis=1)
+
+
+def _trial_arguments(
+    state: State, runs: Runs, rows: TrainingRows, block: Batches, span: np.ndarray
+) -> list[Any]:
+    """A few steps of runs from all over the tile, each with its weights moved a little."""
+    offset, first, _, n_runs = span.tolist()
+    some, draw = np.linspace(0, n_runs - 1, _TRIAL_RUNS).astype(int), stream("trial", 0).standard_normal
+    state, runs = jax.tree.map(lambda leaf: leaf[some] if leaf.ndim else leaf, jax.device_get((state, runs)))
+    params = jax.tree.map(lambda leaf: leaf + _JITTER * draw(leaf.shape).astype(leaf.dtype), state.params)
+    span = np.array([offset, first, min(first + _TRIAL_STEPS, len(block.sizes)), _TRIAL_RUNS], np.uint32)
+    return jax.tree.leaves((state._replace(params=params), runs, rows, block, span))
+
+
+def _under_vmap(traced: Any, is_per_run: list[bool], arguments: list[Any]) -> list[Any]:
+    """On the CPU, whose compiler is the quickest."""
+    mapped = jax.vmap(jaxpr_as_fun(traced), [0 if each else None for each in is_per_run])
+    with jax.default_device(jax.local_devices(backend="cpu")[0]):
+        return jax.device_get(jax.jit(mapped)(*jax.device_get(arguments)))
