@@ -148,7 +148,7 @@ class SweepClassifier(ClassifierMixin, _Sweep):
             raise InputError(
                 "y has a label that stands for a missing value. Leave its rows out, or rename it."
             )
-        return self._fit(X, y, CLASSIFICATION, counts.min())
+        return self._fit(X, y, CLASSIFICATION, int(counts.min()))
 
     def predict(self, X: Any) -> np.ndarray:
         indexes = self.predict_proba(X).argmax(axis=1)

@@ -83,7 +83,8 @@ def _stand_ins(ensemble: Ensemble, sheet: Sheet) -> Iterator[str]:
         column = column_for(sheet, each)
         is_lacking = column.codes_in([*known[name]]) < 0 if isinstance(column, Labels) else column.is_missing
         if is_lacking.any():
-            (unseen if each.is_text else gaps).append(f"{counted(is_lacking.sum(), 'cell')} of {label(name)}")
+            count = counted(int(is_lacking.sum()), "cell")
+            (unseen if each.is_text else gaps).append(f"{count} of {label(name)}")
     if gaps:
         yield f"The training rows' median stands in for {listed(gaps)}."
     if unseen:
