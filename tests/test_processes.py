@@ -228,3 +228,21 @@ def test_a_script_needs_no_guard_and_its_jax_settings_change_nothing(tmp_path):
 def test_help_imports_nothing_heavy():
     check = "import sys, sweep.cli; assert not {'jax', 'pandas', 'numpy'} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", check], check=True)
+
+
+IMPORTS_JAX_MIDWAY = """
+import os, sys
+from sweep.workers import warm_pool
+
+before = warm_pool("cpu").call(os.getpid)
+assert "jax" not in sys.modules
+import jax
+assert warm_pool("cpu").call(os.getpid) == before
+os.environ["XLA_FLAGS"] = "--xla_cpu_enable_fast_math=false"
+assert warm_pool("cpu").call(os.getpid) != before
+"""
+
+
+def test_importing_jax_does_not_restart_warm_workers(monkeypatch):
+    monkeypatch.delenv("TPU_SKIP_MDS_QUERY", raising=False)  # the script's own import sets it again
+    subprocess.run([sys.executable, "-c", IMPORTS_JAX_MIDWAY], check=True, timeout=300)

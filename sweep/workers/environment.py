@@ -1,18 +1,20 @@
 """The variables that a worker process starts with."""
 
-import contextlib
 import importlib.metadata
 import importlib.util
 import os
-from pathlib import Path
-
-import platformdirs
 
 from sweep.errors import InputError
 from sweep.settings.values import choice
+from sweep.workers.compile_cache import programs_folder
 
 # JAX's back ends for each device. A plug-in's callback, such as `jax.debug.print`, needs the CPU's too.
 _BACKENDS = {"cpu": "cpu", "gpu": "cuda,cpu", "tpu": "tpu,cpu", "virtual": "cpu"}
+
+# Workers inherit every variable, and are restarted if one of these changes.
+_WATCHED_PREFIXES = ("JAX_", "XLA_", "CUDA_", "TPU_")
+# Importing JAX in the caller sets these, as it has in each worker already.
+_SET_BY_IMPORTING_JAX = ("TPU_SKIP_MDS_QUERY", "TPU_ML_PLATFORM", "TPU_ML_PLATFORM_VERSION")
 
 _VIRTUAL_DEVICES = 4
 # Backend options are a free-form map: XLA ignores a key that it does not know. The last two are for inlined
@@ -54,34 +56,25 @@ def checked_device(device: str | None) -> str | None:
 
 
 def environment_for(device: str | None) -> dict[str, str]:
-    """A worker that was started with others will not do."""
-    prefixes = ("JAX_", "XLA_", "CUDA_", "TPU_", "LIBTPU_")
-    inherited = {name: value for name, value in os.environ.items() if name.startswith(prefixes)}
-    defaults = {
-        "JAX_COMPILATION_CACHE_DIR": str(_compile_cache()),
-        "JAX_COMPILATION_CACHE_MAX_SIZE": str(256 << 20),
-        "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
+    """Returns the variables for a device's workers. A worker that was started with others will not do."""
+    inherited = {
+        name: value
+        for name, value in os.environ.items()
+        if name.startswith(_WATCHED_PREFIXES) and name not in _SET_BY_IMPORTING_JAX
     }
-    if "JAX_COMPILATION_CACHE_DIR" in inherited:  # the user's own cache is not ours to trim
-        del defaults["JAX_COMPILATION_CACHE_MAX_SIZE"]
+    defaults = {
+        "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
+        # Otherwise XLA keeps its autotuning results there too, and a failure to write them is fatal.
+        "JAX_PERSISTENT_CACHE_ENABLE_XLA_CACHES": "none",
+    }
     if device == "virtual":
         defaults["JAX_NUM_CPU_DEVICES"] = str(_VIRTUAL_DEVICES)
     environment = defaults | inherited | _FORCED
+    if "JAX_COMPILATION_CACHE_DIR" not in inherited:
+        environment["JAX_COMPILATION_CACHE_DIR"] = str(programs_folder())
+        environment["JAX_COMPILATION_CACHE_MAX_SIZE"] = "-1"  # sweep trims it, without JAX's lock
     environment["XLA_FLAGS"] = f"{_XLA_FLAGS} {inherited.get('XLA_FLAGS', '')}".strip()
     return environment | ({"JAX_PLATFORMS": _BACKENDS[device]} if device else {})
-
-
-def mend_compile_cache() -> None:
-    """JAX writes an entry and then its time. After a kill or a full disk in between, it adds no more."""
-    with contextlib.suppress(OSError):
-        names = {file.name for file in _compile_cache().iterdir()}
-        for name in names:
-            if name.endswith("-cache") and name.removesuffix("-cache") + "-atime" not in names:
-                (_compile_cache() / name).unlink()
-
-
-def _compile_cache() -> Path:
-    return platformdirs.user_cache_path("jaxsweep") / "programs"
 
 
 def may_have_accelerator(environment: dict[str, str]) -> bool:

@@ -15,6 +15,7 @@ import loky
 from sweep.errors import InputError
 from sweep.memory import machine_memory
 from sweep.planning.hardware import Hardware
+from sweep.workers.compile_cache import trim_compile_cache
 from sweep.workers.devices import Device, describe_devices
 from sweep.workers.environment import checked_device, environment_for, may_have_accelerator
 from sweep.workers.process import Process
@@ -128,6 +129,7 @@ def borrowed_pool(device: str | None) -> Iterator[Pool]:
         finally:
             if not is_warm or pool.accelerator == "tpu":  # only one process can hold the chips
                 pool.stop()
+            trim_compile_cache()
 
 
 def stop_workers() -> None:

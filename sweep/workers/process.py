@@ -12,7 +12,6 @@ import signal
 import sys
 import threading
 import time
-import warnings
 from collections.abc import Callable, Iterator
 from concurrent.futures import BrokenExecutor, Future, ThreadPoolExecutor
 from multiprocessing.connection import Connection, wait
@@ -25,7 +24,7 @@ from loky.backend.utils import kill_process_tree
 
 from sweep.signals import STOPS
 from sweep.workers import calls
-from sweep.workers.environment import mend_compile_cache
+from sweep.workers.compile_cache import handle_cache_warnings
 
 _IDLE_SECONDS = 300  # it stays warm this long, with its compiled programs
 
@@ -176,9 +175,7 @@ def _import_engine() -> None:
     import sweep.engine.loop  # noqa: F401
 
     jax.config.update("jax_cpu_enable_async_dispatch", False)
-    # A cache that is read-only, full or damaged costs a compile, and needs no attention.
-    warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache")
-    mend_compile_cache()
+    handle_cache_warnings()
     gc.freeze()  # collections need not walk through JAX's modules again and again
 
 

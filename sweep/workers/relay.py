@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Any
 
 from sweep.planning.hardware import Hardware
+from sweep.workers.compile_cache import trim_compile_cache
 from sweep.workers.pool import Pool
 
 _lock = threading.RLock()
@@ -32,6 +33,8 @@ def installation() -> dict[str, str]:
 
 
 def describe(device: str | None, cores: int) -> Hardware:
+    """Returns this machine's hardware, as a sweep begins. It is not told when one ends."""
+    trim_compile_cache()
     with _lock:
         return _pool(device).hardware(cores)
 
