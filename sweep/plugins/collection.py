@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -14,7 +15,7 @@ from sweep.errors import InputError
 from sweep.identity import digest
 from sweep.plugins.modules import Module
 from sweep.plugins.packing import Bound, Packed, Traits
-from sweep.plugins.plugin import Function, Option, as_setting, imported, keywords, name_of, options_of
+from sweep.plugins.plugin import Function, Option, as_setting, keywords, name_of, options_of, with_imported
 from sweep.settings.declared import GRID_KEYS, ROLES, Default, Setting
 from sweep.settings.registry import PLUGIN_NAME
 from sweep.settings.values import Settings
@@ -51,6 +52,12 @@ def search_path(folders: Sequence[Path | str]) -> list[str]:
     return [*dict.fromkeys(str(Path(each).absolute()) for each in [*folders, *sys.path])]
 
 
+def _pack_with_options(
+    role: str, name: str, path: list[str], function: Function
+) -> tuple[Packed, dict[str, Option]]:
+    return Packed.of(name, function, path), options_of(name, role, function)
+
+
 class Plugins:
     def __init__(self, folders: Sequence[Path], examine: Examiner) -> None:
         self.settings: dict[str, Setting] = {}  # those that they add
@@ -72,12 +79,12 @@ class Plugins:
     def load(self, role: str, name: str) -> None:
         if (role, name) in self._loaded:
             return
-        if function := self._objects.get(name):
-            packed, options = Packed.of(name, function, self._path), options_of(name, role, function)
+        pack = functools.partial(_pack_with_options, role, name, self._path)
+        if name in self._objects:
+            packed, options = pack(self._objects[name])
             GIVEN[name, packed.code_digest] = packed
         else:
-            with imported(name, self._path) as function:
-                packed, options = Packed.of(name, function, self._path), options_of(name, role, function)
+            packed, options = with_imported(name, self._path, pack)
         self._loaded[role, name] = packed, options
         for key, option in options.items():
             if key not in GRID_KEYS:

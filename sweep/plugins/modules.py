@@ -45,6 +45,14 @@ def is_users(module: str) -> bool:
     return is_users_file(path) if path else getattr(sys.modules[top], "__spec__", None) is None
 
 
+def is_kept(module: str) -> bool:
+    """Tells whether this process has a module that `fresh_imports` would not import anew.
+
+    Those are the main script, libraries, and modules that were made in memory.
+    """
+    return module in sys.modules and (module in _MAIN or not is_users(module) or not _location(module))
+
+
 @contextlib.contextmanager
 def fresh_imports(path: Sequence[str], sources: dict[str, Module]) -> Iterator[None]:
     """Users' modules are imported anew within this block, and forgotten after it.

@@ -5,21 +5,23 @@ from __future__ import annotations
 import contextlib
 import importlib
 import inspect
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from numbers import Integral, Real
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from sweep.columns import CELL_COLUMNS, RUN_COLUMNS, is_metric
 from sweep.errors import suggest
 from sweep.plugins.faults import Misfit, blaming, definition_of, without_partials
-from sweep.plugins.modules import fresh_imports
+from sweep.plugins.modules import fresh_imports, is_kept
+from sweep.processes.helper import in_helper
 from sweep.settings.declared import GRID_KEYS, Default, Setting
 from sweep.settings.registry import OPTIMIZERS, TASKS, NoDefault
 from sweep.settings.values import Settings, boolean, number, shown
 
 Function = Callable[..., Any]
+Result = TypeVar("Result")
 
 _ARGUMENTS = {
     "activation": ["x"],
@@ -92,11 +94,20 @@ def name_of(function: Function) -> str:
     return ":".join("".join(each for each in part if each.isalnum() or each in "._") or "_" for part in parts)
 
 
-@contextlib.contextmanager
-def imported(name: str, path: Sequence[str]) -> Iterator[Function]:
-    """The function "module:function" as its file has it now. Its modules are importable within the block."""
+def with_imported(name: str, path: Sequence[str], use: Callable[[Function], Result]) -> Result:
+    """Returns `use(function)` for the function "module:function", as its file has it now.
+
+    Importing a module may start JAX, so the helper process does it, unless there is nothing to run.
+    """
     module_name, _, attribute = name.partition(":")
     module_name = module_name.removesuffix(".py")
+    arguments = name, module_name, attribute, path, use
+    return _import_and_use(*arguments) if is_kept(module_name) else in_helper(_import_and_use, *arguments)
+
+
+def _import_and_use(
+    name: str, module_name: str, attribute: str, path: Sequence[str], use: Callable[[Function], Result]
+) -> Result:
     with fresh_imports(path, {}):
         with blaming(name, None):
             try:
@@ -115,7 +126,7 @@ def imported(name: str, path: Sequence[str]) -> Iterator[Function]:
                 raise Misfit(
                     f"{where} has no function {attribute}. {suggest(attribute, known) * bool(known)}"
                 )
-        yield function
+        return use(function)
 
 
 def _option(parameter: inspect.Parameter) -> Option | None:

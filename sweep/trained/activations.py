@@ -1,18 +1,21 @@
 """Finds a stored network's own activations again, and makes sure that they have not changed."""
 
 import contextlib
+import functools
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from sweep.errors import InputError
 from sweep.identity import digest
-from sweep.nn.plugged import probe
 from sweep.plugins.collection import GIVEN, search_path
 from sweep.plugins.faults import PluginError
+from sweep.plugins.modules import Module
 from sweep.plugins.packing import Bound, Packed
-from sweep.plugins.plugin import Function, imported
+from sweep.plugins.plugin import Function, with_imported
+from sweep.processes.helper import in_helper
 from sweep.settings.registry import PLUGIN_NAME
 from sweep.settings.values import Settings
 from sweep.store import Folder, StoredGrid
@@ -52,10 +55,10 @@ def _unchanged(name: str, then: dict[str, Any], path: list[str], given: Sequence
                 (*sorted(then["traced"]),),
             )
             is_there = True
-            with contextlib.suppress(PluginError), packed.opened(recording=True):
-                now = np.array(probe(plugin, then["traced"]), float)
+            with contextlib.suppress(PluginError):
+                now, sources = in_helper(_probe, plugin, then["traced"])
                 if np.allclose(now, np.array(then["values"], float), rtol=1e-4, atol=1e-5, equal_nan=True):
-                    return plugin
+                    return replace(plugin, packed=replace(packed, sources=sources))
     except PluginError as error:
         fault = "" if name.startswith("__main__:") else f"\n{error}"
     if is_there:
@@ -72,6 +75,12 @@ def _unchanged(name: str, then: dict[str, Any], path: list[str], given: Sequence
 def _candidates(name: str, path: list[str], given: Sequence[Function]) -> Iterator[Packed]:
     yield from (Packed.of(name, function, path) for function in given)
     yield from (each for (known, _), each in [*GIVEN.items()] if known == name)
-    with imported(name, path) as function:
-        packed = Packed.of(name, function, path)
-    yield packed
+    yield with_imported(name, path, functools.partial(Packed.of, name, path=path))
+
+
+def _probe(plugin: Bound, traced: dict[str, float]) -> tuple[np.ndarray, dict[str, Module]]:
+    """Returns an activation's values at fixed points, and the user's modules that it imported as it ran."""
+    from sweep.nn.plugged import probe
+
+    with plugin.packed.opened(recording=True):
+        return np.array(probe(plugin, traced), float), plugin.packed.sources

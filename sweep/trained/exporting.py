@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from sweep.errors import InputError, missing_extra
 from sweep.locations import Location, locate, replacing
+from sweep.processes.helper import in_helper
 from sweep.store import Folder
 from sweep.trained.loading import Activations, choose, load_models
 
@@ -36,7 +37,7 @@ def export(
         from sweep.trained.onnx_model import to_onnx
     run_ids, reason = choose(out, run_id, where, metric)
     [model] = load_models(Folder(out), [run_ids[len(run_ids) // 2]], activation)
-    content, interface = to_onnx(model)
+    content, interface = in_helper(to_onnx, model)
     with replacing(path) as file:
         file.write(content)
     return Export(path, model.run_id, interface.names(), interface.dtype.__name__, reason)

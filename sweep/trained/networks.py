@@ -3,36 +3,25 @@
 from __future__ import annotations
 
 import abc
-import functools
 from dataclasses import dataclass, field
 from typing import Any
 
-import jax
 import numpy as np
 from scipy.special import softmax
 
 from sweep.dataset import Scaler
 from sweep.errors import InputError
-from sweep.nn import plugged
 from sweep.nn.initial import HostParams, layer_units
-from sweep.nn.network import Response, forward
 from sweep.planning.tile import Blueprint
 from sweep.plugins.packing import Bound
+from sweep.processes.helper import in_helper
 from sweep.settings.registry import LOSSES, TABLE, TASKS
 from sweep.tables.sheet import Sheet
 from sweep.tasks.generated import generate
 from sweep.trained.intake import Intake
 from sweep.trained.origin import table_rows
 
-_CHUNK = 512  # rows at a time, always: one compile, and a row's result does not depend on its company
 _INPUTS_AT_ONCE = 1 << 26
-
-
-@functools.partial(jax.jit, static_argnums=(0, 1, 2))
-def _forward(
-    names: Any, plugins: tuple[Bound, ...], first: int, options: Any, *arrays: Any
-) -> list[Response]:
-    return forward(names, plugged.activations(plugins, options), *arrays)[first:]
 
 
 class Predictor(abc.ABC):
@@ -107,11 +96,11 @@ class Model(Predictor):
 
     def outputs(self, X: Any) -> np.ndarray:
         """The output layer's values for raw rows, as the loss saw them: a column per class or target."""
-        return self._responses(self.inputs(X), -1)[0].outputs
+        return in_helper(_layers, self, self.inputs(X), -1)[0]["outputs"]
 
     def layers(self, X: Any) -> list[dict[str, np.ndarray]]:
         """Each layer's `inputs` (weighted sums) and `outputs` for raw rows, with a column per unit."""
-        return [response._asdict() for response in self._responses(self.inputs(X), 0)]
+        return in_helper(_layers, self, self.inputs(X), 0)
 
     def rows(self, split: str, data: Any = None) -> tuple[Any, np.ndarray]:
         """The raw `X` and `y` of this run's "train", "val" or "test" rows. A table must be given again."""
@@ -128,7 +117,7 @@ class Model(Predictor):
         return self.from_inputs(self.inputs(sheet))
 
     def from_inputs(self, inputs: np.ndarray) -> np.ndarray:
-        outputs = self._responses(inputs, -1)[0].outputs.astype(np.float64)
+        outputs = in_helper(_layers, self, inputs, -1)[0]["outputs"].astype(np.float64)
         if not len(self.classes):
             return self.target_scaler.undo(outputs)
         if self.gives_logits:
@@ -136,18 +125,6 @@ class Model(Predictor):
         # The nearest probabilities: all outputs are lowered by as much as leaves a positive sum of 1.
         excess = (np.sort(outputs)[:, ::-1].cumsum(1) - 1) / np.arange(1, len(self.classes) + 1)
         return np.maximum(outputs - excess.max(1, keepdims=True), 0)
-
-    def _responses(self, inputs: np.ndarray, first: int) -> list[Any]:
-        """Of the layers from `first` on."""
-        units, plugins = self.units, tuple(self.plugins.values())
-        names = tuple(tuple(sorted(set(layer))) for layer in units)
-        choices = [np.searchsorted(known, layer) for known, layer in zip(names, units, strict=True)]
-        network, chunks = jax.device_put((self.options, self.params, choices)), []
-        for start in range(0, len(inputs) or 1, _CHUNK):
-            rows, chunk = inputs[start : start + _CHUNK], np.zeros((_CHUNK, inputs.shape[1]), np.float32)
-            chunk[: len(rows)] = rows
-            chunks.append(_forward(names, plugins, first, *network, chunk))
-        return jax.tree.map(lambda *parts: np.concatenate(parts)[: len(inputs)], *chunks)
 
 
 class Ensemble(Predictor):
@@ -163,6 +140,19 @@ class Ensemble(Predictor):
     def _estimates(self, sheet: Sheet) -> np.ndarray:
         total = np.zeros((len(sheet), len(self.models[0].params[-1]["b"])))
         for intake in dict.fromkeys(each.intake for each in self.models):
-            inputs = intake.scaled(sheet)
-            total += sum(each.from_inputs(inputs) for each in self.models if each.intake is intake)
+            models = [model for model in self.models if model.intake is intake]
+            total += in_helper(_summed_estimates, models, intake.scaled(sheet))
         return total / len(self.models)
+
+
+# The rest runs in the helper process.
+
+
+def _layers(model: Model, inputs: np.ndarray, first: int) -> list[dict[str, np.ndarray]]:
+    from sweep.trained.forward import layer_values
+
+    return layer_values(model, inputs, first)
+
+
+def _summed_estimates(models: list[Model], inputs: np.ndarray) -> Any:
+    return sum(model.from_inputs(inputs) for model in models)

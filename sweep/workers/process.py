@@ -1,29 +1,14 @@
-"""One worker process, and its life apart from training."""
+"""One worker process, which is replaced when it dies."""
 
 from __future__ import annotations
 
-import contextlib
 import gc
-import io
-import multiprocessing.resource_tracker
-import multiprocessing.util
-import os
-import signal
-import sys
 import threading
-import time
-from collections.abc import Callable, Iterator
-from concurrent.futures import BrokenExecutor, Future, ThreadPoolExecutor
-from multiprocessing.connection import Connection, wait
-from pathlib import Path
+from collections.abc import Callable
+from concurrent.futures import BrokenExecutor, Future
 from typing import Any
 
-import psutil
-from loky.backend import get_context, resource_tracker
-from loky.backend.utils import kill_process_tree
-
-from sweep.signals import STOPS
-from sweep.workers import calls
+from sweep.processes.child import Child, caller_state, follow
 from sweep.workers.compile_cache import handle_cache_warnings
 
 _IDLE_SECONDS = 300  # it stays warm this long, with its compiled programs
@@ -34,142 +19,34 @@ class Process:
 
     def __init__(self, environment: dict[str, str]) -> None:
         self._environment, self._lock = environment, threading.Lock()
-        self._life: _Life | None = _Life(environment)
+        self._child: Child | None = self._start()
 
     def submit(self, function: Callable[..., Any], /, *arguments: Any) -> Future[Any]:
         with self._lock:
-            if self._life is None:
+            if self._child is None:
                 raise BrokenExecutor("The worker was stopped.")
-            if self._life.is_over:
-                self._life.end()
-                self._life = _Life(self._environment)
-            return self._life.submit(function, arguments)
+            if self._child.is_over:
+                self._child.end()
+                self._child = self._start()
+            return self._child.submit(function, arguments)
 
     def follow_caller(self) -> Future[None]:
-        """A plug-in that reads a file or a variable must find what the caller would find now."""
-        return self.submit(_follow, Path.cwd(), dict(os.environ) | self._environment)
+        """Gives it the caller's working directory and variables."""
+        return self.submit(follow, *caller_state(self._environment))
 
     def stop(self) -> None:
         """Kills it for good, whatever it is doing."""
         with self._lock:
-            life, self._life = self._life, None
-        if life:
-            life.end()
+            child, self._child = self._child, None
+        if child:
+            child.end()
 
-
-class _Life:
-    """A process that answers calls in turn, over a line whose far end it alone holds.
-
-    A pool executor holds both ends of its queue, and so waits for ever if a worker dies in mid-answer.
-    """
-
-    def __init__(self, environment: dict[str, str]) -> None:
-        # Starting flushes these, and a program without a console has none.
-        sys.stdout, sys.stderr = (each or io.StringIO() for each in (sys.stdout, sys.stderr))
-        self._line, far_end = multiprocessing.Pipe()
-        self._process = get_context("loky").Process(
-            target=_serve, args=(far_end, os.getpid()), env=environment
-        )
-        # A daemon, such as a Dask worker, may have no children lest they outlive it. These do not.
-        multiprocessing.current_process().daemon = False
-        self._kill = multiprocessing.util.Finalize(self, _kill, (self._process,), exitpriority=0)
-        with far_end, _stops_blocked():
-            self._process.start()
-        threading.Thread(target=self._process.join, daemon=True).start()  # or it would stay as a zombie
-        self._sender, self._receiver = (ThreadPoolExecutor(1, "sweep-line") for _ in range(2))
-        self._has_hung_up = False
-
-    @property
-    def is_over(self) -> bool:
-        return self._has_hung_up or not self._process.is_alive()
-
-    def submit(self, function: Callable[..., Any], arguments: tuple[Any, ...]) -> Future[Any]:
-        self._sender.submit(calls.send, self._line, calls.question(function, arguments))
-        return self._receiver.submit(self._receive)
-
-    def end(self) -> None:
-        self._kill()
-        self._receiver.shutdown()
-        self._sender.shutdown()
-        self._line.close()
-
-    def _receive(self) -> Any:
-        try:
-            # On Windows, the line stays open if the process dies before it has taken its end.
-            if self._line not in wait([self._line, self._process.sentinel]):
-                raise calls.HungUp
-            return calls.hear(self._line)
-        except calls.HungUp:
-            self._has_hung_up = True
-            raise
-
-
-@contextlib.contextmanager
-def _stops_blocked() -> Iterator[None]:
-    """A process that is started meanwhile gets no Ctrl-C before it can ignore it."""
-    if sys.platform == "win32":
-        yield
-        return
-    multiprocessing.resource_tracker.ensure_running()  # these two would lift the block as they start
-    resource_tracker.ensure_running()
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, STOPS)
-    try:
-        yield
-    finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, before)
-
-
-def _kill(process: Any) -> None:
-    if process.is_alive():
-        kill_process_tree(process)
-
-
-# The rest runs in the process.
-
-_inherited: dict[str, str] = {}
-
-
-def _follow(folder: Path, environment: dict[str, str]) -> None:
-    os.chdir(folder)
-    for name in _inherited.keys() - environment.keys():
-        os.environ.pop(name, None)
-    os.environ.update(environment)
-    _inherited.update(environment)
-
-
-def _serve(line: Connection, parent: int) -> None:
-    _inherited.update(os.environ)
-    _keep_from_children(line, _ignore_stops())
-    threading.Thread(target=_exit_with, args=(parent,), daemon=True).start()
-    _import_engine()
-    with line, contextlib.suppress(calls.HungUp):
-        while line.poll(_IDLE_SECONDS):
-            calls.answer(line)
-
-
-def _ignore_stops() -> dict[int, Any]:
-    """They often reach a whole job, and are the parent's. Unlike SIG_IGN, a handler is not inherited."""
-    heeded = [number for number in STOPS if signal.getsignal(number) != signal.SIG_IGN]
-    before = {number: signal.signal(number, lambda *_: None) for number in heeded}
-    if sys.platform != "win32":
-        signal.pthread_sigmask(signal.SIG_UNBLOCK, STOPS)
-    return before
-
-
-def _keep_from_children(line: Connection, handlers: dict[int, Any]) -> None:
-    """A plug-in's processes must not hold the line open, and must end when it tells them to."""
-
-    def restore() -> None:
-        line.close()
-        for number, handler in handlers.items():
-            signal.signal(number, handler)
-
-    if sys.platform != "win32":
-        os.set_inheritable(line.fileno(), False)
-        os.register_at_fork(after_in_child=restore)
+    def _start(self) -> Child:
+        return Child(self._environment, _import_engine, _IDLE_SECONDS)
 
 
 def _import_engine() -> None:
+    """Prepares a new process for training."""
     import jax
 
     import sweep.engine.loop  # noqa: F401
@@ -177,15 +54,3 @@ def _import_engine() -> None:
     jax.config.update("jax_cpu_enable_async_dispatch", False)
     handle_cache_warnings()
     gc.freeze()  # collections need not walk through JAX's modules again and again
-
-
-def _exit_with(pid: int) -> None:
-    """A parent that is killed cannot stop its workers."""
-    with contextlib.suppress(psutil.Error):
-        parent = psutil.Process(pid)
-        while parent.is_running() and parent.status() != psutil.STATUS_ZOMBIE:
-            time.sleep(0.1)
-    for child in psutil.Process().children(recursive=True):
-        with contextlib.suppress(psutil.Error):
-            child.kill()
-    os._exit(1)

@@ -10,6 +10,8 @@ from typing import Any
 
 import cloudpickle
 
+Reply = tuple[BaseException | None, Any]  # a call's error, or else its result
+
 
 class HungUp(BrokenExecutor):
     """The process at the other end has gone."""
@@ -33,8 +35,12 @@ def send(line: Connection, content: bytes) -> None:
 
 
 def hear(line: Connection) -> Any:
-    """The result of the oldest call, or its error."""
-    error, result = _receive(line)
+    """Returns the result of the oldest call, or raises its error."""
+    return result_of(receive(line))
+
+
+def result_of(reply: Reply) -> Any:
+    error, result = reply
     if error:
         raise error
     return result
@@ -42,14 +48,14 @@ def hear(line: Connection) -> Any:
 
 def answer(line: Connection) -> None:
     try:
-        function, arguments = _receive(line)
+        function, arguments = receive(line)
         send(line, cloudpickle.dumps((None, function(*arguments))))
     except BaseException as error:  # if the line itself has failed, so does this
         error.add_note(f"In the worker:\n{traceback.format_exc()}")
         send(line, cloudpickle.dumps((error, None)))
 
 
-def _receive(line: Connection) -> Any:
+def receive(line: Connection) -> Any:
     with connected():
         content = line.recv_bytes()
     return pickle.loads(content)

@@ -1,0 +1,1 @@
+"""Child processes that answer function calls, and never outlive their parent."""
