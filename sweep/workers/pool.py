@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import logging
 import os
 import threading
 from collections.abc import Callable, Iterator
@@ -15,12 +16,13 @@ import loky
 from sweep.errors import InputError
 from sweep.memory import machine_memory
 from sweep.planning.hardware import Hardware
+from sweep.workers.backends import backend_failures, install_advice
 from sweep.workers.compile_cache import trim_compile_cache
 from sweep.workers.devices import Device, describe_devices
 from sweep.workers.environment import checked_device, environment_for, may_have_accelerator
 from sweep.workers.process import Process
 
-_INSTALL = {"gpu": 'pip install ".[cuda]"', "tpu": 'pip install ".[tpu]"'}
+_log = logging.getLogger("sweep")
 
 
 class Worker(Protocol):
@@ -40,7 +42,9 @@ class Pool:
     def processes(self, count: int) -> list[Process]:
         """Starts those that are lacking, and does not wait for them."""
         while len(self._processes) < count:
-            self._processes.append(Process(self.environment))
+            # The first holds any accelerators, so the others need not look for one.
+            platforms = {"JAX_PLATFORMS": "cpu"} if self._processes else {}
+            self._processes.append(Process(self.environment | platforms))
         return self._processes[:count]
 
     def workers(self, count: int) -> list[Worker]:
@@ -87,18 +91,23 @@ class Pool:
             raise self._absence(error) from None
         if self.device and found.platform != self.device:  # JAX skips CUDA where it sees no GPU
             raise self._absence("")
+        failures = self.call(backend_failures)
+        if failures:
+            _log.warning("%s %s Using %s for now.", failures, install_advice("gpu"), found.kind)
         if found.platform == "cpu":
             return None
         self.accelerator = found.platform
         return found
 
     def _absence(self, error: Exception | str) -> InputError:
+        """Stops the workers, and returns the error for a device that JAX cannot start."""
+        with contextlib.suppress(BrokenExecutor):
+            error = f"{self.call(backend_failures)} {error}".strip()
         self.stop()
         name = self.device or self.environment.get("JAX_PLATFORMS") or "default"
-        install = _INSTALL.get(name) or " or ".join(_INSTALL.values())
         text = (
-            f'JAX cannot start the device "{name}". If this machine has one that is free, run {install} in a '
-            f'checkout of sweep. Otherwise choose the device "cpu". {error}'
+            f'JAX cannot start the device "{name}". If this machine has none that is free, choose the device '
+            f'"cpu". {install_advice(name)} {error}'
         )
         return InputError(text.strip())
 

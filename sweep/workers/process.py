@@ -9,6 +9,7 @@ from concurrent.futures import BrokenExecutor, Future
 from typing import Any
 
 from sweep.processes.child import Child, caller_state, follow
+from sweep.workers.backends import collect_backend_failures
 from sweep.workers.compile_cache import handle_cache_warnings
 
 _IDLE_SECONDS = 300  # it stays warm this long, with its compiled programs
@@ -53,4 +54,5 @@ def _import_engine() -> None:
 
     jax.config.update("jax_cpu_enable_async_dispatch", False)
     handle_cache_warnings()
+    collect_backend_failures()
     gc.freeze()  # collections need not walk through JAX's modules again and again
