@@ -1,11 +1,14 @@
 """Dask clusters on loopback, and other executors. Workers have another folder than the caller."""
 
+import ctypes
 import multiprocessing
 import os
 import signal
 import textwrap
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from pathlib import Path
+from types import SimpleNamespace
+from unittest.mock import MagicMock
 
 import numpy as np
 import pandas as pd
@@ -17,6 +20,8 @@ import sweep
 from sweep import schedule
 from sweep.plugins.packing import Packed
 from sweep.workers import relay
+from sweep.workers.hiring import hired
+from sweep.workers.sharing import device_ids, share_devices
 
 SIGNALS = {"task": "multifrequency", "n_train": 50, "n_test": 20, "hidden": 3, "seeds": 3}
 SIGNALS |= {"axes": {"epochs": [1, 2, 3, 4, 5, 6]}}
@@ -126,6 +131,63 @@ def test_a_dask_worker_uses_all_of_its_devices(client, tmp_path):
         "4 x"
     )
     check_same(SIGNALS, tmp_path, client, device="virtual")
+
+
+def test_dask_workers_on_one_machine_share_its_devices(tmp_path):
+    with dask_cluster(2) as client:
+        client.run(relay.describe, "virtual", 1)  # so that both answer within the plan's grace
+        plan = sweep.plan(SIGNALS, out=tmp_path, device="virtual", executor=client)
+        assert plan.hardware.workers == 4
+        with hired("virtual", 1, client) as crew:
+            assert crew.hardware().workers == 2
+            assert sorted(seat._place[1] for seat in crew.workers(plan)) == [0, 1]
+        with hired("virtual", None, client) as crew:
+            crew.hardware()
+            [first] = {seat.executor._address for seat in crew.workers(plan)}
+            client.retire_workers([first])
+            until(lambda: {seat.executor._address for seat in crew.workers(plan)} - {first})
+            assert len(crew.workers(plan)) == 4
+        check_same(SIGNALS, tmp_path, client, device="virtual")
+
+
+@pytest.mark.parametrize(
+    ("seen", "held", "limit", "expected"),
+    [
+        (["ABC", "BCA", "CAB"], [[], [], []], None, [[0], [0], [0]]),  # as under dask-cuda
+        (["ABC", "ABC"], [[], []], None, [[0, 1, 2], []]),  # as in a LocalCluster
+        (["ABC", "ABC"], [[], []], 2, [[0, 1], [2]]),
+        (["AB", "CD"], [[], []], None, [[0, 1], [0, 1]]),  # two machines
+        (["AB", "BA"], [[], [0, 1]], None, [[], [0, 1]]),  # the first came late
+    ],
+)
+def test_each_device_goes_to_one_worker(seen, held, limit, expected):
+    shares = share_devices(dict(enumerate(seen)), dict(enumerate(held)), limit)
+    assert [*shares.values()] == expected
+
+
+def test_a_gpu_is_known_by_its_uuid_and_not_by_its_number(monkeypatch):
+    def ids_of(*uuids):
+        def get_device(pointer, ordinal):
+            pointer._obj.value = ordinal
+
+        def get_uuid(buffer, device):
+            buffer.raw = uuids[device.value] * 16
+
+        driver = SimpleNamespace(cuDeviceGet=get_device, cuDeviceGetUuid_v2=get_uuid)
+        gpus = [MagicMock(local_hardware_id=at, __str__=lambda _: "cuda:0") for at in range(len(uuids))]
+        with monkeypatch.context() as patch:
+            patch.setattr("jax.local_devices", lambda: gpus)
+            patch.setattr(ctypes, "CDLL", lambda name: driver)
+            return device_ids()
+
+    assert ids_of(b"a", b"b") == ids_of(b"b", b"a")[::-1] == ["61" * 16, "62" * 16]
+
+
+def test_the_processes_of_an_executor_do_not_all_take_the_first_device():
+    device_in_use = "__import__('jax').numpy.zeros(1).device.id"  # text, since a worker lacks this module
+    plan = SimpleNamespace(workers=2, hardware=SimpleNamespace(platform="virtual"))
+    with ThreadPoolExecutor(1) as executor, hired("virtual", 2, executor) as crew:
+        assert [crew.outcomes(seat.submit(eval, device_in_use, {})) for seat in crew.workers(plan)] == [0, 1]
 
 
 def test_workers_that_cannot_be_used(client, monkeypatch, tmp_path):

@@ -119,7 +119,10 @@ class Lent(FarCrew):
         return self.submit(relay.describe, self._device, count).result()._replace(workers=count)
 
     def workers(self, plan: Plan) -> Sequence[Worker]:
-        self._hired = self._hired or [Seat(self, self._device, None) for _ in range(plan.workers)]
+        if not self._hired:
+            # Any free core will do. But each of the executor's processes would think its first device free.
+            numbers = [None] * plan.workers if plan.hardware.platform == "cpu" else range(plan.workers)
+            self._hired = [Seat(self, self._device, number) for number in numbers]
         return self._hired
 
     def halt(self) -> None:

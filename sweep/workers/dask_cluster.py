@@ -5,9 +5,9 @@ from __future__ import annotations
 import contextlib
 import logging
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import BrokenExecutor, CancelledError, Future, wait
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import dask
 import distributed
@@ -16,6 +16,7 @@ from sweep.errors import InputError, SweepError
 from sweep.planning.hardware import Hardware
 from sweep.workers import relay
 from sweep.workers.crew import Calls, FarCrew, Seat, mismatch
+from sweep.workers.sharing import share_devices
 
 if TYPE_CHECKING:
     from sweep.planning.planner import Plan
@@ -29,6 +30,14 @@ _GRACE_SECONDS = 10  # that the plan waits for slow or busy workers. They can st
 _log = logging.getLogger("sweep")
 
 
+class Introduction(NamedTuple):
+    """What a Dask worker says of itself."""
+
+    installation: dict[str, str]
+    hardware: Hardware
+    device_ids: list[str]  # empty on a CPU
+
+
 class Machine:
     """One Dask worker. Its calls go to it alone, so they are cancelled when it leaves."""
 
@@ -37,8 +46,9 @@ class Machine:
         self._executor = client.get_executor(pure=False, workers=[address])
         self._shared: dict[str, distributed.Future] = {}
         self._calls = Calls()
-        self.seats: list[Seat] = []
-        self.answer: Future[tuple[dict[str, str], Hardware]] = self.submit(_introduce, device)
+        self.device_ids: list[str] = []
+        self.seats: dict[int, Seat] = {}  # by the number of the core or device
+        self.answer: Future[Introduction] = self.submit(_introduce, device)
 
     def submit(self, function: Callable[..., Any], /, *arguments: Any) -> Future[Any]:
         with dask.config.set({"distributed.admin.large-graph-warning-threshold": 1 << 60}):
@@ -55,7 +65,7 @@ class Machine:
 
     def dismiss(self) -> None:
         self._calls.cancel()
-        self._shared, self.seats, self.answer = {}, [], Future()  # Dask keeps what a future refers to
+        self._shared, self.seats, self.answer = {}, {}, Future()  # Dask keeps what a future refers to
 
 
 class Cluster(FarCrew):
@@ -87,7 +97,12 @@ class Cluster(FarCrew):
                 time.sleep(_ROLL_CALL_SECONDS / 4)
             self._call_roll()
         platform = max((each.platform for each in self._able.values()), key=lambda name: name != "cpu")
-        return Hardware.together([each for each in self._able.values() if each.platform == platform])
+        machines = {address: found for address, found in self._able.items() if found.platform == platform}
+        hardware = Hardware.together([*machines.values()])
+        if platform == "cpu":
+            return hardware
+        shares = self._device_shares([*machines])
+        return hardware._replace(workers=sum(map(len, shares.values())))
 
     def workers(self, plan: Plan) -> Sequence[Worker]:
         is_due = time.monotonic() - self._called >= _ROLL_CALL_SECONDS
@@ -98,11 +113,7 @@ class Cluster(FarCrew):
                 if found.platform != plan.hardware.platform:
                     self._refused[address] = f"the sweep was planned for {plan.hardware}, and it has {found}."
                     del self._able[address]
-                elif not (machine := self._machines[address]).seats:
-                    machine.seats = [
-                        Seat(machine, self._device, at) for at in range(found.usable(plan.tile_bytes))
-                    ]
-            self._hired = [seat for address in self._able for seat in self._machines[address].seats]
+            self._hired = self._seat_workers(plan)
             for address in self._refused.keys() - self._told:
                 _log.warning("The Dask worker %s is left out: %s", address, self._refused[address])
             self._told = {*self._refused}
@@ -127,6 +138,25 @@ class Cluster(FarCrew):
         self.halt()
         self._wish = None
         self._own.close()
+
+    def _seat_workers(self, plan: Plan) -> list[Worker]:
+        """Gives a seat to each core or device that lacks one, and returns all seats."""
+        numbers: Mapping[str, Sequence[int]]
+        if plan.hardware.platform == "cpu":
+            numbers = {address: range(found.usable(plan.tile_bytes)) for address, found in self._able.items()}
+        else:
+            numbers = self._device_shares([*self._able])
+        seats: list[Worker] = []
+        for address in self._able:
+            machine = self._machines[address]
+            for number in numbers[address]:
+                seats.append(machine.seats.setdefault(number, Seat(machine, self._device, number)))
+        return seats
+
+    def _device_shares(self, addresses: list[str]) -> dict[str, list[int]]:
+        seen = {address: self._machines[address].device_ids for address in addresses}
+        held = {address: [*self._machines[address].seats] for address in addresses}
+        return share_devices(seen, held, self._limit)
 
     def _unanswered(self) -> set[str]:
         return self._machines.keys() - self._able.keys() - self._refused.keys()
@@ -153,7 +183,7 @@ class Cluster(FarCrew):
 
     def _hear(self, address: str) -> None:
         try:
-            installation, found = self._machines[address].answer.result()
+            installation, found, device_ids = self._machines[address].answer.result()
         except (CancelledError, distributed.KilledWorker):
             del self._machines[address]  # it is asked again if it is still there
         except InputError as error:
@@ -165,6 +195,7 @@ class Cluster(FarCrew):
             if fault := mismatch(installation):
                 self._refused[address] = fault
             else:
+                self._machines[address].device_ids = device_ids
                 self._able[address] = found._replace(workers=min(found.workers, self._limit or found.workers))
 
 
@@ -208,9 +239,10 @@ def _without_a_thread(function: Callable[..., Any], *arguments: Any) -> Any:
     return function(*arguments)
 
 
-def _introduce(device: str | None) -> tuple[dict[str, str], Hardware]:
+def _introduce(device: str | None) -> Introduction:
     worker = distributed.get_worker()
     found = relay.describe(device, worker.state.nthreads)
-    if found.platform == "cpu":
-        found = found._replace(memory=worker.memory_manager.memory_limit or found.memory)
-    return relay.installation(), found
+    if found.platform != "cpu":
+        return Introduction(relay.installation(), found, relay.identify_devices(device))
+    memory = worker.memory_manager.memory_limit or found.memory
+    return Introduction(relay.installation(), found._replace(memory=memory), [])

@@ -17,6 +17,7 @@ from typing import Any
 from sweep.planning.hardware import Hardware
 from sweep.workers.compile_cache import trim_compile_cache
 from sweep.workers.pool import Pool
+from sweep.workers.sharing import device_ids
 
 _lock = threading.RLock()
 _pools: dict[str | None, Pool] = {}
@@ -37,6 +38,12 @@ def describe(device: str | None, cores: int) -> Hardware:
     trim_compile_cache()
     with _lock:
         return _pool(device).hardware(cores)
+
+
+def identify_devices(device: str | None) -> list[str]:
+    """Returns the ids of the accelerators that this process sees."""
+    with _lock:
+        return _pool(device).call(device_ids)
 
 
 def relay(device: str | None, seat: int | None, call: bytes, supplied: dict[str, Any]) -> bytes:
