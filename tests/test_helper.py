@@ -77,6 +77,11 @@ print(jax.device_count())
 def test_forked_processes_predict_whether_or_not_their_parent_has_started_jax(script):
     code = """
 import multiprocessing, warnings
+
+if os.fork() == 0:  # as a web server does
+    sys.exit(predict(X) != expected)
+print(os.wait()[1], predict(X) == expected, flush=True)
+
 import jax
 
 jax.config.update("jax_platforms", "cpu")
@@ -84,12 +89,8 @@ jax.numpy.ones(3).sum()
 warnings.filterwarnings("ignore", "os.fork")
 with multiprocessing.get_context("fork").Pool(2) as pool:
     print(pool.map(predict, [X, X]) == [expected] * 2, flush=True)
-
-if os.fork() == 0:  # as a web server does
-    sys.exit(predict(X) != expected)
-print(os.wait()[1], predict(X) == expected)
 """
-    assert script(code) == "True\n0 True\n"
+    assert script(code) == "0 True\nTrue\n"
 
 
 def test_joblibs_workers_predict(script):
