@@ -15,7 +15,9 @@ from pathlib import Path
 from typing import Any
 
 from sweep.planning.hardware import Hardware
+from sweep.workers.compile_cache import trim_compile_cache
 from sweep.workers.pool import Pool
+from sweep.workers.sharing import device_ids
 
 _lock = threading.RLock()
 _pools: dict[str | None, Pool] = {}
@@ -32,8 +34,16 @@ def installation() -> dict[str, str]:
 
 
 def describe(device: str | None, cores: int) -> Hardware:
+    """Returns this machine's hardware, as a sweep begins. It is not told when one ends."""
+    trim_compile_cache()
     with _lock:
         return _pool(device).hardware(cores)
+
+
+def identify_devices(device: str | None) -> list[str]:
+    """Returns the ids of the accelerators that this process sees."""
+    with _lock:
+        return _pool(device).call(device_ids)
 
 
 def relay(device: str | None, seat: int | None, call: bytes, supplied: dict[str, Any]) -> bytes:
