@@ -39,7 +39,8 @@ def run(
         data: A DataFrame, `(X, y)` or a file, in place of the grid's `data`.
         out: The output folder: a path, or an `s3://` or `gs://` URL. By default `outputs/<grid name>`, and
             `outputs/grid` for a dict.
-        device: "cpu", "gpu", "tpu" or "virtual". By default, the one that JAX would choose.
+        device: "cpu", "gpu", "tpu" or "virtual". By default, the cores or the accelerator, whichever
+            will finish first.
         workers: How many CPU cores or devices to use, on Dask for each of its workers. By default, all.
         shard: "I/N" or `(I, N)` trains only share I of N, counted from 0.
         executor: Trains on a Dask cluster, given as a `Client` or its scheduler's address, or through any

@@ -38,7 +38,8 @@ Out = Annotated[
     ),
 ]
 Device = Annotated[
-    str | None, typer.Option(metavar="cpu|gpu|tpu|virtual", help="Default: the one that JAX would choose.")
+    str | None,
+    typer.Option(metavar="cpu|gpu|tpu|virtual", help="Default: where the sweep will finish first."),
 ]
 Workers = Annotated[int | None, typer.Option(metavar="N", help="CPU cores or devices to use. Default: all.")]
 Shard = Annotated[str | None, typer.Option(metavar="I/N", help="Only share I of N, counted from 0.")]
@@ -102,7 +103,7 @@ def run(
     with _messages(), stopping_cleanly():
         try:
             if scheduler is None:
-                warm_pool(device).processes(1)  # while this process imports the rest and reads the grid
+                warm_pool(device).cores.processes(1)  # while this process imports the rest
             from sweep import display
             from sweep.grid.overrides import split_arguments
             from sweep.launch import Where, launched

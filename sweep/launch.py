@@ -17,6 +17,7 @@ from sweep.errors import SweepError, tell
 from sweep.grid import Grid, GridSource, read_grid
 from sweep.planning.planner import Plan, check_parent_memory, make_plan
 from sweep.planning.shards import Shard
+from sweep.planning.timings import Timings
 from sweep.progress import reporter
 from sweep.signals import stopping_cleanly
 from sweep.store import (
@@ -67,10 +68,14 @@ class Launch:
 
     @functools.cached_property
     def plan(self) -> Plan:
+        return self._make_plan()
+
+    def _make_plan(self) -> Plan:
         ids = self.grid.runs()[1]
         saved = Checkpoints(self.folder).saved(ids)  # first: one is deleted only after its runs are stored
         missing = ~pc.is_in(ids, stored_ids(self.folder, verified=True)).to_numpy(zero_copy_only=False)
-        return make_plan(self._grid, missing, self._crew.hardware, self._shard, saved)
+        timings, crew = self.folder.timings(), self._crew
+        return make_plan(self._grid, missing, crew.hardware, self._shard, saved, timings, crew.cores())
 
     def run(self, progress: bool) -> pa.Table:
         """Trains what is missing, and returns the content of runs.parquet."""
@@ -110,8 +115,21 @@ class Launch:
             publish(self.folder, self.grid, [origin])  # lest a kill leave the tables of another grid in place
         elif self.plan.n_resumed:
             Checkpoints(self.folder).prune()
+        if self.plan.to_time:
+            self._time_layouts(writer, progress)
         quiet = contextlib.nullcontext(lambda finished, share: None)
         with reporter(self.plan) if progress else quiet as report:
             schedule.train(self.plan, self._crew, writer, report)
         (outage := Outage()).outlast(writer.close)
         return outage.outlast(self._publish)
+
+    def _time_layouts(self, writer: Writer, progress: bool) -> None:
+        """Times the candidates and plans again. The folder keeps the times for a resumed sweep."""
+        plan = self.plan
+        if progress:
+            tell(f"Timing {counted(len(plan.to_time), 'layout')} on {plan.hardware.kind}.")
+        key = Timings({}, plan.hardware, plan.shard).key
+        measured = schedule.time_layouts(plan, self._crew, writer)
+        outage = Outage()
+        outage.outlast(lambda: self.folder.add_timings({key(each): measured[each] for each in measured}))
+        self.plan = outage.outlast(self._make_plan)

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import logging
+import math
 import queue
 import time
 import uuid
@@ -17,6 +18,7 @@ from sweep.planning.accelerators import Accelerator
 from sweep.planning.backlog import Backlog
 from sweep.planning.jobs import Job
 from sweep.planning.planner import Plan
+from sweep.planning.program import Program
 from sweep.planning.tile import Tile
 from sweep.plugins.packing import Packed
 from sweep.results import Paused, Results
@@ -25,7 +27,7 @@ from sweep.tasks.generated import Drawn
 from sweep.tasks.source import NotHeld
 from sweep.tasks.table import supplier
 from sweep.workers.crew import Crew
-from sweep.workers.orders import NoKernel, Order, Outcome, OutOfMemory, draw, sealed, train_tiles
+from sweep.workers.orders import NoKernel, Order, Outcome, OutOfMemory, Timed, draw, sealed, train_tiles
 from sweep.workers.pool import Worker
 
 _SLICE_SECONDS = 4.0  # a tile that takes longer reports back, for its progress and its checkpoint
@@ -48,7 +50,7 @@ class Sent(NamedTuple):
 
 def train(plan: Plan, crew: Crew, writer: Writer, report: Callable[[int, float], None]) -> None:
     """Trains every tile of the plan. `report` gets the runs finished and the estimated share of work done."""
-    scheduler, work = _Scheduler(plan, crew, writer), sum(job.seconds for job in plan.jobs)
+    scheduler, work = _Scheduler(plan, plan.jobs, crew, writer), sum(job.seconds for job in plan.jobs)
     try:
         while scheduler.is_busy:
             scheduler.step()
@@ -59,10 +61,18 @@ def train(plan: Plan, crew: Crew, writer: Writer, report: Callable[[int, float],
         raise
 
 
+def time_layouts(plan: Plan, crew: Crew, writer: Writer) -> dict[Program, float]:
+    """Measures the seconds per step of each of the plan's candidates. One that fails gets infinity."""
+    scheduler = _Scheduler(plan, plan.to_time, crew, writer)
+    while scheduler.is_busy:
+        scheduler.step()
+    return scheduler.timings
+
+
 class _Scheduler:
-    def __init__(self, plan: Plan, crew: Crew, writer: Writer) -> None:
+    def __init__(self, plan: Plan, jobs: list[Job], crew: Crew, writer: Writer) -> None:
         self._plan, self._crew, self._writer = plan, crew, writer
-        self._backlog, self._tables = Backlog(plan), supplier(plan.grid.data)
+        self._backlog, self._tables = Backlog(jobs, plan.compile_seconds), supplier(plan.grid.data)
         self._workers: Sequence[Worker] = ()
         self._present: set[Worker] = set()
         self._pending: dict[Future[Any], tuple[Sent, ...]] = {}
@@ -71,7 +81,7 @@ class _Scheduler:
         self._losses: Counter[Hashable] = Counter()
         self._visit = uuid.uuid4().hex if crew.is_far else None
         self._ticked, self._outage = 0.0, Outage()
-        self._has_lost_kernel = False
+        self.timings: dict[Program, float] = {}
         self.n_finished, self.work_done = 0, 0.0
 
     @property
@@ -85,9 +95,8 @@ class _Scheduler:
             for worker in self._present - (present := {*self._workers}):
                 self._backlog.forget(worker)
             self._present = present
-            for worker in [*self._workers] * max(
-                2, self._plan.tiles_at_once
-            ):  # each gets one tile before any gets a second
+            # Each gets one tile before any gets a second.
+            for worker in [*self._workers] * max(2, self._plan.tiles_at_once):
                 self._feed(worker)
         try:
             future = self._done.get(timeout=_TICK_SECONDS)
@@ -134,7 +143,7 @@ class _Scheduler:
         """None if its checkpoint is out of reach for now."""
         with self._outage.tolerated() if job.progress else contextlib.nullcontext():
             content, plugins = sealed(tile := job.tile())
-            order = Order(content, [*plugins], job.state(), _SLICE_SECONDS, self._visit)
+            order = Order(content, [*plugins], job.state(), _SLICE_SECONDS, self._visit, job.is_for_timing)
             return Sent(worker, job, tile, order, plugins)
         self._backlog.add(job)
         return None
@@ -174,8 +183,14 @@ class _Scheduler:
 
     def _receive(self, sent: Sent, outcome: Outcome) -> None:
         job = sent.job
+        if isinstance(outcome, NoKernel):
+            self._warn_once(outcome)
         if isinstance(outcome, NotHeld):
             self._send(sent._replace(wanted=sent.wanted | {*outcome.wanted}))
+        elif isinstance(outcome, Timed):
+            self.timings[job.program] = outcome.step_seconds
+        elif job.is_for_timing:
+            self.timings[job.program] = math.inf
         elif isinstance(outcome, Paused):
             self._writer.pause(sent.tile.names, outcome)
             self._losses.pop(sent.tile.names.key, None)
@@ -186,7 +201,8 @@ class _Scheduler:
         elif isinstance(outcome, OutOfMemory):
             self._too_large(job, outcome)
         elif isinstance(outcome, NoKernel):
-            self._without_kernel(job, outcome)
+            model = Accelerator(self._plan.hardware)
+            self._backlog.revise(job, lambda each: [each.without_kernel(model)])
         else:
             self._writer.add(outcome)
             self.work_done += job.seconds
@@ -201,14 +217,10 @@ class _Scheduler:
         _log.warning("A tile of %s runs did not fit in memory, and is halved.", f"{job.program.runs:,}")
         self._backlog.revise(job, Job.halves)
 
-    def _without_kernel(self, job: Job, outcome: NoKernel) -> None:
-        if not self._has_lost_kernel:
-            _log.warning(
-                "Some runs train in a slower layout, since their GPU kernel cannot be used: %s.",
-                outcome.reason,
-            )
-        self._has_lost_kernel, model = True, Accelerator(self._plan.hardware)
-        self._backlog.revise(job, lambda each: [each.without_kernel(model)])
+    def _warn_once(self, outcome: NoKernel) -> None:
+        if not self._crew.has_lost_kernel:
+            _log.warning("A GPU kernel cannot be used: %s. Its runs train in another layout.", outcome.reason)
+        self._crew.has_lost_kernel = True
 
     def _lost(self, bundle: Sequence[Sent]) -> None:
         self._losses.update(keys := [sent.tile.names.key for sent in bundle])

@@ -95,7 +95,7 @@ def test_every_kind_of_program_lowers_at_full_precision(platform, layout, kind, 
 def test_each_platform_gets_its_own_arrangement():
     grid = {"task": "multifrequency", "hidden": 3, "batch_size": 1, "epochs": 5000, "seeds": 1000}
     [on_gpu], [on_tpu] = (plan_of(grid, GPU._replace(platform=name)).compiles for name in ("gpu", "tpu"))
-    assert (on_gpu.layout, on_gpu.arrangement.unroll) == ("lanes", 8) and on_gpu.runs >= 1000
+    assert on_gpu.layout == "kernel" and on_gpu.runs >= 1000
     assert (on_tpu.layout, on_tpu.arrangement.unroll, on_tpu.runs % 128) == ("lanes", 1, 0)
 
 

@@ -8,7 +8,7 @@ import pytest
 import reference
 from scipy import stats
 
-from sweep.engine import compiling
+from sweep.engine import xla_options
 from sweep.engine.batches import seed_order
 from sweep.engine.corrections import with_quick_corrections
 from sweep.nn import activations, losses
@@ -151,5 +151,5 @@ def test_quick_corrections_are_those_of_optax(count, nesterov):
 
 def test_an_unknown_compiler_option_is_left_out(monkeypatch):
     options = [("xla_cpu_no_such_option", True), ("xla_cpu_enable_fast_math", False)]
-    monkeypatch.setitem(compiling._OPTIONS, ("cpu", "lanes"), options)
-    assert compiling._options("cpu", "lanes") == {"xla_cpu_enable_fast_math": False}
+    monkeypatch.setitem(xla_options._OPTIONS, ("cpu", "lanes"), options)
+    assert xla_options.options_for("cpu", "lanes") == {"xla_cpu_enable_fast_math": False}

@@ -84,14 +84,14 @@ def test_options_that_are_off_are_not_in_the_program():
 @pytest.mark.parametrize("workers", [2, 8])
 def test_every_core_gets_work(workers):
     plan = plan_of("hara", CPU._replace(workers=workers))
-    backlog = Backlog(plan)
+    backlog = Backlog(plan.jobs, plan.compile_seconds)
     assert plan.workers == workers
     assert all(backlog.take(worker) for worker in range(workers))
 
 
 def test_workers_stay_with_their_programs():
     plan = plan_of("pomerat")
-    backlog, taken, clocks = Backlog(plan), collections.Counter(), {0: 0, 1: 0}
+    backlog, taken, clocks = Backlog(plan.jobs, plan.compile_seconds), collections.Counter(), {0: 0, 1: 0}
     while clocks:
         worker = min(clocks, key=clocks.get)
         if job := backlog.take(worker):

@@ -12,31 +12,10 @@ from sweep.engine.kernel.training import KernelTraining
 from sweep.engine.objective import Objective
 from sweep.engine.state import run_axis
 from sweep.engine.step import advance, own_weights, start, take_steps
+from sweep.engine.xla_options import options_for
 from sweep.planning.program import Program
 from sweep.plugins.packing import Bound
 
-_WIDE_VECTORS = ("xla_cpu_prefer_vector_width", 512)
-# Library fusion speeds up batched matrix products, but makes lanes and evaluation up to ten times slower.
-_NO_LIBRARY_FUSION = ("xla_cpu_experimental_ynn_fusion_type", "")
-_INLINED_PRODUCTS = [
-    _WIDE_VECTORS,
-    _NO_LIBRARY_FUSION,
-    ("xla_cpu_multi_thread_eigen", False),  # with the workers' flags, products become loops of XLA's own
-    ("xla_backend_optimization_level", 1),  # a higher one unrolls short loops instead of vectorising them
-    ("xla_disable_hlo_passes", "tree_reduction_rewriter,transpose-folding"),
-]
-# The whole loop as one CUDA graph, so that the host is not asked after every step whether to go on.
-_LOOP_ON_GPU = ("xla_gpu_enable_command_buffer", "FUSION,CUBLAS,CUBLASLT,CUSTOM_CALL,WHILE,CONDITIONAL")
-_SHORT_GRAPHS = ("xla_gpu_graph_min_graph_size", 1)
-_OPTIONS: dict[tuple[str, str], list[tuple[str, Any]]] = {
-    ("cpu", "lanes"): [_WIDE_VECTORS, _NO_LIBRARY_FUSION],
-    ("cpu", "matrix"): [_WIDE_VECTORS],
-    ("cpu", "serial"): _INLINED_PRODUCTS,
-    ("cpu", "evaluation"): _INLINED_PRODUCTS,
-    ("virtual", "lanes"): [_WIDE_VECTORS, _NO_LIBRARY_FUSION],
-    ("gpu", "lanes"): [_LOOP_ON_GPU, _SHORT_GRAPHS],
-    ("gpu", "matrix"): [_LOOP_ON_GPU, _SHORT_GRAPHS],
-}
 _PROGRAMS_KEPT = 32
 
 
@@ -61,7 +40,7 @@ def compiled(program: Program) -> Compiled:
         program.eval_runs,
         program.platform == "cpu",
     )
-    options = _options(program.platform, program.layout)
+    options = options_for(program.platform, program.layout)
     has_own_weights = any(each.traits.has_own_weights for each in plugins)
     training: Callable[..., Any]
     if program.layout == "kernel":
@@ -78,7 +57,7 @@ def compiled(program: Program) -> Compiled:
 
 @functools.lru_cache(_PROGRAMS_KEPT)
 def _compiled_evaluation(evaluator: Evaluator, platform: str) -> Callable[..., Any]:
-    options = _options(platform, "evaluation")
+    options = options_for(platform, "evaluation")
     return _jit(evaluate, evaluator, evaluator.objective.plugins, compiler_options=options)
 
 
@@ -100,18 +79,3 @@ def _bound(function: Callable[..., Any], static: Any, plugins: Sequence[Bound]) 
 
     bound.__name__ = function.__name__  # for profiles and the compile cache
     return bound
-
-
-def _options(platform: str, use: str) -> dict[str, Any]:
-    options = _OPTIONS.get((platform, use), [])
-    return dict(options if are_known(*options) else filter(are_known, options))
-
-
-@functools.cache
-def are_known(*options: tuple[str, Any]) -> bool:
-    """XLA's options are no stable interface: one that has gone must cost speed, not the sweep."""
-    try:
-        jax.jit(lambda: None, compiler_options=dict(options)).lower().compile()
-    except jax.errors.JaxRuntimeError:
-        return False
-    return True

@@ -7,6 +7,7 @@ import threading
 import time
 from collections import defaultdict
 from collections.abc import Collection
+from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -21,6 +22,7 @@ from sweep.engine.sources import Placed, place
 from sweep.engine.staging import stage, starting_params, unpadded_weights
 from sweep.engine.state import State, run_axis
 from sweep.metrics import TargetFacts, auc, measure
+from sweep.planning.hardware import MOST_TILES_AT_ONCE
 from sweep.planning.tile import Tile
 from sweep.results import NEVER, Paused, Ragged, Results
 from sweep.tasks.source import NotHeld
@@ -31,7 +33,8 @@ if TYPE_CHECKING:
 _SETUP_SECONDS = 0.1  # a tile that takes longer than this to resume pauses that much less often
 _LONGEST_SLICE = 30.0  # seconds
 
-# A device's two tiles are prepared in turn, so one of them trains meanwhile.
+_compilers = ThreadPoolExecutor(MOST_TILES_AT_ONCE)
+# A device's tiles are prepared in turn, so the first trains meanwhile.
 _preparing: defaultdict[Any, threading.Lock] = defaultdict(threading.Lock)
 
 
@@ -43,13 +46,13 @@ def train(
     seconds: float = math.inf,
 ) -> Results | Paused | NotHeld:
     """Trains a tile to its end, or for about `seconds`, on this thread's default device."""
-    with _preparing[device := jax.default_device.value]:
-        began = time.perf_counter()
-        if isinstance(placed := place(tile, supplied, foreign, device), NotHeld):
-            return placed
-        trainer = Trainer(tile, placed, device)
-        step, state, records, best = trainer.standing(paused)
-    setup = time.perf_counter() - began if paused else 0
+    trainer = prepare(tile, supplied, foreign)
+    if isinstance(trainer, NotHeld):
+        return trainer
+    step, state, records, best = trainer.standing(paused)
+    if tile.program.layout == "kernel" and not paused:
+        trainer.compile_evaluation_meanwhile(state.params)
+    setup = time.perf_counter() - trainer.began if paused else 0
     deadline = time.perf_counter() + min(
         seconds * max(1, setup / _SETUP_SECONDS), max(seconds, _LONGEST_SLICE)
     )
@@ -69,10 +72,20 @@ def train(
     return trainer.results(best.params if best else params, records, best)
 
 
+def prepare(tile: Tile, supplied: dict[str, Any], foreign: Collection[str]) -> Trainer | NotHeld:
+    """Puts a tile's data and settings on this thread's default device."""
+    device = jax.default_device.value
+    with _preparing[device]:
+        began = time.perf_counter()
+        placed = place(tile, supplied, foreign, device)
+        return placed if isinstance(placed, NotHeld) else Trainer(tile, placed, device, began)
+
+
 class Trainer:
     """What stays the same while a tile trains."""
 
-    def __init__(self, tile: Tile, placed: Placed, device: Any) -> None:
+    def __init__(self, tile: Tile, placed: Placed, device: Any, began: float) -> None:
+        self._device, self.began = device, began
         self._tile, self._placed, self._data = tile, placed, tile.timeline.data
         self._facts = TargetFacts(*(each[tile.source_of_run] for each in placed.facts))
         self._n_runs, self._blocks = len(tile.seeds), Blocks(tile, device)
@@ -93,6 +106,15 @@ class Trainer:
         batches = self._blocks.get(block)
         state = jax.block_until_ready(state)
         return self._functions.advance(state, self._runs, self._placed.training, batches, span), step + count
+
+    def compile_evaluation_meanwhile(self, params: Any) -> None:
+        """Evaluates no run, in another thread. The caller must not donate `params` to a jitted function."""
+
+        def evaluate_none() -> None:
+            with jax.default_device(self._device):
+                self._evaluate(params, 0, 0)
+
+        _compilers.submit(evaluate_none)  # any fault recurs in the true evaluation
 
     def weights(self, state: State) -> Any:
         return self._functions.weights(state, self._runs)

@@ -63,9 +63,13 @@ class Accelerator:
 class Gpu(Accelerator):
     """It has the kernel layout too, whose step costs no launch."""
 
+    def __init__(self, hardware: Hardware) -> None:
+        super().__init__(hardware)
+        self._multiprocessors, self._shared_bytes = hardware.multiprocessors, hardware.shared_bytes
+
     def layouts(self, recipe: Recipe, runs: int) -> Iterator[Arrangement]:
         yield from super().layouts(recipe, runs)
-        for threads, chunk in kernel_shapes(recipe):
+        for threads, chunk in kernel_shapes(recipe, self._shared_bytes):
             yield Arrangement("kernel", runs, chunk, threads=threads)
 
     def compile_seconds(self, program: Program) -> float:
@@ -81,7 +85,9 @@ class Gpu(Accelerator):
         needs = footprint(program.recipe, threads, chunk)
         chunks = -(-program.recipe.batch_size // chunk)
         work = chunks * (needs.instructions - needs.update) + needs.update
-        return _NANOSECOND * math.hypot(300 * chunks + 1.5 * work, program.runs * threads / 32 * work / 550)
+        return _NANOSECOND * math.hypot(
+            300 * chunks + 1.5 * work, program.runs * threads / 32 * work / (4.2 * self._multiprocessors)
+        )
 
 
 class Tpu(Accelerator):

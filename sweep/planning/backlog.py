@@ -4,21 +4,20 @@ from collections import Counter, deque
 from collections.abc import Callable
 
 from sweep.planning.jobs import Job
-from sweep.planning.planner import Plan
 from sweep.planning.program import Program
 
 
 class Backlog:
     """Tiles yet to start. A worker stays with its program, since changing costs it a compile."""
 
-    def __init__(self, plan: Plan) -> None:
-        self._compile_seconds = plan.compile_seconds
+    def __init__(self, jobs: list[Job], compile_seconds: float) -> None:
+        self._compile_seconds = compile_seconds
         self._jobs: dict[Program, deque[Job]] = {}
         self._seconds: dict[Program, float] = {}
         self._program_of: dict[object, Program] = {}
         self._crew: Counter[Program] = Counter()
         self.count, self.seconds = 0, 0.0
-        for job in sorted(plan.jobs, key=lambda job: -job.seconds)[::-1]:
+        for job in sorted(jobs, key=lambda job: -job.seconds)[::-1]:
             self.add(job)
 
     def add(self, job: Job) -> None:

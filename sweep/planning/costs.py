@@ -45,10 +45,13 @@ class TileSeconds(NamedTuple):
     host: float
 
 
-def tile_seconds(model: CostModel, program: Program, timeline: Timeline, live: float) -> TileSeconds:
+def tile_seconds(
+    model: CostModel, program: Program, timeline: Timeline, live: float, timed_step: float | None = None
+) -> TileSeconds:
     """A tile with `live` runs in it. The others are not evaluated, and in the serial layout not trained."""
+    step_seconds = timed_step or model.step_seconds(program)
     recipe, data, work = program.recipe, timeline.data, work_of(program.recipe)
-    training = timeline.epochs * recipe.steps_per_epoch(data.n_train) * model.step_seconds(program)
+    training = timeline.epochs * recipe.steps_per_epoch(data.n_train) * step_seconds
     training *= live / program.runs if program.layout == "serial" else 1
     passes = timeline.n_recorded + data.has_auc
     evaluation = passes * (1e-4 + live * data.n_rows * model.row_seconds(recipe))

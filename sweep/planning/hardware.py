@@ -14,6 +14,8 @@ class Hardware(NamedTuple):
     kind: str  # JAX's name for the device
     workers: int  # cores or devices
     memory: int  # bytes: of all cores together, or of each device
+    multiprocessors: int = 132  # of a GPU. These defaults are an H100's
+    shared_bytes: int = 227 << 10  # the most shared memory that a block of its threads can have
 
     @classmethod
     def together(cls, machines: Sequence[Hardware]) -> Hardware:
@@ -21,7 +23,11 @@ class Hardware(NamedTuple):
         platform, memories = machines[0].platform, [each.memory for each in machines]
         kinds = " or ".join(sorted({each.kind for each in machines}))
         count = sum(each.workers for each in machines)
-        return cls(platform, kinds, count, sum(memories) if platform == "cpu" else min(memories))
+        memory = sum(memories) if platform == "cpu" else min(memories)
+        multiprocessors = min(each.multiprocessors for each in machines)
+        return cls(
+            platform, kinds, count, memory, multiprocessors, min(each.shared_bytes for each in machines)
+        )
 
     def usable(self, tile_bytes: int, reserved: int = 0) -> int:
         """How many of its workers there is memory for, beside what the parent needs."""

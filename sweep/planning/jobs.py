@@ -12,7 +12,7 @@ import numpy as np
 from sweep.planning.accelerators import Accelerator
 from sweep.planning.costs import CostModel, source_seconds, tile_seconds
 from sweep.planning.groups import Group
-from sweep.planning.program import Program
+from sweep.planning.program import Arrangement, Program
 from sweep.planning.tile import Tile, Timeline
 from sweep.results import NEVER, Paused, Saved
 
@@ -36,6 +36,7 @@ class Job:
     whole_seconds: float  # estimated, from the first step
     progress: float = 0
     state: Callable[[], Paused | None] = _unstarted  # a checkpoint is read only when it is sent
+    is_for_timing: bool = False
 
     @property
     def seconds(self) -> float:
@@ -71,11 +72,16 @@ class Job:
         """The same tile in the fastest of the other layouts."""
         others = model.layouts(self.program.recipe, self.program.runs)
         program = min(map(self.program.rearranged, others), key=model.step_seconds)
-        return replace(self, program=program, span=_span(model, program))
+        return replace(self, program=program, span=_span(model.step_seconds(program)))
+
+    def for_timing(self, arrangement: Arrangement) -> Job:
+        """The same tile in another layout, to be timed and not trained."""
+        program = self.program.rearranged(arrangement)
+        return replace(self, program=program, progress=0, state=_unstarted, is_for_timing=True)
 
 
-def _span(model: CostModel, program: Program) -> int:
-    return max(1, int(_SPAN_SECONDS / model.step_seconds(program)))
+def _span(step_seconds: float) -> int:
+    return max(1, int(_SPAN_SECONDS / step_seconds))
 
 
 def _part_of(state: Callable[[], Paused | None], runs: slice) -> Paused | None:
@@ -83,7 +89,12 @@ def _part_of(state: Callable[[], Paused | None], runs: slice) -> Paused | None:
 
 
 def jobs_of(
-    group: Group, program: Program, missing: Bool[np.ndarray, "run"], saved: Saved, model: CostModel
+    group: Group,
+    program: Program,
+    missing: Bool[np.ndarray, "run"],
+    saved: Saved,
+    model: CostModel,
+    timed_step: float | None,
 ) -> list[Job]:
     """Runs from one checkpoint stay together, since a tile's runs take their steps together."""
     checkpoint, is_missing = saved.checkpoint[group.position], missing[group.position]
@@ -105,11 +116,11 @@ def jobs_of(
     program = program._replace(
         sources=1 + max(int(np.count_nonzero(np.diff(group.source[tile]))) for tile in every)
     )
-    span = _span(model, program)
+    span = _span(timed_step or model.step_seconds(program))
     generating = source_seconds(program) * len(np.unique(group.source)) / len(group.source)  # per run
 
     def job(timeline: Timeline, runs: Int[np.ndarray, "run"]) -> Job:
-        seconds = sum(tile_seconds(model, program, timeline, len(runs))) + generating * len(runs)
+        seconds = sum(tile_seconds(model, program, timeline, len(runs), timed_step)) + generating * len(runs)
         if (index := checkpoint[runs[0]]) == NEVER:
             return Job(program, group, timeline, runs, span, seconds)
         progress, load = saved.checkpoints[index]

@@ -14,7 +14,7 @@ QUAD = 4  # words that one instruction reads from shared memory
 _THREADS = (1, 4, 8, 16, 32, 64, 128, 256, 512)  # for a run
 _MOST_REGISTERS, _BLOCK_REGISTERS = 255, 1 << 16
 _MOST_INSTRUCTIONS = 6000  # in the code of a step. Compiling takes seconds from there on
-_MOST_SHARED_BYTES = 160 << 10
+_SHARED_MARGIN = 1.4  # for what the estimate of shared memory leaves out
 _PER_ACTIVATION, _PER_UPDATE = 120, 65  # instructions for each nanosecond that a CPU needs
 
 
@@ -80,22 +80,24 @@ def footprint(recipe: Recipe, threads: int, chunk: int) -> Footprint:
 
 
 @functools.lru_cache(4096)
-def kernel_shapes(recipe: Recipe) -> list[tuple[int, int]]:
+def kernel_shapes(recipe: Recipe, shared_bytes: int) -> list[tuple[int, int]]:
     """The threads for a run and the rows in a chunk, for each count of threads that can hold a run."""
-    return [*_shapes(recipe)]
+    return [*_shapes(recipe, shared_bytes)]
 
 
-def _shapes(recipe: Recipe) -> Iterator[tuple[int, int]]:
+def _shapes(recipe: Recipe, shared_bytes: int) -> Iterator[tuple[int, int]]:
     batch = recipe.batch_size
     chunks = sorted({-(-batch // -(-batch // (1 << power))) for power in range(9)}, reverse=True)
     for threads in _THREADS:
-        fitting = (chunk for chunk in chunks if _fits(footprint(recipe, threads, chunk), threads))
+        fitting = (
+            chunk for chunk in chunks if _fits(footprint(recipe, threads, chunk), threads, shared_bytes)
+        )
         yield from ((threads, chunk) for chunk in itertools.islice(fitting, 1))
 
 
-def _fits(needs: Footprint, threads: int) -> bool:
+def _fits(needs: Footprint, threads: int, shared_bytes: int) -> bool:
     return (
         needs.registers <= min(_MOST_REGISTERS, _BLOCK_REGISTERS // threads) + 20
         and needs.instructions <= _MOST_INSTRUCTIONS
-        and 4 * needs.shared_words * block_threads(threads) <= _MOST_SHARED_BYTES
+        and _SHARED_MARGIN * 4 * needs.shared_words * block_threads(threads) <= shared_bytes
     )

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import math
 import statistics
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -13,21 +14,24 @@ from sweep.grid import Grid
 from sweep.memory import gigabytes, machine_memory
 from sweep.planning.choice import choose_programs, room_for
 from sweep.planning.costs import cost_model, source_bytes, tile_memory
-from sweep.planning.groups import Group, lots_of
+from sweep.planning.groups import Group, Lot, lots_of
 from sweep.planning.hardware import MOST_TILES_AT_ONCE, PROCESS_BYTES, Hardware
 from sweep.planning.jobs import Job, jobs_of
 from sweep.planning.program import Program
 from sweep.planning.shards import Shard
+from sweep.planning.timings import Timings, candidates, is_worth_timing
 from sweep.results import NEVER, Saved
 from sweep.tasks.table import TableData
 from sweep.text import counted
 
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Mapping
 
     from jaxtyping import Bool
 
 _START_SECONDS = 1.5  # for a worker to import JAX
+_ACCELERATOR_START_SECONDS = 3.5  # and to start a device
+_LEAST_COMPILE_SECONDS = 1.5  # for a program on an accelerator
 _RUN_BYTES, _CELL_BYTES = 1100, 3500  # that the parent needs for each, at the most
 
 
@@ -45,6 +49,7 @@ class Plan:
     compiles: dict[Program, float]  # seconds
     tile_bytes: int  # of the largest
     parent_bytes: int
+    to_time: list[Job]  # candidate layouts. Once they are timed, the plan is made again
 
     @property
     def n_cells(self) -> int:
@@ -70,7 +75,7 @@ class Plan:
     @property
     def startup_seconds(self) -> float:
         """Until the first step."""
-        return _START_SECONDS + self.compile_seconds
+        return self._start_seconds + self.compile_seconds
 
     @property
     def workers(self) -> int:
@@ -86,7 +91,7 @@ class Plan:
         """How many a worker has. A device prepares one while another trains, and compiles several at once."""
         if self.hardware.platform == "cpu":
             return 1
-        wanted = min(max(2, self.n_compiles), MOST_TILES_AT_ONCE)
+        wanted = min(max(2, self.n_compiles, len(self.to_time)), MOST_TILES_AT_ONCE)
         return min(wanted, max(1, (self.hardware.memory - 1) // self.tile_bytes))
 
     @property
@@ -99,8 +104,13 @@ class Plan:
     def seconds(self) -> float:
         if not self.jobs:
             return 0.0
-        shared = (sum(job.seconds for job in self.jobs) + sum(self.compiles.values())) / self.workers
-        return max(_START_SECONDS + shared, self.startup_seconds + max(job.seconds for job in self.jobs))
+        compiling = sum(self.compiles.values()) / math.sqrt(self.tiles_at_once)  # only part of it overlaps
+        shared = (sum(job.seconds for job in self.jobs) + compiling) / self.workers
+        return max(self._start_seconds + shared, self.startup_seconds + max(job.seconds for job in self.jobs))
+
+    @property
+    def _start_seconds(self) -> float:
+        return _START_SECONDS if self.hardware.platform == "cpu" else _ACCELERATOR_START_SECONDS
 
     def __repr__(self) -> str:
         names = ("n_cells", "n_runs", "n_done", "n_compiles", "memory", "seconds")
@@ -113,9 +123,12 @@ def make_plan(
     find_hardware: Callable[[], Hardware],
     shard: Shard | None = None,
     saved: Saved | None = None,
+    timings: Mapping[str, float] | None = None,
+    cores: Hardware | None = None,
 ) -> Plan:
-    """Programs are chosen for the whole share, so a resumed sweep rounds exactly as an unbroken one.
+    """Plans the missing runs, on the hardware that is found or on `cores` if those would finish first.
 
+    Hardware and programs are chosen for the whole share, so a resumed sweep rounds as an unbroken one.
     Finding the hardware can take a worker's start, or a wait for a cluster, so it needs runs to train.
     """
     n_done, lots = int((~missing).sum()), lots_of(grid.cells) if shard or missing.any() else []
@@ -123,28 +136,78 @@ def make_plan(
     if shard:
         for lot in (lots := shard.share(lots)):
             is_ours[lot.positions] = True
-    counts = int(is_ours.sum()), n_done, int((missing := missing & is_ours).sum())
+    missing = missing & is_ours
+    counts = int(is_ours.sum()), n_done, int(missing.sum())
+    empty = Plan(grid, Hardware("cpu", "cpu", 0, 0), shard, *counts, [], {}, 0, _parent_bytes(grid), [])
     if not missing.any():
-        return Plan(grid, Hardware("cpu", "cpu", 0, 0), shard, *counts, [], {}, 0, _parent_bytes(grid))
-    saved = saved or Saved([], *np.full((2, len(missing)), NEVER))
-    model, jobs, tile_bytes = cost_model(hardware := find_hardware()), [], 0
-    room, parent_bytes = hardware.memory, _parent_bytes(grid)
+        return empty
+    unsaved = Saved([], *np.full((2, len(missing)), NEVER))
+    saved, timings = saved or unsaved, timings or {}
+    if cores is None:
+        return _plan_on(find_hardware(), empty, lots, missing, saved, timings)
+    whole = _soonest(
+        lambda hardware: _plan_on(hardware, empty, lots, is_ours, unsaved, {}), cores, find_hardware
+    )
+    is_untouched = empty.n_missing == empty.n_share and not saved.checkpoints and not timings
+    return whole if is_untouched else _plan_on(whole.hardware, empty, lots, missing, saved, timings)
+
+
+def _soonest(
+    plan_on: Callable[[Hardware], Plan], cores: Hardware, find_hardware: Callable[[], Hardware]
+) -> Plan:
+    """Picks the plan that ends first. A short sweep does not even start the accelerator."""
+    try:
+        on_cores = plan_on(cores)
+    except InputError:  # an accelerator may have more memory
+        return plan_on(find_hardware())
+    if on_cores.seconds <= _ACCELERATOR_START_SECONDS + _LEAST_COMPILE_SECONDS:
+        return on_cores
+    hardware = find_hardware()
+    if hardware.platform == "cpu":
+        return on_cores
+    try:
+        on_accelerator = plan_on(hardware)
+    except InputError:  # or less
+        return on_cores
+    seconds_left = on_accelerator.seconds - _ACCELERATOR_START_SECONDS  # it has started by now
+    return on_accelerator if seconds_left < on_cores.seconds else on_cores
+
+
+def _plan_on(
+    hardware: Hardware,
+    empty: Plan,
+    lots: list[Lot],
+    missing: Bool[np.ndarray, "run"],
+    saved: Saved,
+    timed_steps: Mapping[str, float],
+) -> Plan:
+    """Fills a plan that has only its counts."""
+    model, timings = cost_model(hardware), Timings(timed_steps, hardware, empty.shard)
+    jobs, to_time, tile_bytes, room = [], [], 0, hardware.memory
     if hardware.platform == "cpu":  # the processes' own needs are generous guesses, and alone refuse nothing
-        room = max(room - PROCESS_BYTES - parent_bytes, room // 4)
-    for program, its_lots in choose_programs(lots, model, hardware.workers):
-        group = Group(program.recipe, its_lots)
+        room = max(room - PROCESS_BYTES - empty.parent_bytes, room // 4)
+    for estimated, its_lots in choose_programs(lots, model, hardware.workers):
+        group = Group(estimated.recipe, its_lots)
         n_rows, n_splits = room_for(group.runs)
-        program = program._replace(n_rows=n_rows, n_splits=n_splits)
-        if its_jobs := jobs_of(group, program, missing, saved, model):
-            jobs += its_jobs
-            records = max(timeline.n_recorded for timeline in group.runs)
-            needed = tile_memory(its_jobs[0].program, records)
-            if not program.recipe.family.is_table:  # generating, in float64, takes twice what holding does
-                needed += 2 * source_bytes(program)
-            _check_memory(program, needed, room)
-            tile_bytes = max(tile_bytes, needed)
+        records = max(timeline.n_recorded for timeline in group.runs)
+        programs = candidates(estimated._replace(n_rows=n_rows, n_splits=n_splits), model, records)
+        program, timed_step = timings.fastest(programs)
+        its_jobs = jobs_of(group, program, missing, saved, model, timed_step)
+        if not its_jobs:
+            continue
+        jobs += its_jobs
+        seconds = sum(job.seconds for job in its_jobs) / hardware.workers
+        if timings.of(program) is None and is_worth_timing(programs, seconds, model):
+            to_time += [its_jobs[0].for_timing(each.arrangement) for each in programs]
+        needed = tile_memory(its_jobs[0].program, records)
+        if not program.recipe.family.is_table:  # generating, in float64, takes twice what holding does
+            needed += 2 * source_bytes(program)
+        _check_memory(program, needed, room)
+        tile_bytes = max(tile_bytes, needed)
     compiles = {program: model.compile_seconds(program) for program in {job.program for job in jobs}}
-    return Plan(grid, hardware, shard, *counts, jobs, compiles, tile_bytes, parent_bytes)
+    return replace(
+        empty, hardware=hardware, jobs=jobs, compiles=compiles, tile_bytes=tile_bytes, to_time=to_time
+    )
 
 
 def check_parent_memory(grid: Grid) -> None:

@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +23,7 @@ class Folder:
     def __init__(self, path: str | os.PathLike[str] | Remote) -> None:
         self.path = locate(path)
         self._grids = Shelf(self.path / "parts", "grid", "grid")
+        self._timings = Shelf(self.path / "parts", "timings", "timings")
         self.runs = Shelf(self.path / "parts", "runs", "origin")
         self.states = Shelf(self.path / "checkpoints", "state", "state")
 
@@ -75,6 +76,16 @@ class Folder:
             # A name must sort last even if the clock has gone back.
             after = (int(path.name.split("-")[1]) + 1 for path in self._grids.names())
             self._grids.add(grid.cells, grid.description, max(after, default=0))
+
+    def timings(self) -> dict[str, float]:
+        """The seconds per step of each layout that was timed here. Of two for one key, the first counts."""
+        found: dict[str, float] = {}
+        for _, table in self._timings.read_all(self._timings.names(), lambda _: True):
+            found = {row["key"]: row["step_seconds"] for row in table.to_pylist()} | found
+        return found
+
+    def add_timings(self, seconds: Mapping[str, float]) -> None:
+        self._timings.add(pa.table({"key": [*seconds], "step_seconds": [*seconds.values()]}), None)
 
     def run_parts(self, wanted: Wanted) -> Iterator[tuple[Location, pa.Table]]:
         """`run_id` and the wanted columns of each part, oldest first."""

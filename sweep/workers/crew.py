@@ -28,12 +28,13 @@ class Crew:
     def __init__(self, pool: Pool, device: str | None, limit: int | None) -> None:
         self.pool, self._device, self._limit = pool, device, limit
         self._hired: list[Worker] = []
+        self.has_lost_kernel = False  # so that the user is told once
 
     def examine(self, request: Request) -> Findings:
         """Tries a plug-in out in a worker, which leaves the caller's JAX alone."""
-        self.pool.hardware()  # an absent device is not the plug-in's fault
+        self.pool.cores.hardware()  # an absent device is not the plug-in's fault
         try:
-            return self.pool.call(examine_plugin, request)
+            return self.pool.cores.call(examine_plugin, request)
         except BrokenExecutor:
             raise InputError(f"{request.packed.name}: it crashed the process that tried it out.") from None
 
@@ -41,11 +42,17 @@ class Crew:
         found = self.pool.hardware(self._limit)
         return found._replace(workers=min(found.workers, self._limit or found.workers))
 
+    def cores(self) -> Hardware | None:
+        """This machine's cores, if the sweep may use them in place of an accelerator."""
+        return self.pool.cores.hardware(self._limit) if self.pool.has_choice else None
+
     def workers(self, plan: Plan) -> Sequence[Worker]:
         """Those that are at hand now. It is asked again and again."""
         if not self._hired:
-            self.pool.follow_caller(plan.workers if plan.hardware.platform == "cpu" else 1)
-            self._hired = self.pool.workers(plan.workers)
+            is_on_cores = plan.hardware.platform == "cpu"
+            pool = self.pool.cores if is_on_cores else self.pool
+            pool.follow_caller(plan.workers if is_on_cores else 1)
+            self._hired = pool.workers(plan.workers)
         return self._hired
 
     def outcomes(self, future: Future[Any]) -> list[Outcome]:

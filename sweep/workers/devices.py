@@ -49,7 +49,9 @@ def describe_devices(is_virtual: bool) -> Hardware:
     memory = min((each.memory_stats() or {}).get("bytes_limit", share) for each in devices)
     if is_virtual:
         return Hardware("virtual", "virtual device", len(devices), memory)
-    return Hardware(devices[0].platform, devices[0].device_kind, len(devices), memory)
+    first = devices[0]
+    gpu_sizes = (first.core_count, first.shared_memory_per_block_optin) if first.platform == "gpu" else ()
+    return Hardware(first.platform, first.device_kind, len(devices), memory, *gpu_sizes)
 
 
 def _listen(key: bytes, backend: str, index: int) -> Any:

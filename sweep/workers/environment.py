@@ -8,7 +8,7 @@ from sweep.errors import InputError
 from sweep.settings.values import choice
 from sweep.workers.compile_cache import programs_folder
 
-# JAX's back ends for each device. A plug-in's callback, such as `jax.debug.print`, needs the CPU's too.
+# JAX's back ends for each device. A kernel's trial and a plug-in's callback need the CPU's too.
 _BACKENDS = {"cpu": "cpu", "gpu": "cuda,cpu", "tpu": "tpu,cpu", "virtual": "cpu"}
 
 # Workers inherit every variable, and are restarted if one of these changes.
@@ -74,7 +74,10 @@ def environment_for(device: str | None) -> dict[str, str]:
         environment["JAX_COMPILATION_CACHE_DIR"] = str(programs_folder())
         environment["JAX_COMPILATION_CACHE_MAX_SIZE"] = "-1"  # sweep trims it, without JAX's lock
     environment["XLA_FLAGS"] = f"{_XLA_FLAGS} {inherited.get('XLA_FLAGS', '')}".strip()
-    return environment | ({"JAX_PLATFORMS": _BACKENDS[device]} if device else {})
+    platforms = _BACKENDS[device] if device else environment.pop("JAX_PLATFORMS", "")
+    if platforms and "cpu" not in platforms.split(","):
+        platforms += ",cpu"
+    return environment | ({"JAX_PLATFORMS": platforms} if platforms else {})
 
 
 def may_have_accelerator(environment: dict[str, str]) -> bool:

@@ -32,6 +32,7 @@ class Order(NamedTuple):
     paused: Paused | None
     seconds: float
     visit: str | None  # names the sweep, for a worker that may have other files or libraries than the caller
+    is_for_timing: bool
 
 
 class OutOfMemory(NamedTuple):
@@ -42,7 +43,11 @@ class NoKernel(NamedTuple):
     reason: str
 
 
-Outcome: TypeAlias = Results | Paused | NotHeld | OutOfMemory | NoKernel
+class Timed(NamedTuple):
+    step_seconds: float
+
+
+Outcome: TypeAlias = Timed | Results | Paused | NotHeld | OutOfMemory | NoKernel
 
 
 def sealed(tile: Tile) -> tuple[bytes, dict[str, Packed]]:
@@ -84,6 +89,7 @@ def _train_tile(order: Order, supplied: dict[str, Any]) -> Outcome:
 
     from sweep.engine.kernel.training import KernelError
     from sweep.engine.loop import train
+    from sweep.engine.timing import step_seconds
 
     with _plugins_lock:
         plugins = {name: _plugins.get(name) or supplied.get(name) for name in order.plugins}
@@ -93,6 +99,9 @@ def _train_tile(order: Order, supplied: dict[str, Any]) -> Outcome:
     tile = _Opener(order.tile, plugins).load()
     foreign = _foreign_tasks(tile, order.visit) if order.visit else set()
     try:
+        if order.is_for_timing:
+            measured = step_seconds(tile, supplied, foreign)
+            return measured if isinstance(measured, NotHeld) else Timed(measured)
         return train(tile, supplied, foreign, order.paused, order.seconds)
     except KernelError as error:
         return NoKernel(str(error))

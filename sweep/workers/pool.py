@@ -38,6 +38,9 @@ class Pool:
         self._processes: list[Process] = []
         self._devices: list[Device] = []
         self.accelerator: str | None = None  # its platform, once that is known
+        # Whether a sweep is free to go to the cores or to an accelerator.
+        self.has_choice = "JAX_PLATFORMS" not in self.environment and may_have_accelerator(self.environment)
+        self.cores: Pool = Pool("cpu") if self.has_choice else self  # for work that must not start a device
 
     def processes(self, count: int) -> list[Process]:
         """Starts those that are lacking, and does not wait for them."""
@@ -79,6 +82,8 @@ class Pool:
         self._devices = []
         while self._processes:
             self._processes.pop().stop()
+        if self.has_choice:
+            self.cores.stop()
 
     @functools.cached_property
     def _accelerators(self) -> Hardware | None:

@@ -1,4 +1,4 @@
-"""C++ statements in nested loops. Each value is computed once, and outside the loops that do not change it."""
+"""C++ statements in nested loops. Each value is computed once, outside the loops that do not change it."""
 
 from __future__ import annotations
 

@@ -32,18 +32,20 @@ class Kernel:
 
     def __call__(self, arguments: Sequence[Any], like_results: Sequence[Any]) -> list[Array]:
         """The results are written into copies of `like_results`, so no array that JAX knows ever changes."""
-        arguments = [each if isinstance(each, Array) else self._copy(each) for each in arguments]
-        results = [self._copy(each) for each in like_results]
+        with jax.default_device(self._device):  # to name it would commit the arrays, which costs recompiles
+            arguments = [each if isinstance(each, Array) else _copy(each) for each in arguments]
+            results = [_copy(each) for each in like_results]
         arrays, n_runs = jax.block_until_ready([*arguments, *results]), len(results[0])
         values = np.array([*(array.unsafe_buffer_pointer() for array in arrays), n_runs], np.uint64)
         addresses = values.ctypes.data + values.itemsize * np.arange(len(values), dtype=np.uint64)
         self._backend.launch(self._source, self._loaded, n_runs, addresses.ctypes.data)
         return results
 
-    def _copy(self, array: Any) -> Array:
-        """A CPU device may share a NumPy array's memory, whatever it is asked."""
-        own = array if isinstance(array, Array) else np.array(array, order="C")
-        return jax.device_put(own, self._device, may_alias=False)
+
+def _copy(array: Any) -> Array:
+    """Copies an array to the default device. A CPU may share a NumPy array's memory, whatever it is asked."""
+    own = array if isinstance(array, Array) else np.array(array, order="C")
+    return jax.device_put(own, may_alias=False)
 
 
 def _backend(device: Any) -> Backend:

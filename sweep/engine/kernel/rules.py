@@ -267,7 +267,7 @@ def _template(equation: JaxprEqn) -> str:
 
 
 def _product(equation: JaxprEqn, left: Elements, right: Elements) -> Product:
-    """Lines the factors of a `dot_general` up with its result: batch axes, then the left's, then the right's."""
+    """Lines a `dot_general`'s factors up with its result: batch axes, the left's, and the right's."""
     summed, batch = equation.params["dimension_numbers"]
     shape, n_batch = _result(equation).shape, len(batch[0])
     factors = []

@@ -6,9 +6,9 @@ import importlib.resources
 import math
 import string
 from collections.abc import Sequence
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
-from jax.extend.core import ClosedJaxpr
 from jax.interpreters.partial_eval import dce_jaxpr
 
 from sweep.engine.kernel.memory import Stored
@@ -58,7 +58,8 @@ def generate(traced: Any, is_per_run: Sequence[bool], n_threads: int) -> Source:
     Raises:
         Unsupported: If the jaxpr has an operation without a rule.
     """
-    threads, parameters = Threads(n_threads), []
+    threads = Threads(n_threads)
+    parameters: list[str] = []
     code, translator = threads.code, Translator(threads)
     run = code.named("long long", "run", per_run=True)
 
@@ -89,4 +90,4 @@ def generate(traced: Any, is_per_run: Sequence[bool], n_threads: int) -> Source:
 
 def _without_dead_code(traced: Any) -> Any:
     jaxpr, _ = dce_jaxpr(traced.jaxpr, [True] * len(traced.out_avals), instantiate=True)
-    return ClosedJaxpr(jaxpr, traced.consts)
+    return SimpleNamespace(jaxpr=jaxpr, consts=traced.consts)

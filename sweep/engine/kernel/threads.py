@@ -4,8 +4,8 @@ An array is a NumPy array of *elements*: numbers that each name one thread's cop
 does all reshaping, transposing and broadcasting, and those cost nothing in the kernel.
 
 An operation deals its results out to the threads, a *slot* of one result per thread at a time. An operand
-comes straight from a register if each thread holds the very element that it needs. Otherwise it passes through
-shared memory.
+comes straight from a register if each thread holds the very element that it needs. Otherwise it passes
+through shared memory.
 """
 
 from __future__ import annotations
@@ -134,7 +134,7 @@ class Threads:
         is_one_register = (numbers == numbers[..., :1]).all(-1)
         is_own = ((holders == np.arange(self.count)) | ~is_busy).all(-1)
 
-        found: dict[tuple[int, int], Register] = {}
+        found: dict[tuple[int, ...], Register] = {}
         elsewhere = []
         for place in itertools.product(*map(range, numbers.shape[:2])):
             register = registers[numbers[place][0]]

@@ -13,8 +13,10 @@ from jax.extend.core import jaxpr_as_fun
 
 from sweep.engine.kernel.launching import Kernel
 from sweep.engine.state import Batches, Runs, State, TrainingRows
+from sweep.engine.xla_options import known
 from sweep.randomness import stream
 
+_UNOPTIMISED = [("xla_backend_optimization_level", 0)]
 _TRIAL_RUNS, _TRIAL_STEPS = 13, 2
 _JITTER = 0.1  # of the trial's weights. From equal weights, gradients cancel and leave only their rounding
 _OF_CHANGE, _OF_VALUE = 1e-2, 1e-6  # the difference allowed in an array, as shares of these norms
@@ -108,7 +110,9 @@ def _trial_arguments(
 
 
 def _under_vmap(traced: Any, is_per_run: list[bool], arguments: list[Any]) -> list[Any]:
-    """On the CPU, whose compiler is the quickest."""
+    """Computes the expected results, on the CPU and unoptimised, since that compiles soonest."""
     mapped = jax.vmap(jaxpr_as_fun(traced), [0 if each else None for each in is_per_run])
     with jax.default_device(jax.local_devices(backend="cpu")[0]):
-        return jax.device_get(jax.jit(mapped)(*jax.device_get(arguments)))
+        return jax.device_get(
+            jax.jit(mapped, compiler_options=known(_UNOPTIMISED))(*jax.device_get(arguments))
+        )

@@ -1,0 +1,61 @@
+"""Which layouts are timed on an accelerator before a long sweep, and what follows from their times."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from sweep.identity import digest
+from sweep.planning.costs import CostModel, tile_memory
+from sweep.planning.hardware import Hardware
+from sweep.planning.program import Program
+from sweep.planning.shards import Shard
+
+_MOST_CANDIDATES = 4
+_MOST_SLOWDOWN = 4  # of a candidate's estimate against the best one's
+_LEAST_PAYBACK = 5  # training must take this many times as long as the slowest candidate takes to compile
+
+
+class Timings(NamedTuple):
+    """The measured seconds per step that an output folder holds. A layout that failed has infinity."""
+
+    seconds: Mapping[str, float]
+    hardware: Hardware
+    shard: Shard | None  # shards may time the same program at once, and each must find its own times again
+
+    def key(self, program: Program) -> str:
+        """Names a program's training step on this kind of device."""
+        tokens = [plugin.token for plugin in program.recipe.plugins]
+        recipe = program.recipe._replace(plugins=())
+        return digest(self.hardware.kind, str(self.shard), recipe, tokens, program.arrangement)
+
+    def of(self, program: Program) -> float | None:
+        """None if it has not been timed."""
+        return self.seconds.get(self.key(program))
+
+    def fastest(self, programs: Sequence[Program]) -> tuple[Program, float | None]:
+        """The fastest of those that were timed and worked, and its seconds per step. Or else the first."""
+        measured = {program: self.of(program) or float("inf") for program in programs}
+        best = min(programs, key=measured.__getitem__)
+        return best, measured[best] if measured[best] < float("inf") else None
+
+
+def candidates(program: Program, model: CostModel, n_recorded: int) -> list[Program]:
+    """The program that the estimates chose, and then the same tile in the layouts that might beat it."""
+    if model.platform == "cpu":
+        return [program]
+    arrangements = model.arrangements(program.recipe, [program.runs])
+    others = {program.rearranged(each) for each in arrangements if each.runs == program.runs} - {program}
+    most_bytes = max(model.tile_bytes, tile_memory(program, n_recorded))
+    most_seconds = _MOST_SLOWDOWN * model.step_seconds(program)
+    rivals = [
+        other
+        for other in others
+        if tile_memory(other, n_recorded) <= most_bytes and model.step_seconds(other) <= most_seconds
+    ]
+    rivals.sort(key=lambda rival: (model.step_seconds(rival), rival.arrangement))
+    return [program, *rivals][:_MOST_CANDIDATES]
+
+
+def is_worth_timing(programs: Sequence[Program], training_seconds: float, model: CostModel) -> bool:
+    """Whether a better layout could win back the compiles that timing takes."""
+    compile_seconds = max(map(model.compile_seconds, programs))
+    return len(programs) > 1 and training_seconds > _LEAST_PAYBACK * compile_seconds
