@@ -6,8 +6,10 @@ import uuid
 import hypothesis
 import jax
 import pytest
+from kernels import KERNEL_DEVICE
 from services import MockS3
 
+from sweep import schedule
 from sweep.planning import choice
 from sweep.planning.accelerators import Accelerator
 from sweep.planning.cpu import Cpu
@@ -29,9 +31,21 @@ def own_compile_cache(tmp_path_factory):
 
 @pytest.fixture
 def force_plan(monkeypatch):
-    """Overrules the cost model: one arrangement, and either everything padded into one program or nothing."""
+    """Overrules the cost model: one arrangement, and either everything padded into one program or nothing.
 
-    def force(layout, runs=4, *, merged=False, **options):
+    A kernel runs on the GPU that is being tested, or else on the host. It must not fall back unless it may.
+    """
+
+    def fail(scheduler, outcome):
+        pytest.fail(f"A kernel was not used: {outcome.reason}")
+
+    def force(layout, runs=4, *, merged=False, may_fall_back=False, **options):
+        if layout == "kernel":
+            options.setdefault("threads", 8)
+            monkeypatch.setenv("SWEEP_DEVICE", KERNEL_DEVICE)
+            if not may_fall_back:
+                monkeypatch.setattr(schedule._Scheduler, "_warn_once", fail)
+
         def arrangements(model, recipe, counts):
             if layout != "serial" or model.platform != "cpu":
                 return [Arrangement(layout.replace("serial", "matrix"), runs, **options)]

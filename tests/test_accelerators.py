@@ -59,8 +59,8 @@ KINDS = {
 }
 
 
-def exported(tile, platform, supply):
-    """The StableHLO of a tile's three functions."""
+def staged(tile, supply):
+    """A tile's compiled functions, and the arguments of three of them by name."""
     tables = {each: supply(each) for each in tile.sources if isinstance(each, str)}
     placed, functions = place(tile, tables, (), None), compiled(tile.program)
     runs = stage(tile, TargetFacts(*(each[tile.source_of_run] for each in placed.facts)))
@@ -68,12 +68,20 @@ def exported(tile, platform, supply):
     state = jax.eval_shape(functions.start, params, runs)
     order = tile.timeline.data.n_train, tile.program.recipe.family.batch_size
     block = batch_block(*order, tile.program.batch_room, None, 0)
-    for function, arguments in [
-        (functions.start, (params, runs)),
-        (functions.advance, (state, runs, placed.training, block, span)),
-        (functions.evaluate, (params, runs.wiring, runs.source, placed.evaluation, np.zeros(3, np.int32))),
-    ]:
-        yield jax.export.export(function, platforms=[platform])(*arguments).mlir_module()
+    return functions, {
+        "start": (params, runs),
+        "advance": (state, runs, placed.training, block, span),
+        "evaluate": (params, runs.wiring, runs.source, placed.evaluation, np.zeros(3, np.int32)),
+    }
+
+
+def exported(tile, platform, supply):
+    """The StableHLO of a tile's three functions."""
+    functions, arguments = staged(tile, supply)
+    for name in arguments:
+        yield jax.export.export(getattr(functions, name), platforms=[platform])(
+            *arguments[name]
+        ).mlir_module()
 
 
 @pytest.mark.parametrize("kind", KINDS)

@@ -13,7 +13,7 @@ from sweep.settings.registry import ACTIVATIONS, LOSSES
 # 23 rows in batches of 5 end each epoch with a short batch.
 SIGNALS = {"task": "multifrequency", "frequencies": [[1], [2], [3, 4]], "samples": 4, "noise": 0.3}
 SHORT = {"n_train": 23, "n_test": 17, "batch_size": 5, "epochs": 3, "seeds": 2, "learning_rate": 0.02}
-LAYOUTS = pytest.mark.parametrize("layout", ["lanes", "matrix", "serial"])
+LAYOUTS = pytest.mark.parametrize("layout", ["lanes", "matrix", "serial", "kernel"])
 PADDED = pytest.mark.parametrize("padded", [False, True], ids=["exact", "padded"])
 
 
@@ -64,8 +64,15 @@ def test_every_loss_with_sgd_rmsprop_and_adam(layout, padded, force_plan, tmp_pa
 
 @pytest.mark.parametrize(
     ("layout", "options"),
-    [("lanes", {"runs": 48}), ("lanes", {"rows_per_run": True}), ("lanes", {"unroll": 2}), ("matrix", {})],
-    ids=["vectorised", "own rows", "unrolled", "matrix"],
+    [
+        ("lanes", {"runs": 48}),
+        ("lanes", {"rows_per_run": True}),
+        ("lanes", {"unroll": 2}),
+        ("matrix", {}),
+        ("kernel", {"threads": 1}),
+        ("kernel", {"threads": 64}),
+    ],
+    ids=["vectorised", "own rows", "unrolled", "matrix", "a thread for a run", "a block for a run"],
 )
 def test_mixes_and_options_in_one_program(layout, options, force_plan, tmp_path):
     force_plan(layout, merged=True, **options)
@@ -98,7 +105,11 @@ def test_batch_sizes_and_depths(layout, force_plan, tmp_path):
 
 @pytest.mark.parametrize(
     ("layout", "options"),
-    [("lanes", {"chunk": 4}), *(("serial", {"chunk": 32, "turned": turned}) for turned in range(4))],
+    [
+        ("lanes", {"chunk": 4}),
+        ("kernel", {"chunk": 4, "threads": 32}),
+        *(("serial", {"chunk": 32, "turned": turned}) for turned in range(4)),
+    ],
     ids=str,
 )
 def test_chunks_of_a_batch_add_up_whichever_layers_are_turned(layout, options, force_plan, tmp_path):

@@ -91,7 +91,7 @@ def shape_aware(learning_rate, b1=0.5):
 
 @LAYOUTS
 def test_any_optax_transformation_sees_one_run_at_its_real_shape(layout, force_plan, tmp_path, monkeypatch):
-    force_plan(layout, merged=True)
+    force_plan(layout, merged=True, may_fall_back=True)  # a kernel has no rule for splitting a key
     monkeypatch.setattr(schedule, "_SLICE_SECONDS", 0)  # so that their states are paused too
     monkeypatch.setattr(jobs, "_SPAN_SECONDS", 1e-5)
 

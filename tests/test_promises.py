@@ -63,12 +63,13 @@ def test_dropout_is_the_same_in_every_layout_and_off_in_evaluation(force_plan, t
     grid = {**BASE, "hidden": "5x4", "seeds": 2, "axes": {"dropout": [0, 0.5], "epochs": [0, 5]}}
     losses = []
     ways = [("lanes", {}), ("lanes", {"chunk": 2}), ("matrix", {})]
-    for layout, options in ways + [("serial", {"turned": turned, "chunk": 4}) for turned in (0, 1, 3)]:
+    ways += [("serial", {"turned": turned, "chunk": 4}) for turned in (0, 1, 3)]
+    for layout, options in [*ways, ("kernel", {"chunk": 3})]:
         force_plan(layout, merged=True, **options)
         losses.append(
             run(grid, tmp_path / str(len(losses))).set_index(["epochs", "dropout"])["train_loss"].sort_index()
         )
-    np.testing.assert_allclose(losses[1:], [losses[0]] * 5, rtol=1e-5)
+    np.testing.assert_allclose(losses[1:], [losses[0]] * 6, rtol=1e-5)
     np.testing.assert_array_equal(losses[0][0, 0], losses[0][0, 0.5])
     assert (abs(losses[0][5, 0].to_numpy() - losses[0][5, 0.5].to_numpy()) > 1e-4).all()
 
@@ -94,10 +95,15 @@ def table_with(largest):
 def test_the_same_runs_diverge_in_every_layout(settings, force_plan, tmp_path):
     grid = {"target": "y", "hidden": 4, "activation": "tanh", "batch_size": 9, "epochs": 1, "seeds": 12}
     statuses = []
-    for layout, options in [("matrix", {}), ("serial", {"chunk": 32}), ("lanes", {"chunk": 4})]:
+    for layout, options in [
+        ("matrix", {}),
+        ("serial", {"chunk": 32}),
+        ("lanes", {"chunk": 4}),
+        ("kernel", {}),
+    ]:
         force_plan(layout, **options)
         statuses.append(run(grid | settings, tmp_path / layout)["status"].tolist())
-    assert statuses[0] == statuses[1] == statuses[2] and "diverged" in statuses[0]
+    assert statuses == [statuses[0]] * 4 and "diverged" in statuses[0]
 
 
 @pytest.mark.parametrize("first", [1, 2])
@@ -130,7 +136,7 @@ def test_recording_and_pausing_change_nothing(monkeypatch, force_plan, tmp_path)
     assert sweep.load(tmp_path, "curves")["epoch"].tolist() == [1, 2, 3, 4, 5] * 6
 
 
-@pytest.mark.parametrize("layout", ["lanes", "matrix", "serial"])
+@pytest.mark.parametrize("layout", ["lanes", "matrix", "serial", "kernel"])
 def test_a_diverging_run_leaves_its_tile_unchanged(layout, force_plan, tmp_path):
     force_plan(layout, runs=48, merged=True)
     grid = {

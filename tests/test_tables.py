@@ -38,7 +38,7 @@ def weights(out, run_id):
     )
 
 
-@pytest.mark.parametrize("layout", ["lanes", "matrix", "serial"])
+@pytest.mark.parametrize("layout", ["lanes", "matrix", "serial", "kernel"])
 @pytest.mark.parametrize("batch_size", [16, "full"])
 def test_folds_of_unequal_rows_and_inputs_share_a_program(layout, batch_size, force_plan, tmp_path):
     force_plan(layout, 8, merged=True)

@@ -20,6 +20,8 @@ static thread_local ucontext_t scheduler, *coroutines;
 
 FUNCTION float __uint_as_float(unsigned word) { float x; memcpy(&x, &word, 4); return x; }
 FUNCTION unsigned __float_as_uint(float x) { unsigned word; memcpy(&word, &x, 4); return word; }
+static int __float2int_rz(float x) { return x != x ? 0 : fmin(fmax(x, -2147483648.), 2147483647.); }
+static unsigned __float2uint_rz(float x) { return fmin(fmax(x, 0.), 4294967295.); }
 FUNCTION float rsqrtf(float x) { return 1 / sqrtf(x); }
 
 // As cuLaunchKernel does, it takes the address of each argument.

@@ -18,7 +18,10 @@ class Host:
         text = f"{header}\n{source.text}\nDEFINE_LAUNCH({KERNEL_NAME})\n"
         with tempfile.TemporaryDirectory() as folder:
             library = Path(folder, "kernel.so")
-            subprocess.run(["c++", *_OPTIONS, "-xc++", "-", "-o", library], input=text.encode(), check=True)
+            command = ["c++", *_OPTIONS, "-xc++", "-", "-o", str(library)]
+            done = subprocess.run(command, input=text, capture_output=True, text=True)
+            if done.returncode:
+                raise RuntimeError(" ".join(line for line in done.stderr.splitlines() if "error" in line))
             return library.read_bytes()
 
     def load(self, source: Source, binary: bytes) -> Any:

@@ -48,6 +48,9 @@ _ELEMENTWISE = {
     "square": "{0} * {0}",
 }
 
+# These saturate, as XLA does. A cast's result is undefined out of range.
+_FROM_FLOAT = {"int32": "__float2int_rz({})", "uint32": "__float2uint_rz({})"}
+
 # By the elementwise primitive that joins two terms.
 _REDUCTIONS = {
     "reduce_sum": "add",
@@ -258,6 +261,8 @@ def _template(equation: JaxprEqn) -> str:
     if name == "integer_pow":
         power = " * ".join(["{0}"] * abs(params["y"])) or "1"
         return f"1.f / ({power})" if params["y"] < 0 else power
+    if name == "convert_element_type" and equation.invars[0].aval.dtype.kind == "f":
+        return _FROM_FLOAT.get(params["new_dtype"].name, "{}")
     if name == "round":
         is_to_even = params["rounding_method"] == jax.lax.RoundingMethod.TO_NEAREST_EVEN
         return "rintf({})" if is_to_even else "roundf({})"

@@ -1,0 +1,26 @@
+"""Runs a function of one run as a kernel and under `vmap`, in a worker."""
+
+import os
+
+import jax
+import numpy as np
+
+from sweep.engine.kernel.launching import Kernel
+from sweep.workers import warm_pool
+
+# A virtual device compiles the very same source for the host.
+KERNEL_DEVICE = "gpu" if os.environ.get("SWEEP_DEVICE") == "gpu" else "virtual"
+
+
+def both_ways(function, per_run, shared=(), threads=1):
+    """Returns the results of the kernel, and those of `vmap` on the CPU."""
+
+    def in_worker():
+        traced = jax.make_jaxpr(function)(*(each[0] for each in per_run), *shared)
+        is_per_run = [True] * len(per_run) + [False] * len(shared)
+        kernel = Kernel(traced, is_per_run, threads, jax.local_devices()[0])
+        blanks = [np.zeros((len(per_run[0]), *aval.shape), aval.dtype) for aval in traced.out_avals]
+        return jax.device_get(kernel([*per_run, *shared], blanks))
+
+    expected = jax.vmap(function, [0] * len(per_run) + [None] * len(shared))(*per_run, *shared)
+    return warm_pool(KERNEL_DEVICE).call(in_worker), jax.tree.leaves(expected)
