@@ -58,10 +58,9 @@ def _tile(recipe: Recipe, arrangement: Arrangement, lots, timeline, supply) -> t
 def step_nanoseconds(tile: Tile, supplied: dict) -> float:
     import jax
 
-    from sweep.engine.loop import Trainer
-    from sweep.engine.sources import place
+    from sweep.engine.loop import prepare
 
-    trainer = Trainer(tile, place(tile, supplied, (), None), None)
+    trainer = prepare(tile, supplied, ())
     state = trainer.standing(None).state
 
     def seconds(steps: int) -> float:

@@ -74,15 +74,15 @@ class Peers(contextlib.ExitStack):
         self._manager = self.enter_context(self._context.Manager())
 
     def best(self, peer: str, problem: Problem) -> Timing | None:
-        """Over batches of runs, its variants, and one process or one per core. None if it cannot run."""
-        device, cores = self._hardware.platform, min(self._hardware.workers, problem.seeds)
-        if peer == "PyTorch" and (device == "tpu" or not importlib.util.find_spec("torch")):
+        """On a CPU, over batches of runs, variants, and one process or one per core. None if it cannot run."""
+        if not self._can_run(peer):
             return None
+        cores = min(self._hardware.workers, problem.seeds)
         share = -(-problem.seeds // cores)
         found: list[tuple[Timing, int, str]] = []
         for seeds in sorted({min(each, share) for each in _SEEDS_AT_ONCE}):
-            some, places = problem.first(seeds), [*range(cores)] if device == "cpu" else [None]
-            variants = self._pool(peer, places[0]).submit(_variants, peer, some, device).result()
+            some, places = problem.first(seeds), [*range(cores)]
+            variants = self._pool(peer, places[0]).submit(_variants, peer, some, "cpu").result()
             timings = [
                 (timing, seeds, variant)
                 for variant in variants
@@ -93,13 +93,22 @@ class Peers(contextlib.ExitStack):
                 seeds > 4 and _fastest(timings)[0][0] < _PAST_ITS_BEST * _fastest(found)[0][0]
             ):
                 break
-        if found and device == "cpu":
+        if found:
             _, seeds, variant = _fastest(found)
             if timing := self._time(peer, problem.first(seeds * cores), variant, [None], 1):
                 found.append((timing, seeds, variant))
-        if device != "cpu":  # the next needs its memory
-            self._pools.pop((peer, None)).shutdown()
         return _fastest(found)[0] if found else None
+
+    def on_accelerator(self, peer: str, problem: Problem) -> list[Timing]:
+        """Times each variant that can run, with all runs in one batch."""
+        if not self._can_run(peer):
+            return []
+        variants = self._pool(peer, None).submit(_variants, peer, problem, self._hardware.platform).result()
+        return [*filter(None, (self._time(peer, problem, variant, [None], 1) for variant in variants))]
+
+    def _can_run(self, peer: str) -> bool:
+        has_torch = self._hardware.platform != "tpu" and importlib.util.find_spec("torch") is not None
+        return peer != "PyTorch" or has_torch
 
     def _time(
         self, peer: str, problem: Problem, variant: str, places: list[Any], busy: float
@@ -129,6 +138,7 @@ def _fastest(found: list[tuple[Timing, int, str]]) -> tuple[Timing, int, str]:
 
 
 def _pin(core: int | None) -> None:
+    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # peers share an accelerator
     if core is not None and hasattr(os, "sched_setaffinity"):
         os.sched_setaffinity(0, {sorted(os.sched_getaffinity(0))[core]})
         import threadpoolctl

@@ -1,5 +1,6 @@
 """A peer: jit(vmap(scan)) with Optax."""
 
+import functools
 import time
 from collections.abc import Callable
 from typing import Any
@@ -12,6 +13,8 @@ import optax
 from benchmarks.peers import Problem, Training
 
 _SECONDS_PER_CALL = 0.02
+_MOST_COPIED_BYTES = 2 << 30  # of rows, which a flat map copies for each run
+_CHECKED_RATES = 8
 _ACTIVATIONS: dict[str, Callable[[jax.Array], jax.Array]] = {
     "sinpi": lambda z: jnp.sin(jnp.pi * z),
     "gaussian": lambda z: jnp.exp(-z * z),
@@ -60,7 +63,26 @@ def epoch(settings: dict[str, Any], state: Any, rate: Any, x: Any, y: Any, order
 
 def variants(problem: Problem, device: str) -> list[str]:
     """One map over all runs; one over rates within one over seeds, which share their rows; or a run alone."""
-    return ["nested", "flat", *["alone"] * (problem.seeds == 1)] if len(problem.rates) > 1 else ["flat"]
+    if len(problem.rates) == 1:
+        return ["flat"]
+    copied_bytes = len(problem.rates) * (problem.inputs.nbytes + problem.targets.nbytes)
+    if len(problem.inputs) > 1 and copied_bytes > _MOST_COPIED_BYTES:
+        return ["nested"]
+    return ["nested", "flat", *["alone"] * (problem.seeds == 1)]
+
+
+def _first_losses(problem: Problem, params: Any, is_nested: bool) -> np.ndarray:
+    """By seed, for the first few rates. Those of a million runs would not fit into memory."""
+
+    def first_rates(leaf: np.ndarray) -> np.ndarray:
+        by_seed = leaf if is_nested else leaf.reshape(problem.seeds, -1, *leaf.shape[1:])
+        return by_seed[:, :_CHECKED_RATES]
+
+    of_seed = jax.vmap(functools.partial(mean_loss, problem.settings), (0, None, None))
+    rows = [
+        np.broadcast_to(each, (problem.seeds, *each.shape[1:])) for each in (problem.inputs, problem.targets)
+    ]
+    return np.asarray(jax.jit(jax.vmap(of_seed))(jax.tree.map(first_rates, params), *rows))
 
 
 def prepare(problem: Problem, variant: str, device: str) -> Training:
@@ -89,7 +111,7 @@ def prepare(problem: Problem, variant: str, device: str) -> Training:
     start = over_runs(lambda params, rate, *_: (params, optimizer(settings, rate).init(params)))
     train = over_runs(epochs)
     state = train(start(jax.tree.map(per_run, problem.params), *fixed, 0), *fixed, 1)
-    losses = over_runs(lambda params, _, x, y, *__: mean_loss(settings, params, x, y))(state[0], *fixed, 0)
+    losses = _first_losses(problem, jax.device_get(state[0]), is_nested)
     count = 1
 
     def steps() -> int:
@@ -99,4 +121,4 @@ def prepare(problem: Problem, variant: str, device: str) -> Training:
         count *= 1 + (time.perf_counter() - began < _SECONDS_PER_CALL / 2)
         return done * problem.steps_per_epoch * rates.size
 
-    return Training(np.asarray(losses).reshape(rates.shape), steps, f"{rates.size:,} runs, {variant}")
+    return Training(losses, steps, f"{rates.size:,} runs, {variant}")

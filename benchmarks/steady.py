@@ -1,4 +1,4 @@
-"""Steady speed: sweep.run beside its peers."""
+"""Steady speed on a CPU: sweep.run beside its peers."""
 
 import functools
 import math
@@ -12,12 +12,11 @@ import numpy as np
 
 import sweep
 from benchmarks.drawing import draw_workloads
-from benchmarks.peers import PEERS, Peers, Problem
+from benchmarks.peers import PEERS, Peers, Problem, Timing
 from benchmarks.workloads import WORKLOADS, Workload
 from sweep.engine.batches import batch_rows, seed_order
 from sweep.planning.hardware import Hardware
 from sweep.tasks.generated import Generated
-from sweep.workers import stop_workers, warm_pool
 
 TIMES = "\N{MULTIPLICATION SIGN}"
 
@@ -25,28 +24,19 @@ _SHORT = 3  # times fewer epochs than the long sweep. A much shorter one would l
 _SAME_LOSS = 1e-3  # the median relative difference after one epoch
 _SECONDS = 1.5
 _N_DRAWN = 30
-_ACCELERATOR_RUNS = (10**3, 10**4, 10**5, 10**6)
-_MOST_RUNS = {"medium": 10**5, "wide": 10**5}
 
 
 def report(names: list[str], hardware: Hardware, counts: list[int] | None) -> None:
-    """`counts` are numbers of runs. Peers use one accelerator, and so does sweep."""
-    is_cpu = hardware.platform == "cpu"
-    hardware = hardware if is_cpu else hardware._replace(workers=1)
+    """`counts` are numbers of runs."""
     _heading(f"on {hardware}")
     with Peers(hardware) as peers:
         for name in names:
-            workload, most = WORKLOADS[name], _MOST_RUNS.get(name, _ACCELERATOR_RUNS[-1])
-            sizes = counts or [count for count in _ACCELERATOR_RUNS if count <= most and not is_cpu]
-            for each in [*map(workload.with_runs, sizes)] or [workload]:
+            workload = WORKLOADS[name]
+            for each in map(workload.with_runs, counts) if counts else [workload]:
                 _compare(f"`{name}`", each, hardware, peers, seconds=2.5)
-            if not is_cpu:
-                cpu = warm_pool("cpu").hardware()
-                print(f"| `{name}` on {cpu} | | {shown(sweep_speed(workload, cpu))} |", flush=True)
 
 
 def report_drawn(seed: int, hardware: Hardware) -> None:
-    hardware = hardware if hardware.platform == "cpu" else hardware._replace(workers=1)
     _heading(f"of random workloads (--seed {seed}) on {hardware}")
     with Peers(hardware) as peers:
         ratios = [_compare(*each, hardware, peers) for each in draw_workloads(seed, _N_DRAWN).items()]
@@ -96,16 +86,9 @@ def _compare(
 ) -> float:
     """Prints a row, and returns its ratio."""
     ours = sweep_speed(workload, hardware, seconds)
-    problem, losses = _problem(workload, hardware)
-    if hardware.platform != "cpu":  # peers need its memory
-        stop_workers()
+    problem, losses = problem_of(workload, hardware)
     timings = [peers.best(peer, problem) for peer in PEERS]
-    difference = max(
-        np.median(np.abs(theirs / losses[: len(theirs), : theirs.shape[1]] - 1))
-        for _, _, theirs in filter(None, timings)
-    )
-    if not difference < _SAME_LOSS:
-        raise SystemExit(f"{name}: a peer and sweep differ in loss by {difference:.2g}.")
+    difference = loss_difference(name, timings, losses)
     speeds = " | ".join(shown(each.run_steps_per_second) if each else "not run" for each in timings)
     theirs, setup, _ = max(filter(None, timings), key=lambda each: each.run_steps_per_second)
     figures = f"{shown(ours)} | {speeds} | {ours / theirs:.1f}{TIMES} | {setup} | {difference:.0e}"
@@ -113,11 +96,22 @@ def _compare(
     return ours / theirs
 
 
+def loss_difference(name: str, timings: list[Timing | None], losses: np.ndarray) -> float:
+    """How far the peers' losses are from sweep's. It ends the benchmark unless they trained the same."""
+    medians = []
+    for _, _, theirs in filter(None, timings):
+        corner = tuple(map(slice, np.minimum(theirs.shape, losses.shape)))
+        medians.append(np.median(np.abs(theirs[corner] / losses[corner] - 1)))
+    if not (difference := np.max(medians)) < _SAME_LOSS:
+        raise SystemExit(f"{name}: a peer and sweep differ in loss by {difference:.2g}.")
+    return difference
+
+
 def _run(grid: dict[str, Any], hardware: Hardware, out: str) -> Any:
     return sweep.run(grid, out=out, device=hardware.platform, workers=hardware.workers, progress=False)
 
 
-def _problem(workload: Workload, hardware: Hardware) -> tuple[Problem, np.ndarray]:
+def problem_of(workload: Workload, hardware: Hardware) -> tuple[Problem, np.ndarray]:
     """What the peers train, and sweep's losses on it after one epoch."""
     with tempfile.TemporaryDirectory() as out:
         grid, seeds = workload._replace(rates=1).grid(0, save_weights=True), range(workload.seeds)

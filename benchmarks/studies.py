@@ -12,7 +12,6 @@ def report(names: list[str], hardware: Hardware) -> None:
     for name in names:
         with tempfile.TemporaryDirectory() as folder:
             arguments = ["run", name, "--out", f"{folder}/out", "--device", hardware.platform]
-            (cold, memory), (again, _) = (
-                timed(*arguments, JAX_COMPILATION_CACHE_DIR=f"{folder}/cache") for _ in range(2)
-            )
+            caches = {"JAX_COMPILATION_CACHE_DIR": f"{folder}/cache", "CUDA_CACHE_PATH": f"{folder}/cuda"}
+            (cold, memory), (again, _) = (timed(*arguments, **caches) for _ in range(2))
         print(f"| `sweep run {name}` | {cold:.1f} s | {memory / 1e9:.1f} GB | {again:.1f} s |", flush=True)

@@ -63,7 +63,7 @@ def launched(source: GridSource, overrides: Mapping[str, Any] | None, where: Whe
 
 class Launch:
     def __init__(self, grid: Grid, folder: Folder, crew: Crew, shard: Shard | None) -> None:
-        self._grid, self._crew, self._shard = grid, crew, shard
+        self._grid, self.crew, self._shard = grid, crew, shard
         self.folder, self.grid = folder, StoredGrid.of(grid, folder.anchor)
 
     @functools.cached_property
@@ -74,7 +74,7 @@ class Launch:
         ids = self.grid.runs()[1]
         saved = Checkpoints(self.folder).saved(ids)  # first: one is deleted only after its runs are stored
         missing = ~pc.is_in(ids, stored_ids(self.folder, verified=True)).to_numpy(zero_copy_only=False)
-        timings, crew = self.folder.timings(), self._crew
+        timings, crew = self.folder.timings(), self.crew
         return make_plan(self._grid, missing, crew.hardware, self._shard, saved, timings, crew.cores())
 
     def run(self, progress: bool) -> pa.Table:
@@ -101,7 +101,7 @@ class Launch:
         return publish(self.folder, self.grid)
 
     def _save_what_there_is(self, writer: Writer, cause: BaseException) -> None:
-        self._crew.halt()
+        self.crew.halt()
         try:
             with hurrying():
                 writer.close()
@@ -119,7 +119,7 @@ class Launch:
             self._time_layouts(writer, progress)
         quiet = contextlib.nullcontext(lambda finished, share: None)
         with reporter(self.plan) if progress else quiet as report:
-            schedule.train(self.plan, self._crew, writer, report)
+            schedule.train(self.plan, self.crew, writer, report)
         (outage := Outage()).outlast(writer.close)
         return outage.outlast(self._publish)
 
@@ -129,7 +129,7 @@ class Launch:
         if progress:
             tell(f"Timing {counted(len(plan.to_time), 'layout')} on {plan.hardware.kind}.")
         key = Timings({}, plan.hardware, plan.shard).key
-        measured = schedule.time_layouts(plan, self._crew, writer)
+        measured = schedule.time_layouts(plan, self.crew, writer)
         outage = Outage()
         outage.outlast(lambda: self.folder.add_timings({key(each): measured[each] for each in measured}))
         self.plan = outage.outlast(self._make_plan)

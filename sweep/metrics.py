@@ -35,6 +35,8 @@ def measure(
     data: DataShape, facts: TargetFacts, sums: Float[np.ndarray, "epoch run split sum"]
 ) -> dict[str, Float[np.ndarray, "epoch run"]]:
     """Every metric column. A metric that is undefined, such as the accuracy of an absent class, is NaN."""
+    # Splits and sums are short axes, and NumPy is slow along those unless they are outermost in memory.
+    sums, facts = np.asfortranarray(sums), TargetFacts(*map(np.asfortranarray, facts))
     n_rows = np.array([count for _, count in data.splits])
     measures = {"loss": sums[..., 0] / n_rows}
     with np.errstate(all="ignore"):

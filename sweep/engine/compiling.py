@@ -11,7 +11,7 @@ from sweep.engine.examination import confirm
 from sweep.engine.kernel.training import KernelTraining
 from sweep.engine.objective import Objective
 from sweep.engine.state import run_axis
-from sweep.engine.step import advance, own_weights, start, take_steps
+from sweep.engine.step import advance, keep_better, own_weights, start, take_steps
 from sweep.engine.xla_options import options_for
 from sweep.planning.program import Program
 from sweep.plugins.packing import Bound
@@ -24,6 +24,7 @@ class Compiled(NamedTuple):
     advance: Callable[..., Any]
     weights: Callable[..., Any]  # of a state: those to evaluate and keep
     evaluate: Callable[..., Any]
+    keep_better: Callable[..., Any]
 
 
 @functools.lru_cache(_PROGRAMS_KEPT)
@@ -52,6 +53,7 @@ def compiled(program: Program) -> Compiled:
         training,
         _jit(own_weights, program) if has_own_weights else lambda state, runs: state.params,
         _compiled_evaluation(evaluator, program.platform),
+        _jit(keep_better, program),
     )
 
 

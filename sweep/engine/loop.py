@@ -19,8 +19,8 @@ from sweep.engine.compiling import compiled
 from sweep.engine.evaluation import Evaluated
 from sweep.engine.pausing import Best, Record, Standing, pause, resume
 from sweep.engine.sources import Placed, place
-from sweep.engine.staging import stage, starting_params, unpadded_weights
-from sweep.engine.state import State, run_axis
+from sweep.engine.staging import filled, stage, starting_params, unpadded_weights
+from sweep.engine.state import State
 from sweep.metrics import TargetFacts, auc, measure
 from sweep.planning.hardware import MOST_TILES_AT_ONCE
 from sweep.planning.tile import Tile
@@ -131,13 +131,13 @@ class Trainer:
 
     def better(self, best: Best | None, index: int, record: Record, params: Any) -> Best:
         loss = np.nan_to_num(record.sums[:, 1, 0], nan=np.inf, posinf=np.inf)
-        if best is None:
-            return Best(np.full(self._n_runs, index), loss, jax.tree.map(np.array, params))
-        runs, axis = np.flatnonzero((loss < best.loss) | (best.loss == np.inf)), run_axis(self._tile.program)
-        best.record[runs], best.loss[runs] = index, loss[runs]
-        for kept, now in zip(jax.tree.leaves(best.params), jax.tree.leaves(params), strict=True):
-            np.moveaxis(kept, axis, 0)[runs] = np.moveaxis(np.asarray(now), axis, 0)[runs]
-        return best
+        best = best or Best(np.full(self._n_runs, index), np.full(self._n_runs, np.inf), params)
+        is_better = (loss < best.loss) | (best.loss == np.inf)
+        return Best(
+            np.where(is_better, index, best.record),
+            np.where(is_better, loss, best.loss),
+            self._functions.keep_better(best.params, params, filled(is_better, self._tile.program.runs)),
+        )
 
     def results(self, params: Any, records: list[Record], best: Best | None) -> Results:
         tile, data, epochs = self._tile, self._data, np.array(self._tile.timeline.recorded_epochs())

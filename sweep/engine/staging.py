@@ -99,10 +99,10 @@ def _class_weights(tile: Tile, facts: TargetFacts) -> Float[np.ndarray, "run uni
 def _orders(tile: Tile) -> np.ndarray:
     program, n_train = tile.program, tile.timeline.data.n_train
     seeds, seed_of_run = np.unique(filled(tile.seeds, program.runs), return_inverse=True)
-    orders = np.zeros((program.runs, program.recipe.n_train), np.uint32)
+    orders = np.zeros((len(seeds), program.recipe.n_train), np.uint32)
     for index, seed in enumerate(seeds.tolist()):
-        orders[seed_of_run == index, :n_train] = seed_order(n_train, seed)
-    return np.moveaxis(orders, 0, run_axis(program))
+        orders[index, :n_train] = seed_order(n_train, seed)
+    return np.moveaxis(orders[seed_of_run], 0, run_axis(program))
 
 
 def filled(values: np.ndarray, count: int) -> np.ndarray:

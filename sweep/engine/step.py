@@ -85,6 +85,16 @@ def own_weights(program: Program, state: State, runs: Runs) -> Params:
     return jax.vmap(of_run, axis, axis)(runs.wiring.options, state.optimizer, state.params)
 
 
+def keep_better(program: Program, kept: Params, params: Params, is_better: Array) -> Params:
+    """Replaces the kept weights of the runs that have improved, without a trip to the host."""
+
+    def of_leaf(old: Array, new: Array) -> Array:
+        other_axes = [axis for axis in range(new.ndim) if axis != run_axis(program) % new.ndim]
+        return jnp.where(jnp.expand_dims(is_better, other_axes), new, old)
+
+    return jax.tree.map(of_leaf, kept, params)
+
+
 def _train_step(
     program: Program, state: State, runs: Runs, rows: TrainingRows, step: Array, batch: Batches
 ) -> State:

@@ -54,7 +54,9 @@ def initial_params(
     bias_scale: Float[np.ndarray, "run"],
 ) -> HostParams:
     """Unpadded weights, runs first."""
-    draws = unflatten(np.stack([_draws(seed, blueprint.widths) for seed in seeds.tolist()]), blueprint.widths)
+    distinct, seed_of_run = np.unique(seeds, return_inverse=True)
+    of_seeds = np.stack([_draws(seed, blueprint.widths) for seed in distinct.tolist()])
+    draws = unflatten(of_seeds[seed_of_run], blueprint.widths)
     params = []
     for index, drawn in enumerate(draws):
         if blueprint.init == "midpoint":

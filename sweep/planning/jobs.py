@@ -42,6 +42,11 @@ class Job:
     def seconds(self) -> float:
         return self.whole_seconds * (1 - self.progress)
 
+    @property
+    def steps_left(self) -> float:
+        per_epoch = self.program.recipe.steps_per_epoch(self.timeline.data.n_train)
+        return self.timeline.epochs * per_epoch * (1 - self.progress)
+
     def tile(self) -> Tile:
         return self.group.tile(self.program, self.timeline, self.runs, self.span)
 

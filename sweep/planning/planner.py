@@ -196,8 +196,8 @@ def _plan_on(
         if not its_jobs:
             continue
         jobs += its_jobs
-        seconds = sum(job.seconds for job in its_jobs) / hardware.workers
-        if timings.of(program) is None and is_worth_timing(programs, seconds, model):
+        steps = sum(job.steps_left for job in its_jobs) / hardware.workers
+        if timings.of(program) is None and is_worth_timing(programs, steps, model):
             to_time += [its_jobs[0].for_timing(each.arrangement) for each in programs]
         needed = tile_memory(its_jobs[0].program, records)
         if not program.recipe.family.is_table:  # generating, in float64, takes twice what holding does

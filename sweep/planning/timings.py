@@ -55,7 +55,8 @@ def candidates(program: Program, model: CostModel, n_recorded: int) -> list[Prog
     return [program, *rivals][:_MOST_CANDIDATES]
 
 
-def is_worth_timing(programs: Sequence[Program], training_seconds: float, model: CostModel) -> bool:
-    """Whether a better layout could win back the compiles that timing takes."""
+def is_worth_timing(programs: Sequence[Program], steps: float, model: CostModel) -> bool:
+    """Whether a better layout for so many steps could win back the compiles that timing takes."""
+    training_seconds = steps * model.step_seconds(programs[0])
     compile_seconds = max(map(model.compile_seconds, programs))
     return len(programs) > 1 and training_seconds > _LEAST_PAYBACK * compile_seconds
