@@ -74,7 +74,7 @@ class Peers(contextlib.ExitStack):
         self._manager = self.enter_context(self._context.Manager())
 
     def best(self, peer: str, problem: Problem) -> Timing | None:
-        """On a CPU, over batches of runs, variants, and one process or one per core. None if it cannot run."""
+        """On a CPU: over batches, variants, and one process or one per core. None if it cannot run."""
         if not self._can_run(peer):
             return None
         cores = min(self._hardware.workers, problem.seeds)
