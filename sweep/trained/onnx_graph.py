@@ -84,11 +84,21 @@ class Graph:
             "erfc": lambda: self("Sub", 1.0, self("Erf", x)),
             "clamp": lambda: self("Min", self("Max", others[0], x), others[1]),
             "rem": lambda: self("Mod", x, *others, fmod=1),
-            "round": lambda: self("Round", x),
+            "round": lambda: self._round(x, params["rounding_method"]),
         }
         if name not in spelt_out:
             raise _unsupported(f'"{name}"')
         return spelt_out[name]()
+
+    def _round(self, x: str, method: jax.lax.RoundingMethod) -> str:
+        """Rounds to a whole number. ONNX's `Round` sends halves to the even one, as `jnp.round` does."""
+        to_even = self("Round", x)
+        if method == jax.lax.RoundingMethod.TO_NEAREST_EVEN:
+            return to_even
+        # Only exact halves move: floor(|x| + 0.5) would also round up the float just below 0.5.
+        to_half = self("Mul", self("Sign", x), self("CastLike", 0.5, x))
+        is_rounded_inward = self("Equal", self("Sub", x, to_even), to_half)
+        return self("Where", is_rounded_inward, self("Add", x, to_half), to_even)
 
 
 def _unsupported(what: str) -> InputError:
