@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import configparser
 import contextlib
 import datetime
 import logging
 import os
+import shutil
 import threading
 import time
+import urllib.request
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
 from typing import IO, TypeVar
@@ -17,12 +20,13 @@ from typing import IO, TypeVar
 import pyarrow as pa
 import pyarrow.fs
 
-from sweep.errors import SweepError
+from sweep.errors import InputError, SweepError
 
 Result = TypeVar("Result")
 
 # All in seconds. Arrow's own patience is kept short, since nothing can interrupt it.
 _SILENCE = 5
+_PROBE_TIMEOUT = 15.0
 _RETRY_PAUSES = (0.5, 1.0, 2.0)
 _OUTAGE_PAUSE, _LONGEST_OUTAGE = 5.0, 1800.0
 
@@ -44,21 +48,33 @@ class Remote:
 
     @classmethod
     def of(cls, scheme: str, key: PurePosixPath) -> Remote:
+        """Sets up the file system for a bucket, as the environment configures it."""
         if scheme == "gs":
-            return cls(
-                scheme, key, pyarrow.fs.GcsFileSystem(retry_time_limit=datetime.timedelta(0, _SILENCE))
-            )
-        region, endpoint = None, os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
-        if not endpoint:
+            retry_time_limit = datetime.timedelta(seconds=_SILENCE)
+            return cls(scheme, key, pyarrow.fs.GcsFileSystem(retry_time_limit=retry_time_limit))
+        endpoint = os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL")
+        proxy = _proxy_for(endpoint or f"{key.parts[0]}.s3.amazonaws.com")
+        region = None  # the one in the user's AWS settings
+        if not endpoint and not proxy:  # Arrow's lookup cannot use either
             region = cls(scheme, key, None)._tried("reach", pyarrow.fs.resolve_s3_region, key.parts[0])
-        filesystem = pyarrow.fs.S3FileSystem(
-            region=region,
-            endpoint_override=endpoint or None,
-            connect_timeout=_SILENCE,
-            request_timeout=_SILENCE,
-            retry_strategy=pyarrow.fs.AwsStandardS3RetryStrategy(max_attempts=2),
-            allow_delayed_open=True,  # a small object takes one request
-        )
+        try:
+            filesystem = pyarrow.fs.S3FileSystem(
+                region=region,
+                endpoint_override=endpoint or None,
+                proxy_options=proxy,
+                connect_timeout=_SILENCE,
+                request_timeout=_SILENCE,
+                retry_strategy=pyarrow.fs.AwsStandardS3RetryStrategy(max_attempts=2),
+                allow_delayed_open=True,  # a small object takes one request
+            )
+        except pa.ArrowInvalid:
+            if not proxy:
+                raise
+            # Arrow's message repeats the proxy's URL, which may hold a password.
+            raise InputError(
+                "Cannot use this proxy for S3. Write HTTPS_PROXY or HTTP_PROXY as http://HOST:PORT, or list "
+                "the S3 host in NO_PROXY."
+            ) from None
         return cls(scheme, key, filesystem)
 
     def __str__(self) -> str:
@@ -99,23 +115,34 @@ class Remote:
         return [each for each in found if each.key.match(pattern)]
 
     def open(self, mode: str) -> IO[bytes]:
+        """Opens the object for random access. Reads from the file are not retried."""
         assert mode == "rb"
-        return self._tried("read", self.filesystem.open_input_file, str(self.key))
 
-    def read_bytes(self) -> bytes:
+        def start() -> IO[bytes]:
+            file = self.filesystem.open_input_file(str(self.key))
+            if file.closed:  # on GCS this requests the content, and a failure shows in no other way
+                raise OSError("The download did not start.")
+            return file
+
+        return self._tried("read", start)
+
+    def read_bytes(self, size: int | None = None) -> bytes:
+        """Returns the object's content, or only its first `size` bytes."""
+
         def read() -> bytes:
-            with self.filesystem.open_input_file(str(self.key)) as file:
-                return file.read()
+            with self._input_stream() as stream:
+                return stream.read(size)
 
         return self._tried("read", read)
 
     def unlink(self) -> None:
-        self.filesystem.delete_file(str(self.key))
+        """Deletes the object. It tries once, and fails with an `OSError` as `Path.unlink` does."""
+        self._attempt(self.filesystem.delete_file, str(self.key))
 
     def download(self, file: Path) -> None:
         def copy() -> None:
-            with self.filesystem.open_input_file(str(self.key)) as source, file.open("wb") as target:
-                source.download(target, buffer_size=16 << 20)
+            with self._input_stream() as source, file.open("wb") as target:
+                shutil.copyfileobj(source, target, 16 << 20)
 
         self._tried("read", copy)
 
@@ -137,17 +164,109 @@ class Remote:
             content = mapped.read_buffer()
             self._tried("write", lambda: thread.submit(send, content).result())
 
+    def _input_stream(self) -> IO[bytes]:
+        return self.filesystem.open_input_stream(str(self.key), compression=None)
+
     def _tried(self, action: str, function: Callable[..., Result], *arguments: object) -> Result:
+        """Calls `function`, with retries. Any failure but a missing object ends as a `BucketError`."""
         pauses = iter(_RETRY_PAUSES)
         while True:
             try:
-                return function(*arguments)
+                return self._attempt(function, *arguments)
             except FileNotFoundError:
                 raise
             except OSError as error:
-                if (pause := next(pauses, None)) is None or _hurry.wait(pause):
-                    fix = "Check the bucket's name and your credentials."
-                    raise BucketError(f"Cannot {action} {self}. {fix} {error}") from error
+                pause = next(pauses, None)
+                if pause is None or _hurry.wait(pause):
+                    raise BucketError(f"Cannot {action} {self}. {self._advice()} {error}") from error
+
+    def _advice(self) -> str:
+        """Says what to check when the bucket fails."""
+        advice = "Check the bucket's name and your credentials."
+        profile = _role_profile() if self.scheme == "s3" else None
+        if profile is None:
+            return advice
+        return (
+            f'{advice} The AWS profile "{profile}" has a role_arn, which Arrow may ignore. Set AWS_PROFILE '
+            f'to a new profile with "credential_process = aws configure export-credentials --profile '
+            f'{profile}".'
+        )
+
+    def _attempt(self, function: Callable[..., Result], *arguments: object) -> Result:
+        """Calls `function` once, and raises any failure of the bucket as an `OSError`."""
+        try:
+            if self.scheme == "gs":
+                _with_timeout(self._probe, _PROBE_TIMEOUT)
+            return function(*arguments)
+        except MemoryError:
+            raise
+        except pa.ArrowException as error:  # Arrow picks the type by HTTP status: a 400 is `ArrowInvalid`
+            raise OSError(str(error)) from error
+
+    def _probe(self) -> None:
+        """Checks that GCS answers and that there is an access token, by asking for an absent object.
+
+        Arrow's GCS client has no timeout to set, and it lists a bucket as empty if the token server says 404.
+        The timeout is on this request because a real one may be long, and an abandoned upload could land
+        on top of a newer one.
+        """
+        try:
+            self.filesystem.open_input_stream(f"{self.key.parts[0]}/.sweep-probe").close()
+        except (FileNotFoundError, PermissionError) as error:  # credentials may cover only one prefix
+            if "access token" in str(error):
+                raise PermissionError(str(error)) from error
+
+
+def _with_timeout(function: Callable[[], None], seconds: float) -> None:
+    """Calls `function` in a daemon thread, since the process would wait for an executor's at exit."""
+    outcome = Future[None]()
+
+    def call() -> None:
+        try:
+            function()
+            outcome.set_result(None)
+        except Exception as error:
+            outcome.set_exception(error)
+
+    thread = threading.Thread(target=call, daemon=True)
+    thread.start()
+    thread.join(seconds)
+    if not outcome.done():
+        raise TimeoutError(f"There was no answer in {seconds:g} s.")
+    outcome.result()
+
+
+def _proxy_for(endpoint: str) -> str | None:
+    """Finds the proxy that the environment names for an endpoint. Arrow's S3 client does not look."""
+    scheme, _, address = _with_scheme(endpoint, "https").partition("://")
+    host = address.partition("/")[0]
+    proxy = urllib.request.getproxies().get(scheme)
+    if not proxy or urllib.request.proxy_bypass(host):
+        return None
+    return _with_scheme(proxy, "http")
+
+
+def _with_scheme(address: str, default: str) -> str:
+    return address if "://" in address else f"{default}://{address}"
+
+
+def _role_profile() -> str | None:
+    """Returns the name of the AWS profile in use, if it assumes a role in a way that Arrow may ignore."""
+    if os.environ.get("AWS_ACCESS_KEY_ID"):  # keys in the environment go before any profile
+        return None
+    name = os.environ.get("AWS_PROFILE") or "default"
+    files = [
+        os.environ.get("AWS_CONFIG_FILE") or "~/.aws/config",
+        os.environ.get("AWS_SHARED_CREDENTIALS_FILE") or "~/.aws/credentials",
+    ]
+    profiles = configparser.RawConfigParser(strict=False)
+    with contextlib.suppress(configparser.Error, UnicodeError, RuntimeError):  # the last: no home folder
+        profiles.read([Path(file).expanduser() for file in files], encoding="utf-8")
+    for section in (f"profile {name}", name):
+        is_web_identity = profiles.has_option(section, "web_identity_token_file")  # Arrow supports these
+        if profiles.has_option(section, "role_arn") and not is_web_identity:
+            return name
+    return None
 
 
 @contextlib.contextmanager

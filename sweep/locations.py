@@ -41,6 +41,14 @@ def locate(name: str | os.PathLike[str] | Remote, folder: Path = Path()) -> Loca
     return Remote.of(scheme, PurePosixPath(bucket + key))
 
 
+def read_start(location: Location, size: int) -> bytes:
+    """Returns the first `size` bytes of a file. From a bucket, a read that fails is retried."""
+    if isinstance(location, Remote):
+        return location.read_bytes(size)
+    with location.open("rb") as file:
+        return file.read(size)
+
+
 @contextlib.contextmanager
 def local_copy(location: Location) -> Iterator[Path]:
     if isinstance(location, Path):

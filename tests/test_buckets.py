@@ -1,15 +1,21 @@
 """Outputs and tables on a mock S3 server."""
 
 import itertools
-from pathlib import Path
+import json
+import os
+import sys
+from pathlib import Path, PurePosixPath
+from unittest import mock
 
 import pandas as pd
+import pyarrow.fs
 import pytest
+from services import MockS3
 from tables import customers
 
 import sweep
 from sweep import buckets
-from sweep.locations import locate, replacing
+from sweep.locations import locate, read_start, replacing
 from sweep.store import writer
 
 GRID = {
@@ -39,6 +45,22 @@ def is_part_upload(method, path):
 def quick_retries(monkeypatch):
     monkeypatch.setattr(buckets, "_RETRY_PAUSES", (0, 0, 0))
     monkeypatch.setattr(buckets, "_OUTAGE_PAUSE", 0)
+
+
+@pytest.fixture(autouse=True)
+def no_inherited_proxy(monkeypatch):
+    monkeypatch.setenv("no_proxy", "*")
+
+
+@pytest.fixture
+def proxy(s3, monkeypatch):
+    """A server that stands for a proxy, which no variable names yet. It records each request and refuses."""
+    for variable in [name for name in os.environ if name.lower().endswith("_proxy")]:
+        monkeypatch.delenv(variable)
+    server = MockS3()
+    server.refuses = lambda *_: True
+    yield server
+    server.close()
 
 
 @pytest.mark.parametrize("name", ["churn.csv", "churn.parquet"])
@@ -172,3 +194,102 @@ def test_messages(s3, tmp_path, monkeypatch):
     with pytest.raises(sweep.InputError, match="holds no sweep"):
         sweep.load(f"{s3.url}/nothing")
     assert not [each for each in tmp_path.rglob("*") if each.is_file()]
+
+
+def test_a_failed_read_of_the_start_of_an_object_is_retried_and_then_named(s3):
+    url = f"{s3.url}/file"
+    put(url, b"content")
+    refusals = [True] * 3
+    s3.refuses = lambda method, path: method == "GET" and refusals and refusals.pop()
+    assert read_start(locate(url), 4) == b"cont"
+    assert not refusals
+    s3.refuses = lambda method, path: method == "GET"
+    with pytest.raises(buckets.BucketError, match=f"Cannot read {url}"):
+        read_start(locate(url), 4)
+
+
+@pytest.mark.parametrize("prefix", ["", "http://", "http://user:secret@"])
+@pytest.mark.parametrize("scheme", ["http", "https"])
+def test_requests_go_to_the_proxy(scheme, prefix, s3, proxy, monkeypatch):
+    monkeypatch.setenv("AWS_ENDPOINT_URL", f"{scheme}://{s3.address}")
+    monkeypatch.setenv(f"{scheme.upper()}_PROXY", prefix + proxy.address)
+    s3.requests.clear()
+    with pytest.raises(buckets.BucketError):
+        locate(s3.url).glob("*")
+    assert not s3.requests
+    assert proxy.requests[0]["HTTP_HOST"] == s3.address
+    assert ("HTTP_PROXY_AUTHORIZATION" in proxy.requests[0]) == ("secret" in prefix)
+
+
+def test_a_host_in_no_proxy_is_reached_directly(s3, proxy, monkeypatch):
+    monkeypatch.setenv("HTTP_PROXY", proxy.endpoint)
+    monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+    put(f"{s3.url}/file", b"content")
+    assert locate(f"{s3.url}/file").read_bytes() == b"content"
+    assert not proxy.requests
+
+
+@pytest.mark.parametrize("no_proxy", ["", ".amazonaws.com"])
+def test_the_region_is_looked_up_only_without_a_proxy(no_proxy, s3, proxy, monkeypatch):
+    monkeypatch.setattr(pyarrow.fs, "S3FileSystem", mock.Mock())
+    monkeypatch.setattr(pyarrow.fs, "resolve_s3_region", lambda bucket: "eu-west-1")
+    monkeypatch.delenv("AWS_ENDPOINT_URL")
+    monkeypatch.setenv("HTTPS_PROXY", proxy.endpoint)
+    monkeypatch.setenv("NO_PROXY", no_proxy)
+    locate(s3.url)
+    options = pyarrow.fs.S3FileSystem.call_args.kwargs
+    expected = ("eu-west-1", None) if no_proxy else (None, proxy.endpoint)
+    assert (options["region"], options["proxy_options"]) == expected
+
+
+@pytest.mark.parametrize("prefix", ["socks5://user:secret@", "http://user:secret word@"])
+def test_an_unusable_proxy_is_refused_without_its_password(prefix, s3, proxy, monkeypatch):
+    monkeypatch.setenv("HTTP_PROXY", prefix + proxy.address)
+    with pytest.raises(sweep.InputError, match=r"^(?!.*secret).*http://HOST:PORT"):
+        locate(s3.url)
+
+
+ROLE = "role_arn = arn:aws:iam::123456789012:role/train\n"
+
+
+@pytest.mark.parametrize(
+    ("file", "content", "variables", "named"),
+    [
+        ("config", f"[default]\n{ROLE}", {}, "default"),
+        ("config", f"[profile lab]\n{ROLE}", {"AWS_PROFILE": "lab"}, "lab"),
+        ("credentials", f"[lab]\n{ROLE}", {"AWS_PROFILE": "lab"}, "lab"),
+        ("config", f"[profile lab]\n{ROLE}", {}, None),
+        ("config", f"[default]\n{ROLE}", {"AWS_ACCESS_KEY_ID": "test"}, None),
+        ("config", f"[default]\n{ROLE}web_identity_token_file = token", {}, None),
+        ("config", "not a config file", {}, None),
+    ],
+)
+def test_a_refusal_names_the_role_profile_in_use(file, content, variables, named, tmp_path, monkeypatch):
+    (tmp_path / file).write_text(content)
+    for variable in ("AWS_ACCESS_KEY_ID", "AWS_PROFILE"):
+        monkeypatch.delenv(variable, raising=False)
+    monkeypatch.setenv("AWS_CONFIG_FILE", str(tmp_path / "config"))
+    monkeypatch.setenv("AWS_SHARED_CREDENTIALS_FILE", str(tmp_path / "credentials"))
+    for variable, value in variables.items():
+        monkeypatch.setenv(variable, value)
+    filesystem = mock.Mock()  # a real one might ask Amazon for the role
+    filesystem.get_file_info.side_effect = OSError("ACCESS_DENIED")
+    with pytest.raises(buckets.BucketError, match="ACCESS_DENIED") as caught:
+        buckets.Remote("s3", PurePosixPath("bucket/out"), filesystem).glob("*")
+    assert ("role_arn" in str(caught.value)) == (named is not None)
+    assert (f'export-credentials --profile {named}"' in str(caught.value)) == (named is not None)
+
+
+def test_the_advice_for_a_role_profile_gives_signed_requests(s3, command, tmp_path, monkeypatch):
+    keys = tmp_path / "keys.json"
+    keys.write_text(json.dumps({"Version": 1, "AccessKeyId": "exported", "SecretAccessKey": "test"}))
+    (tmp_path / "export.py").write_text(f"print(open({str(keys)!r}).read())")
+    config = tmp_path / "config"
+    config.write_text(f"[profile sweep]\ncredential_process = {sys.executable} export.py\n")
+    monkeypatch.delenv("AWS_ACCESS_KEY_ID")
+    monkeypatch.delenv("AWS_SECRET_ACCESS_KEY")
+    monkeypatch.setenv("AWS_PROFILE", "sweep")
+    monkeypatch.setenv("AWS_CONFIG_FILE", str(config))
+    monkeypatch.setenv("AWS_SHARED_CREDENTIALS_FILE", str(tmp_path / "absent"))
+    assert "holds no sweep" in command("show", s3.url, status=2).stderr
+    assert "Credential=exported/" in s3.requests[-1]["HTTP_AUTHORIZATION"]

@@ -16,7 +16,7 @@ from matplotlib.figure import Figure
 from matplotlib.font_manager import fontManager
 
 from sweep.errors import InputError, SweepError
-from sweep.locations import Location, replacing
+from sweep.locations import Location, read_start, replacing
 from sweep.reporting.blocks import Picture, Section
 
 _WIDTH, _DPI = 5.2, 180  # narrow enough to read on a phone, and with a pixel for each of 512 columns
@@ -113,8 +113,7 @@ def _is_ours(path: Location) -> bool:
     if not path.is_file() or _is_link(path):
         return False
     try:
-        with path.open("rb") as file:
-            head = file.read(256)
+        head = read_start(path, 256)
     except PermissionError:
         return False
     marks = (f"Software\0{_SIGNATURE}, {path.name}", f'<meta name="generator" content="{_SIGNATURE}">')
