@@ -164,7 +164,7 @@ class Remote:
             content = mapped.read_buffer()
             self._tried("write", lambda: thread.submit(send, content).result())
 
-    def _input_stream(self) -> IO[bytes]:
+    def _input_stream(self) -> pa.NativeFile:
         return self.filesystem.open_input_stream(str(self.key), compression=None)
 
     def _tried(self, action: str, function: Callable[..., Result], *arguments: object) -> Result:
