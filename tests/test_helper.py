@@ -73,6 +73,28 @@ print(jax.device_count())
     assert script(code) == "3\n"
 
 
+def test_an_export_imports_onnx_runtime_only_in_the_helper_and_without_telemetry(script, monkeypatch):
+    monkeypatch.delenv("ORT_DISABLE_TELEMETRY", raising=False)
+    code = """
+from sweep.processes.helper import in_helper
+
+def watch_imports():
+    def stop_at_onnx_runtime(event, arguments):
+        if event == "import" and arguments[0] == "onnxruntime":
+            raise sweep.SweepError(os.environ.get("ORT_DISABLE_TELEMETRY"), os.getpid())
+
+    sys.addaudithook(stop_at_onnx_runtime)
+
+watch_imports()
+in_helper(watch_imports)
+try:
+    sweep.export("out", "m.onnx")
+except sweep.SweepError as error:
+    print(error.args == ("1", in_helper(os.getpid)))
+"""
+    assert script(code) == "True\n"
+
+
 @linux_only
 def test_forked_processes_predict_whether_or_not_their_parent_has_started_jax(script):
     code = """

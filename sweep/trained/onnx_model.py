@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import functools
 import json
+import os
 from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
-import onnxruntime
 import pandas as pd
 from onnx import helper
 
 from sweep.dataset import Scaler
-from sweep.errors import SweepError
+from sweep.errors import SweepError, missing_extra
 from sweep.nn import plugged
 from sweep.tables.cells import BOOLEANS
 from sweep.tables.encoding import Input
@@ -151,6 +151,18 @@ def _numbers(graph: Graph, model: Model, outputs: str) -> list[onnx.ValueInfoPro
     return [_port("prediction", dtype, len(center))]
 
 
+def _run_onnx(content: bytes, feeds: dict[str, np.ndarray]) -> list[np.ndarray]:
+    """Runs a model in ONNX Runtime, and returns its outputs.
+
+    ONNX Runtime starts its telemetry as it is imported. So only the helper process imports it, with that off.
+    """
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    with missing_extra("onnx"):
+        import onnxruntime
+
+    return onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"]).run(None, feeds)
+
+
 def _check(content: bytes, model: Model, interface: Interface) -> None:
     """On made-up rows around the training rows, with gaps and every kind of category."""
     rng, rows, unit = np.random.default_rng(0), {}, 0
@@ -167,7 +179,7 @@ def _check(content: bytes, model: Model, interface: Interface) -> None:
     feeds = {
         name: np.stack([rows[each] for each in columns], 1) for name, columns in interface.names().items()
     }
-    found = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"]).run(None, feeds)[-1]
+    found = _run_onnx(content, feeds)[-1]
     expected = model.estimates(model.intake.sheet(pd.DataFrame(rows)))
     size = 1 + abs(expected - model.target_scaler.center) / model.target_scaler.spread
     errors = np.nan_to_num(abs(found - expected) / model.target_scaler.spread / size, nan=np.inf)
