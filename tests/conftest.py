@@ -20,7 +20,9 @@ hypothesis.settings.register_profile(
 )
 hypothesis.settings.load_profile("seeded")
 
-# References and models start JAX in this process, which must leave any accelerator to the workers.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # or importing ONNX Runtime starts an uploader
+
+# References start JAX in this process, which must leave any accelerator to the workers.
 jax.config.update("jax_platforms", "cpu")
 
 
@@ -95,6 +97,7 @@ def s3(monkeypatch, tmp_path):
         "AWS_SECRET_ACCESS_KEY": "test",
         "AWS_DEFAULT_REGION": "us-east-1",
         "AWS_EC2_METADATA_DISABLED": "true",
+        "no_proxy": "*",
         "XDG_STATE_HOME": str(tmp_path / "state"),
     }.items():
         monkeypatch.setenv(variable, value)
