@@ -115,11 +115,8 @@ class Folder:
 
     def _check_version(self) -> None:
         """The manifest begins with it, and says so even of a format whose parts have other names."""
-        with (
-            contextlib.suppress(FileNotFoundError, NotADirectoryError),
-            (self.path / MANIFEST).open("rb") as file,
-        ):
-            check_version(version_in(file), self.path)
+        with contextlib.suppress(FileNotFoundError, NotADirectoryError):
+            check_version(version_in(self.path / MANIFEST), self.path)
 
     def clear_abandoned(self) -> None:
         for path in (self.path, self.runs.path, self.states.path):

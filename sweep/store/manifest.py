@@ -6,10 +6,11 @@ import json
 import platform
 import re
 from collections.abc import Sequence
-from typing import IO, Any, TypedDict
+from typing import Any, TypedDict
 
 import pyarrow as pa
 
+from sweep.locations import Location, read_start
 from sweep.store.schema import StoredGrid
 from sweep.store.shelf import FORMAT_VERSION
 
@@ -50,9 +51,9 @@ def parse_manifest(content: bytes) -> dict[str, Any]:
     return {}
 
 
-def version_in(file: IO[bytes]) -> int:
+def version_in(manifest: Location) -> int:
     """0 if it names none. The rest, which can be long, is not read."""
-    found = re.search(rb'"format_version":\s*(\d{1,9})', file.read(4096))
+    found = re.search(rb'"format_version":\s*(\d{1,9})', read_start(manifest, 4096))
     return int(found[1]) if found else 0
 
 
