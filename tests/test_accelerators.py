@@ -1,5 +1,6 @@
 """What can be checked of GPUs and TPUs without having one."""
 
+import dataclasses
 import importlib.util
 import re
 import threading
@@ -113,6 +114,7 @@ def test_a_large_sweep_is_spread_evenly_over_the_devices(devices):
     plan = plan_of(
         {**grid, "axes": {"learning_rate": "linspace(0.01, 0.1, 100)"}}, GPU._replace(workers=devices)
     )
+    plan = dataclasses.replace(plan, to_time=[])  # as it is once its layouts are timed
     rounds = len(plan.jobs) / devices
     assert plan.workers == devices and plan.tiles_at_once == 2 and rounds / np.ceil(rounds) > 0.9
 

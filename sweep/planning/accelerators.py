@@ -9,7 +9,7 @@ import math
 from collections.abc import Collection, Iterator
 
 from sweep.planning.hardware import Hardware
-from sweep.planning.kernels import footprint, kernel_shapes
+from sweep.planning.kernels import WARP, footprint, kernel_shapes
 from sweep.planning.program import Arrangement, Program, Recipe
 from sweep.planning.work import work_of
 
@@ -63,6 +63,10 @@ class Accelerator:
 class Gpu(Accelerator):
     """It has the kernel layout too, whose step costs no launch."""
 
+    _PER_SHARED_READ = 19  # arithmetic instructions that take as long
+    _CHUNK_LATENCY, _INSTRUCTION_LATENCY = 85, 0.54  # nanoseconds
+    _THROUGHPUT = 14  # a warp's instructions in a nanosecond, on each multiprocessor
+
     def __init__(self, hardware: Hardware) -> None:
         super().__init__(hardware)
         self._multiprocessors, self._shared_bytes = hardware.multiprocessors, hardware.shared_bytes
@@ -84,10 +88,12 @@ class Gpu(Accelerator):
         threads, chunk = program.arrangement.threads, program.arrangement.chunk
         needs = footprint(program.recipe, threads, chunk)
         chunks = -(-program.recipe.batch_size // chunk)
-        work = chunks * (needs.instructions - needs.update) + needs.update
-        return _NANOSECOND * math.hypot(
-            300 * chunks + 1.5 * work, program.runs * threads / 32 * work / (4.2 * self._multiprocessors)
-        )
+        per_chunk = needs.products + needs.elementwise + self._PER_SHARED_READ * needs.shared_reads
+        instructions = chunks * per_chunk + needs.update
+        one_warp = self._CHUNK_LATENCY * chunks + self._INSTRUCTION_LATENCY * instructions
+        warps = program.runs * threads / WARP
+        all_warps = warps * instructions / (self._THROUGHPUT * self._multiprocessors)
+        return _NANOSECOND * math.hypot(one_warp, all_warps)
 
 
 class Tpu(Accelerator):

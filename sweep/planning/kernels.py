@@ -29,12 +29,11 @@ def row_threads(columns: int, run_threads: int) -> int:
 
 
 class Footprint(NamedTuple):
-    """Estimates for one thread. The first four are for one chunk of a batch."""
+    """Estimates for one thread. The first three are for one chunk of a batch."""
 
     products: int
     elementwise: int  # instructions
     shared_reads: int
-    barriers: int
     update: int  # instructions
     registers: int
     shared_words: int
@@ -72,7 +71,6 @@ def footprint(recipe: Recipe, threads: int, chunk: int) -> Footprint:
         products=products,
         elementwise=int(activations + loss + 3 * units[0] + is_chunked * weights + 30),
         shared_reads=is_shared * (products // QUAD + own_reads // QUAD),
-        barriers=is_shared * (2 + 3 * len(layers) + 4 * bool(work.classes)),
         update=int(update * weights) + 40,
         registers=copies * weights + 2 * sum(units) + 30,
         shared_words=is_shared * (2 * sum(units) + weights),
