@@ -1,5 +1,6 @@
 """Linear or logarithmic, and how far: scales chosen from the values."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -39,7 +40,8 @@ class MetricScale(NamedTuple):
 
     def apply(self, ax: Axes, axis: str, bounds: np.ndarray) -> tuple[float, float]:
         """Sets the "x" or "y" axis, with room for these ends of intervals unless they reach very far."""
-        forward, back = (np.log, np.exp) if self.is_log else (np.asarray, np.asarray)
+        forward: Callable[..., np.ndarray] = np.log if self.is_log else np.asarray
+        back: Callable[..., np.ndarray] = np.exp if self.is_log else np.asarray
         bounds = bounds[np.isfinite(bounds)]
         low, high = forward([self.low, self.high])
         bounds = forward(np.maximum(bounds, self.low / 10) if self.is_log else bounds)

@@ -37,7 +37,10 @@ def expand_range(text: str, *, whole: bool) -> list[float]:
         values = [(origin + gap * index) / scale for index in range(count)]
     else:
         with np.errstate(all="ignore"):  # an overflow is refused below, as not a number
-            spaced = (np.linspace if function == "linspace" else np.geomspace)(first, second, count)
+            if function == "linspace":
+                spaced = np.linspace(first, second, count)
+            else:
+                spaced = np.geomspace(first, second, count)
         if first * second < 0:  # rounding would leave 1e-17 in place of 0
             spaced[1:-1][abs(spaced[1:-1]) < 1e-12 * abs(first)] = 0
         values = spaced.tolist()

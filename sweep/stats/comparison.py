@@ -158,7 +158,8 @@ def _tests(
     """The columns of the results, and each row's number of pairs. It has none where all its runs diverged."""
     size = len(matches)
     row = np.repeat(np.arange(size), [len(match.value.finite) for match in matches])
-    value, baseline = (Scores(*np.concatenate([match[side] for match in matches], axis=1)) for side in (0, 1))
+    value = Scores(*np.concatenate([match.value for match in matches], axis=1))
+    baseline = Scores(*np.concatenate([match.baseline for match in matches], axis=1))
     gaps = np.where(is_void[row], np.nan, value.minus(baseline))
     sides = {"mean": means(row, value.values(), size), "baseline_mean": means(row, baseline.values(), size)}
     row, gaps = row[~np.isnan(gaps)], gaps[~np.isnan(gaps)]

@@ -133,7 +133,7 @@ class Splitter:
         counts = np.bincount(self._classes[rows], minlength=len(table.classes))
         if counts.all():
             return
-        totals = np.bincount(self._classes)
+        totals = np.bincount(self._classes).tolist()
         absent = min(np.flatnonzero(counts == 0), key=totals.__getitem__)
         fix = "Add rows of it, merge it with another class or remove it, or change the sizes of the splits."
         if not self._is_random:

@@ -40,10 +40,10 @@ def _labelled(texts: pa.ChunkedArray, numbers: list[np.ndarray], edges: list[int
         pairs = _pairs(numbers, row, _beside(row))
         if pairs and all(len(rest) and _is_rounded(own, rest.mean()) for own, rest in pairs):
             yield row
-    suspects = np.flatnonzero(matches(texts, _SUBTOTAL))[:_MOST_SUSPECTS]
+    suspects = np.flatnonzero(matches(texts, _SUBTOTAL))[:_MOST_SUSPECTS].tolist()
     sums = [
         row
-        for start, row in zip([0, *suspects + 1], suspects, strict=False)
+        for start, row in zip([0, *(row + 1 for row in suspects)], suspects, strict=False)
         if row - start > 1 and _n_sums(_pairs(numbers, row, slice(start, row))) >= min(2, len(numbers)) > 0
     ]
     # Rows of a category such as "Total loss" add up now and then, by chance.

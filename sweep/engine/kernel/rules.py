@@ -249,6 +249,10 @@ class Translator:
         return self._code.variable(variable, per_run=variable.per_run, per_thread=variable.per_thread)
 
 
+def _operand(equation: JaxprEqn) -> Any:
+    return equation.invars[0].aval
+
+
 def _result(equation: JaxprEqn) -> Any:
     return equation.outvars[0].aval
 
@@ -261,7 +265,7 @@ def _template(equation: JaxprEqn) -> str:
     if name == "integer_pow":
         power = " * ".join(["{0}"] * abs(params["y"])) or "1"
         return f"1.f / ({power})" if params["y"] < 0 else power
-    if name == "convert_element_type" and equation.invars[0].aval.dtype.kind == "f":
+    if name == "convert_element_type" and _operand(equation).dtype.kind == "f":
         return _FROM_FLOAT.get(params["new_dtype"].name, "{}")
     if name == "round":
         is_to_even = params["rounding_method"] == jax.lax.RoundingMethod.TO_NEAREST_EVEN
