@@ -23,7 +23,8 @@ def initialize():
 """
 # Python imports this in each process as it starts.
 WITH_A_GPU = "import sweep.workers.backends as backends\nbackends._NVIDIA_FILES = ('.',)"
-GRID = 'task = "polynomial"\nepochs = 100\nseeds = 4\n[axes]\noptimizer = ["sgd", "adam"]'
+# It is long enough for an accelerator to be looked for.
+GRID = 'task = "polynomial"\nepochs = 12000\nseeds = 4\n[axes]\noptimizer = ["sgd", "adam"]'
 
 
 @pytest.fixture
@@ -44,6 +45,11 @@ def test_without_a_gpu_the_plugin_is_tried_once_and_in_silence(site, command, tm
     errors = command("run", "grid.toml").stderr
     assert "2 CPU cores" in errors and "plug" not in errors
     assert (tmp_path / "started.txt").read_text() == "started "
+
+
+def test_a_short_sweep_does_not_try_the_plugin(site, command, tmp_path):
+    assert "2 CPU cores" in command("plan", "grid.toml", "epochs=10").stdout
+    assert not (tmp_path / "started.txt").exists()
 
 
 def test_a_gpu_that_cannot_be_used_is_reported_once(site, command):

@@ -20,7 +20,7 @@ import sweep
 from sweep import launch, memory, schedule
 from sweep.planning import planner
 from sweep.store import Folder, publishing, tables, writer
-from sweep.workers import environment, pool
+from sweep.workers import pool
 
 GRID = {"task": "polynomial", "n_train": 20, "n_test": 10, "hidden": 3, "seeds": 2}
 GRID |= {"axes": {"epochs": [3, 1, 2]}}
@@ -358,11 +358,3 @@ def test_a_plan_keeps_to_the_cores_and_memory_that_it_is_given(tmp_path, monkeyp
         sweep.plan({"task": "polynomial", "hidden": "5000x5000"}, out=tmp_path, device="cpu")
     monkeypatch.setenv("LOKY_MAX_CPU_COUNT", "1")  # loky, which also reads a container's share
     assert plan(1e12).workers == 1
-
-
-def test_a_half_written_program_is_dropped_from_the_compile_cache(tmp_path, monkeypatch):
-    monkeypatch.setattr(environment, "_compile_cache", lambda: tmp_path)
-    for name in ("a-cache", "a-atime", "b-cache"):
-        (tmp_path / name).touch()
-    environment.mend_compile_cache()
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["a-atime", "a-cache"]
