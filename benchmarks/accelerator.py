@@ -39,8 +39,12 @@ def report(names: list[str], hardware: Hardware, counts: list[int] | None) -> No
     steps = {
         (name, runs): _step(WORKLOADS[name].with_runs(runs), hardware) for name in names for runs in counts
     }
-    _report_whole_sweeps(steps, hardware)
-    _report_steps(steps, hardware)
+    working = {key: step for key, step in steps.items() if step.run_steps_per_second}
+    if working:
+        _report_whole_sweeps(working, hardware)
+        _report_steps(working, hardware)
+    if failed := [*steps.keys() - working.keys()]:
+        raise SystemExit(f"Every layout that was timed failed for these workloads and runs: {failed}")
 
 
 def _step(workload: Workload, hardware: Hardware) -> Step:

@@ -117,9 +117,10 @@ class Launch:
             Checkpoints(self.folder).prune()
         if self.plan.to_time:
             self._time_layouts(writer, progress)
-        quiet = contextlib.nullcontext(lambda finished, share: None)
-        with reporter(self.plan) if progress else quiet as report:
-            schedule.train(self.plan, self.crew, writer, report)
+        if self.plan.jobs:  # another command may have trained them during the timing
+            quiet = contextlib.nullcontext(lambda finished, share: None)
+            with reporter(self.plan) if progress else quiet as report:
+                schedule.train(self.plan, self.crew, writer, report)
         (outage := Outage()).outlast(writer.close)
         return outage.outlast(self._publish)
 

@@ -29,3 +29,10 @@ def _cgroup_limits(root: Path) -> Iterator[int]:
                     file = root / "sys/fs/cgroup" / controller / folder / _LIMIT_FILES[controller]
                     with contextlib.suppress(OSError, ValueError):  # it is not mounted here, or says "max"
                         yield int(file.read_bytes())
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """Whether an error says that memory ran out. JAX has no type for that."""
+    first_line = str(error).partition("\n")[0]
+    is_said = "RESOURCE_EXHAUSTED" in first_line or "out of memory" in first_line.lower()
+    return is_said or isinstance(error, MemoryError)

@@ -47,6 +47,11 @@ class Sent(NamedTuple):
     plugins: dict[str, Packed]
     wanted: frozenset[str] = frozenset()  # what its worker has asked for
 
+    @property
+    def key(self) -> Hashable:
+        """Names the tile in its layout. Candidates that are being timed all have the same runs."""
+        return self.tile.names.key, self.job.program.arrangement
+
 
 def train(plan: Plan, crew: Crew, writer: Writer, report: Callable[[int, float], None]) -> None:
     """Trains every tile of the plan. `report` gets the runs finished and the estimated share of work done."""
@@ -193,7 +198,7 @@ class _Scheduler:
             self.timings[job.program] = math.inf
         elif isinstance(outcome, Paused):
             self._writer.pause(sent.tile.names, outcome)
-            self._losses.pop(sent.tile.names.key, None)
+            self._losses.pop(sent.key, None)
             self.work_done += job.seconds - (after := job.at(outcome)).seconds
             self._send(
                 sent._replace(job=after, order=sent.order._replace(paused=outcome), wanted=frozenset())
@@ -223,7 +228,7 @@ class _Scheduler:
         self._crew.has_lost_kernel = True
 
     def _lost(self, bundle: Sequence[Sent]) -> None:
-        self._losses.update(keys := [sent.tile.names.key for sent in bundle])
+        self._losses.update(keys := [sent.key for sent in bundle])
         key = max(keys, key=self._losses.__getitem__)
         if self._losses[key] >= (_MOST_LOSSES_FAR if self._crew.is_far else _MOST_LOSSES):
             raise SweepError(

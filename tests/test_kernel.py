@@ -99,6 +99,31 @@ def test_a_faulty_kernel_trains_nothing(expression, reason, force_plan, tmp_path
     assert caplog.text.count("kernel cannot be used") == 1 and reason in caplog.text
 
 
+def test_a_lack_of_memory_keeps_the_kernel_and_a_failed_launch_does_not(force_plan, tmp_path, caplog):
+    def spoil():
+        from sweep.engine.kernel.launching import Kernel
+
+        launch = Kernel.__call__
+        faults = iter(["RESOURCE_EXHAUSTED", None, "CUDA_ERROR_LAUNCH_TIMEOUT"])  # two trials, then training
+
+        def failing(*arguments):
+            if fault := next(faults, None):
+                raise jax.errors.JaxRuntimeError(fault)
+            return launch(*arguments)
+
+        Kernel.__call__ = failing
+
+    grid = {**BASE, "activation": "tanh", "optimizer": "sgd", "seeds": 2}
+    expected = run(grid, tmp_path / "expected", device="cpu")
+    force_plan("kernel", may_fall_back=True)
+    warm_pool(KERNEL_DEVICE).call(spoil)
+    try:
+        pd.testing.assert_frame_equal(run(grid, tmp_path, workers=1), expected, rtol=1e-4)
+    finally:
+        stop_workers()
+    assert "is halved" in caplog.text and "kernel cannot be used: CUDA_ERROR_LAUNCH_TIMEOUT" in caplog.text
+
+
 def test_runs_differ_by_their_change_and_by_whether_they_diverge():
     before = np.full((6, 2), 100.0)
     expected = before + np.array([[1], [1], [1], [np.nan], [np.inf], [0]])

@@ -1,9 +1,12 @@
 """Where a sweep trains, and in which of the layouts that it has timed."""
 
 import math
+import os
+import threading
 
 import numpy as np
 import pandas as pd
+import psutil
 import pytest
 from kernels import KERNEL_DEVICE
 from test_accelerators import BASE, run
@@ -11,6 +14,7 @@ from test_planning import CPU, GPU
 
 import sweep
 from sweep import InputError, schedule
+from sweep.engine.timing import _Turns
 from sweep.grid import read_grid
 from sweep.planning import timings
 from sweep.planning.planner import make_plan
@@ -114,3 +118,44 @@ def test_a_sweep_times_its_layouts_once_and_resumes_in_the_same_one(monkeypatch,
     assert [*plan.compiles] == [min(candidates, key=seconds)] and not plan.to_time
     pd.testing.assert_frame_equal(run(grid, tmp_path, **device), expected, rtol=1e-4)
     assert Folder(tmp_path).timings() == stored
+
+
+def test_a_worker_that_dies_with_all_candidates_counts_once(monkeypatch, tmp_path, caplog):
+    monkeypatch.setattr(timings, "_LEAST_PAYBACK", 0)
+    worker, send = psutil.Process(pool.warm_pool(KERNEL_DEVICE).call(os.getpid)), schedule._Scheduler._send
+
+    def send_and_kill(scheduler, *bundle):
+        send(scheduler, *bundle)
+        if len(scheduler._pending) == schedule._MOST_LOSSES and worker.is_running():
+            worker.kill()
+
+    monkeypatch.setattr(schedule._Scheduler, "_send", send_and_kill)
+    runs = run({**BASE, "hidden": 3, "seeds": 4}, tmp_path, device=KERNEL_DEVICE, workers=1)
+    assert len(runs) == 4 and "A worker was lost" in caplog.text
+
+
+def test_runs_that_are_finished_elsewhere_during_the_timing(monkeypatch, tmp_path):
+    grid = {**BASE, "hidden": 3, "seeds": 4}
+
+    def train_on_cores(plan, *_):
+        run(grid, tmp_path, device="cpu")
+        return {job.program: 1e-6 for job in plan.to_time}
+
+    monkeypatch.setattr(timings, "_LEAST_PAYBACK", 0)
+    monkeypatch.setattr(schedule, "time_layouts", train_on_cores)
+    assert len(run(grid, tmp_path, device=KERNEL_DEVICE)) == 4 and Folder(tmp_path).timings()
+
+
+def test_no_candidate_is_timed_while_another_is_prepared():
+    turns, events = _Turns(), []
+
+    def time_one():
+        with turns.alone():
+            events.append("timed")
+
+    with turns.preparing():
+        (other := threading.Thread(target=time_one)).start()
+        other.join(0.2)
+        events.append("prepared")
+    other.join()
+    assert events == ["prepared", "timed"]

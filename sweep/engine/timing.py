@@ -1,9 +1,9 @@
 """Times a tile's training step on its device."""
 
+import contextlib
 import threading
 import time
-from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import jax
@@ -15,16 +15,45 @@ from sweep.tasks.source import NotHeld
 _LEAST_SECONDS = 0.05  # of one timing, so that the launch is a small part of it
 _REPEATS = 3
 
-# Candidates compile side by side, but only one is timed on a device at a time.
-_timing: defaultdict[Any, threading.Lock] = defaultdict(threading.Lock)
+
+class _Turns:
+    """Candidates are prepared side by side, and then timed one at a time.
+
+    Tracing holds the interpreter's lock, which would add tens of milliseconds to each launch that is timed.
+    """
+
+    def __init__(self) -> None:
+        self._changed, self._n_preparing = threading.Condition(), 0
+
+    @contextlib.contextmanager
+    def preparing(self) -> Iterator[None]:
+        with self._changed:
+            self._n_preparing += 1
+        try:
+            yield
+        finally:
+            with self._changed:
+                self._n_preparing -= 1
+                self._changed.notify_all()
+
+    @contextlib.contextmanager
+    def alone(self) -> Iterator[None]:
+        with self._changed:
+            self._changed.wait_for(lambda: self._n_preparing == 0)
+            yield
+
+
+_turns = _Turns()
 
 
 def step_seconds(tile: Tile, supplied: dict[str, Any], foreign: Collection[str]) -> float | NotHeld:
-    """The best of a few timings. What it trains is thrown away."""
-    trainer = prepare(tile, supplied, foreign)
-    if isinstance(trainer, NotHeld):
-        return trainer
-    state = trainer.standing(None).state
+    """Times a step, as the best of a few spans. What it trains is thrown away."""
+    with _turns.preparing():
+        trainer = prepare(tile, supplied, foreign)
+        if isinstance(trainer, NotHeld):
+            return trainer
+        state = trainer.standing(None).state
+        state, _ = jax.block_until_ready(trainer.advance(state, 0, 1))  # it compiles
 
     def timed(most_steps: int) -> tuple[float, int]:
         nonlocal state
@@ -33,11 +62,10 @@ def step_seconds(tile: Tile, supplied: dict[str, Any], foreign: Collection[str])
         jax.block_until_ready(state)
         return time.perf_counter() - began, n_steps
 
-    timed(1)  # it compiles
-    with _timing[jax.default_device.value]:
+    with _turns.alone():
         wanted = 1
-        seconds, n_steps = timed(wanted)
-        while seconds < _LEAST_SECONDS and n_steps == wanted:
+        while True:
+            seconds, n_steps = min(timed(wanted) for _ in range(_REPEATS))
+            if seconds >= _LEAST_SECONDS or n_steps < wanted:
+                return seconds / n_steps
             wanted *= 4
-            seconds, n_steps = timed(wanted)
-        return min(timed(n_steps)[0] for _ in range(_REPEATS)) / n_steps

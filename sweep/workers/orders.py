@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 import cachetools
 
 from sweep.errors import InputError
+from sweep.memory import is_out_of_memory
 from sweep.planning.tile import Tile
 from sweep.plugins.collection import Findings, Request, token_of
 from sweep.plugins.packing import Bound, Packed
@@ -106,9 +107,8 @@ def _train_tile(order: Order, supplied: dict[str, Any]) -> Outcome:
     except KernelError as error:
         return NoKernel(str(error))
     except (MemoryError, ValueError, jax.errors.JaxRuntimeError) as error:
-        text = str(error).partition("\n")[0]
-        if isinstance(error, MemoryError) or "RESOURCE_EXHAUSTED" in text or "out of memory" in text.lower():
-            return OutOfMemory(text)
+        if is_out_of_memory(error):
+            return OutOfMemory(str(error).partition("\n")[0])
         raise
 
 

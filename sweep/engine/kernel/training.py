@@ -14,6 +14,7 @@ from jax.extend.core import jaxpr_as_fun
 from sweep.engine.kernel.launching import Kernel
 from sweep.engine.state import Batches, Runs, State, TrainingRows
 from sweep.engine.xla_options import known
+from sweep.memory import is_out_of_memory
 from sweep.randomness import stream
 
 _UNOPTIMISED = [("xla_backend_optimization_level", 0)]
@@ -24,7 +25,7 @@ _MOST_DIFFERING = 3  # runs. Rounding can flip a sign or cross a kink in a few
 
 
 class KernelError(Exception):
-    """A kernel could not be built, or cannot be trusted. The text says why."""
+    """A kernel could not be built or launched, or cannot be trusted. The text says why."""
 
 
 class KernelTraining:
@@ -49,7 +50,10 @@ class KernelTraining:
         if isinstance(kernel, str):
             raise KernelError(kernel)
         before, structure = jax.tree.flatten(state)
-        return jax.tree.unflatten(structure, kernel(leaves, before))
+        try:
+            return jax.tree.unflatten(structure, kernel(leaves, before))
+        except RuntimeError as error:
+            raise KernelError(_reason(error)) from error
 
     def _build(self, arguments: tuple[Any, ...], device: Any) -> Kernel | str:
         traced, is_per_run = trace(self._take_steps, *arguments)
@@ -60,11 +64,16 @@ class KernelTraining:
             try:
                 kernel = Kernel(traced, is_per_run, self._threads, device)
                 n_differing = count_differing(before, kernel(trial, before), expected.result())
-            except MemoryError:
-                raise
             except Exception as error:  # another layout can do without whatever failed
-                return str(error).partition("\n")[0]
+                return _reason(error)
         return kernel if n_differing <= _MOST_DIFFERING else "its first steps differ from those of vmap"
+
+
+def _reason(error: Exception) -> str:
+    """Says why a kernel failed. A lack of memory is raised again, since a smaller tile may cure it."""
+    if is_out_of_memory(error):
+        raise error
+    return str(error).partition("\n")[0]
 
 
 def trace(take_steps: Callable[..., State], state: State, runs: Runs, *shared: Any) -> tuple[Any, list[bool]]:
