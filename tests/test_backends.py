@@ -54,7 +54,7 @@ def test_a_short_sweep_does_not_try_the_plugin(site, command, tmp_path):
 
 def test_a_gpu_that_cannot_be_used_is_reported_once(site, command):
     (site / "sitecustomize.py").write_text(WITH_A_GPU)
-    errors = command("run", "grid.toml").stderr
+    errors = command("plan", "grid.toml").stderr
     assert errors.count("the driver is too old") == 1 and 'pip install ".[cuda12]" instead' in errors
     assert "both installed" not in errors
     assert "driver" not in command("plan", "grid.toml", CUDA_VISIBLE_DEVICES="").stderr
