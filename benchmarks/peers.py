@@ -45,7 +45,7 @@ class Problem(NamedTuple):
     def steps_per_epoch(self) -> int:
         return -(-self.orders.shape[1] // self.batch_size)
 
-    def first(self, seeds: int) -> "Problem":
+    def first(self, seeds: int) -> Problem:
         params = [{name: part[:seeds] for name, part in layer.items()} for layer in self.params]
         return Problem(self.settings, params, *(each[:seeds] for each in self[2:5]), self.rates)
 

@@ -26,10 +26,10 @@ class Workload(NamedTuple):
         quiet |= {"record": 1, "save_weights": False, "axes": {"learning_rate": self.learning_rates.tolist()}}
         return quiet | self.settings | {"seeds": self.seeds, "epochs": epochs} | changes
 
-    def but(self, **settings: Any) -> "Workload":
+    def but(self, **settings: Any) -> Workload:
         return self._replace(settings=self.settings | settings)
 
-    def with_runs(self, count: int) -> "Workload":
+    def with_runs(self, count: int) -> Workload:
         return self._replace(seeds=min(count, 125), rates=max(1, count // 125))
 
 

@@ -1,7 +1,5 @@
 """Objects in S3 and Google Cloud Storage, and how long sweep waits for them."""
 
-from __future__ import annotations
-
 import configparser
 import contextlib
 import datetime
@@ -15,14 +13,12 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path, PurePosixPath
-from typing import IO, TypeVar
+from typing import IO
 
 import pyarrow as pa
 import pyarrow.fs
 
 from sweep.errors import InputError, SweepError
-
-Result = TypeVar("Result")
 
 # All in seconds. Arrow's own patience is kept short, since nothing can interrupt it.
 _SILENCE = 5
@@ -167,7 +163,7 @@ class Remote:
     def _input_stream(self) -> pa.NativeFile:
         return self.filesystem.open_input_stream(str(self.key), compression=None)
 
-    def _tried(self, action: str, function: Callable[..., Result], *arguments: object) -> Result:
+    def _tried[Result](self, action: str, function: Callable[..., Result], *arguments: object) -> Result:
         """Calls `function`, with retries. Any failure but a missing object ends as a `BucketError`."""
         pauses = iter(_RETRY_PAUSES)
         while True:
@@ -192,7 +188,7 @@ class Remote:
             f'{profile}".'
         )
 
-    def _attempt(self, function: Callable[..., Result], *arguments: object) -> Result:
+    def _attempt[Result](self, function: Callable[..., Result], *arguments: object) -> Result:
         """Calls `function` once, and raises any failure of the bucket as an `OSError`."""
         try:
             if self.scheme == "gs":
@@ -299,7 +295,7 @@ class Outage:
             if time.monotonic() - self._since >= _LONGEST_OUTAGE:
                 raise
 
-    def outlast(self, function: Callable[[], Result]) -> Result:
+    def outlast[Result](self, function: Callable[[], Result]) -> Result:
         while True:
             with self.tolerated():
                 return function()

@@ -50,7 +50,7 @@ class Where(NamedTuple):
 
 
 @contextlib.contextmanager
-def launched(source: GridSource, overrides: Mapping[str, Any] | None, where: Where) -> Iterator["Launch"]:
+def launched(source: GridSource, overrides: Mapping[str, Any] | None, where: Where) -> Iterator[Launch]:
     """Checks the grid and the folder, and writes nothing."""
     shard = None if where.shard is None else Shard.parse(where.shard)
     with stopping_cleanly(), hired(where.device, where.workers, where.executor) as crew:

@@ -1,7 +1,5 @@
 """Files on this machine and in buckets, named and used alike."""
 
-from __future__ import annotations
-
 import contextlib
 import errno
 import os
@@ -11,7 +9,7 @@ import time
 import uuid
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
-from typing import IO, TypeAlias
+from typing import IO
 
 from sweep.buckets import Remote
 from sweep.errors import InputError, SweepError
@@ -20,7 +18,7 @@ _URL = re.compile(r"(\w+)://([^/]*)(.*)", re.DOTALL)
 _TEMPORARY = ".sweep-{}.tmp"
 _ABANDONED_SECONDS = 3600
 
-Location: TypeAlias = Path | Remote
+Location = Path | Remote
 
 
 def locate(name: str | os.PathLike[str] | Remote, folder: Path = Path()) -> Location:

@@ -111,7 +111,7 @@ class _Scheduler:
         del self._held[worker][future]
         try:
             outcomes = self._crew.outcomes(future)
-        except (BrokenExecutor, CancelledError):
+        except BrokenExecutor, CancelledError:
             self._lost(bundle)
             outcomes = []
         for sent in bundle[len(outcomes) :][::-1]:

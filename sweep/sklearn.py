@@ -1,7 +1,5 @@
 """A sweep as a scikit-learn estimator: `fit` runs the grid, and the best cell's runs predict together."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import tempfile

@@ -148,6 +148,40 @@ def test_closures_partials_and_objects_are_told_apart_by_what_they_compute(tmp_p
     )[0] == pytest.approx(runs["test_loss"][1], rel=1e-5)
 
 
+ANNOTATED = """
+from typing import TYPE_CHECKING
+import jax.numpy as jnp
+
+if TYPE_CHECKING:
+    from jax import Array
+
+class Wave:
+    size: Array
+
+    def __call__(self, x: Array) -> Array:
+        return jnp.sin(x)
+
+def act(x: Array, gain: float = 1) -> Array:
+    return Wave()(gain * x)
+
+def task(rng) -> tuple[Array, ...]:
+    x = rng.normal(size=(9, 1))
+    return x, x * len(Wave.__name__), x, x
+"""
+
+
+def test_annotations_may_name_types_that_are_not_imported(tmp_path):
+    grid, out = tmp_path / "grid.toml", tmp_path / "out"
+    grid.write_text(FILES["grid.toml"])
+    (tmp_path / "mine.py").write_text(ANNOTATED)
+    found = run(grid, out)
+    expected = run(grid, tmp_path / "built-in", activation="sin")
+    np.testing.assert_allclose(found["train_loss"], expected["train_loss"], rtol=1e-5)
+    assert len(sweep.plan(grid, {"gain": "1,2,3"}, out=out).compiles) == 1  # `float` is still read
+    (tmp_path / "mine.py").write_text(f"\n\n{ANNOTATED}")
+    assert sweep.plan(grid, out=out).n_missing == 0
+
+
 def test_an_id_does_not_depend_on_the_order_of_an_axis(tmp_path):
     grid = QUICK | {"activation": lambda x, k=1: jnp.sin(k * x)}
     assert ids(grid, tmp_path, k=[0.5, 1]) == ids(grid, tmp_path, k=[1, 0.5])[::-1]

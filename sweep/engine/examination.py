@@ -3,8 +3,6 @@
 The hash is of the compiler's input. That covers every helper and captured value, and no comment or path.
 """
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import hashlib

@@ -24,7 +24,7 @@ class Objective(NamedTuple):
     plugins: tuple[Bound, ...]
 
     @classmethod
-    def of(cls, recipe: Recipe) -> "Objective":
+    def of(cls, recipe: Recipe) -> Objective:
         plugins = tuple(each for each in recipe.plugins if each.token != recipe.family.optimizer)
         return cls(recipe.activations, recipe.family.loss, plugins)
 

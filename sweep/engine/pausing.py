@@ -71,7 +71,7 @@ def resume(tile: Tile, paused: Paused, blank: State) -> Standing | None:
         values = np.array(leaf)
         if name in arrays and values.ndim:
             saved, own = filled(arrays[name], program.runs), np.moveaxis(values, run_axis(program), 0)
-            corner = tuple(map(slice, map(min, saved.shape, own.shape)))
+            corner = tuple(map(slice, map(min, saved.shape, own.shape, strict=True)))
             own[corner] = saved[corner]
         elif name in arrays:
             values[...] = arrays[name][0]
@@ -83,7 +83,7 @@ def resume(tile: Tile, paused: Paused, blank: State) -> Standing | None:
 
     records, best = [], None
     if "sums" in arrays:
-        records = [*map(Record, arrays["sums"].swapaxes(0, 1), arrays["is_finite"].T)]
+        records = [*map(Record, arrays["sums"].swapaxes(0, 1), arrays["is_finite"].T, strict=True)]
     if "best_record" in arrays:
         params = restored("best", State(blank.params, ())).params
         best = Best(arrays["best_record"].copy(), arrays["best_loss"].copy(), params)

@@ -1,7 +1,5 @@
 """A user's Optax transformation, for one run's weights."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple

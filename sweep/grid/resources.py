@@ -1,7 +1,5 @@
 """What a grid names outside itself: tables and functions, in files or as Python objects."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any

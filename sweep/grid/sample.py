@@ -1,7 +1,5 @@
 """`[sample]`: scrambled Sobol points, each of which gives several settings a value."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections.abc import Callable, Sequence

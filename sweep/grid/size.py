@@ -57,7 +57,7 @@ def _tally(block: Block, names: Sequence[str]) -> Tally:
             cases.update(tuple(map(case.settings.get, names)) for case in axis.cases.values())
         pairs, tally = itertools.product(tally.items(), cases.items()), Counter()
         for (outer, count), (inner, times) in pairs:
-            tally[tuple(map(_innermost, outer, inner))] += count * times
+            tally[tuple(map(_innermost, outer, inner, strict=True))] += count * times
     return tally
 
 

@@ -1,7 +1,5 @@
 """A grid as written: settings and axes, whose cases hold settings and axes of their own."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator, Set
 from dataclasses import dataclass, field, replace

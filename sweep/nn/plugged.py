@@ -1,7 +1,5 @@
 """Users' activations and losses, made to fit every layout without ever seeing two runs."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Iterable, Mapping
 from typing import Any

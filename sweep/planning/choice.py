@@ -1,7 +1,5 @@
 """Which cells share a program, and how it is laid out: whatever is estimated to finish first."""
 
-from __future__ import annotations
-
 import math
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence

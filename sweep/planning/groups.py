@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterable, Sequence
-from typing import TYPE_CHECKING, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
@@ -18,7 +18,6 @@ from sweep.settings.values import Settings
 if TYPE_CHECKING:
     from jaxtyping import Int
 
-Key = TypeVar("Key", bound=Hashable)
 
 _PER_RUN = ("learning_rate", "weight_decay", "clip_norm", "dropout", "warmup", "init_scale", "bias_scale")
 
@@ -124,7 +123,7 @@ def _numbers(settings: Sequence[Settings]) -> dict[str, np.ndarray]:
     return numbers | {name: np.array(numbers[name][0]) for name in SHAREABLE if np.ptp(numbers[name]) == 0}
 
 
-def _factorize(keys: Iterable[Key]) -> tuple[list[Key], Int[np.ndarray, "lot"]]:
+def _factorize[Key: Hashable](keys: Iterable[Key]) -> tuple[list[Key], Int[np.ndarray, "lot"]]:
     index: dict[Key, int] = {}
     codes = [index.setdefault(key, len(index)) for key in keys]
     return list(index), np.array(codes, np.int64)

@@ -1,7 +1,5 @@
 """What a sweep trains on."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import NamedTuple
 

@@ -123,7 +123,7 @@ class Recipe(NamedTuple):
         layers = zip(self.activations, other.activations, self.widths[1:], other.widths[1:], strict=True)
         return Recipe(
             self.family,
-            tuple(map(max, self.widths, other.widths)),
+            tuple(map(max, self.widths, other.widths, strict=True)),
             tuple(_sorted({*ours, *theirs, *[PADDING] * (a != b)}) for ours, theirs, a, b in layers),
             _sorted(
                 {*self.features, *other.features, *["short_batch"] * (self.batch_size != other.batch_size)}

@@ -4,8 +4,6 @@ A share depends on the grid and N alone: not on the hardware, nor on what has fi
 know nothing of each other train each run once between them.
 """
 
-from __future__ import annotations
-
 import functools
 import math
 import re

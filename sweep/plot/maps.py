@@ -90,7 +90,7 @@ class _Side(NamedTuple):
     is_numeric: bool
 
     @classmethod
-    def of(cls, runs: pd.DataFrame, axis: str, other: str) -> "_Side":
+    def of(cls, runs: pd.DataFrame, axis: str, other: str) -> _Side:
         """Numbers ascend, and names keep the grid's order. A nested axis is shown within its cases."""
         above = varying(runs, [name for name in nesting(runs).get(axis, []) if name != other])
         code = codes(runs, [*above, axis])

@@ -23,7 +23,7 @@ class MetricScale(NamedTuple):
     is_log: bool
 
     @classmethod
-    def of(cls, values: np.ndarray, metric: str, reach: float = 1000) -> "MetricScale":
+    def of(cls, values: np.ndarray, metric: str, reach: float = 1000) -> MetricScale:
         """The scale ends at `reach` times the median error."""
         kept = values[np.isfinite(values)]
         if len(kept) and direction(metric) < 0 and (positive := kept[kept > 0]).size:

@@ -1,7 +1,5 @@
 """The plug-ins of one grid: the settings that they add, and what each computes for a cell."""
 
-from __future__ import annotations
-
 import dataclasses
 import functools
 import sys

@@ -67,6 +67,8 @@ class _Describer(pickle.Pickler):
 
 
 def _is_behaviour(name: str, member: Any) -> bool:
+    if name == "__annotate_func__":  # it captures the whole class, with its docstring and line number
+        return False
     return isinstance(member, FunctionType) or not name.startswith(("__", "_abc_"))
 
 

@@ -1,7 +1,5 @@
 """A plug-in's failure, told by the user's own line."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import inspect

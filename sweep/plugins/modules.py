@@ -1,7 +1,5 @@
 """Users' modules, which may have been edited at any time, apart from installed libraries, which have not."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import importlib.util

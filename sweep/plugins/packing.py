@@ -1,7 +1,6 @@
 """A function with its helpers and captured values, as bytes for workers."""
 
-from __future__ import annotations
-
+import annotationlib
 import contextlib
 import dataclasses
 import functools
@@ -95,6 +94,11 @@ class _Packer(cloudpickle.Pickler):  # type: ignore[misc]
             return _with_registration(item, super().reducer_override(item))
         if type(item).__module__.startswith("jax") and type(item).__name__.startswith("custom_vjp"):
             return object.__new__, (type(item),), vars(item)
+        if isinstance(item, FunctionType):
+            try:
+                return super().reducer_override(item)
+            except NameError:  # an annotation names a type that only a type checker imports
+                return super().reducer_override(_with_text_annotations(item))
         if type(item) in _LOCKS:
             return _LOCKS[type(item)], ()
         if hasattr(type(item), "cache_clear"):  # a cached function: the user's, or else perhaps one of JAX's
@@ -106,6 +110,15 @@ class _Packer(cloudpickle.Pickler):  # type: ignore[misc]
                 for name in (name for name, each in vars(sys.modules[module]).items() if each is item):
                     return pkgutil.resolve_name, (f"{module}:{name}",)
         return super().reducer_override(item)
+
+
+def _with_text_annotations(function: FunctionType) -> FunctionType:
+    """Copies a function, with its annotations as text."""
+    copy = FunctionType(function.__code__, function.__globals__, closure=function.__closure__)
+    for name in ("__name__", "__qualname__", "__module__", "__defaults__", "__kwdefaults__", "__dict__"):
+        setattr(copy, name, getattr(function, name))
+    copy.__annotations__ = annotationlib.get_annotations(function, format=annotationlib.Format.STRING)
+    return copy
 
 
 def _with_registration(kind: type, reduced: Any) -> Any:

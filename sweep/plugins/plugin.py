@@ -1,13 +1,12 @@
 """One function of a user's, and the settings that its keyword arguments make."""
 
-from __future__ import annotations
-
+import annotationlib
 import contextlib
 import importlib
 import inspect
 from collections.abc import Callable, Sequence
 from numbers import Integral, Real
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -21,7 +20,6 @@ from sweep.settings.registry import OPTIMIZERS, TASKS, NoDefault
 from sweep.settings.values import Settings, boolean, number, shown
 
 Function = Callable[..., Any]
-Result = TypeVar("Result")
 
 _ARGUMENTS = {
     "activation": ["x"],
@@ -45,7 +43,7 @@ class Option(NamedTuple):
 def options_of(name: str, role: str, function: Function) -> dict[str, Option]:
     """Keyword arguments whose default is a number, text, a boolean or None, or which have none."""
     with blaming(name, definition_of(function)):
-        signature, leading = inspect.signature(function), _ARGUMENTS[role]
+        signature, leading = _signature(function), _ARGUMENTS[role]
         try:
             taken = (
                 call_with_rate(signature.bind_partial, function, 0).arguments
@@ -68,9 +66,14 @@ def options_of(name: str, role: str, function: Function) -> dict[str, Option]:
 
 def call_with_rate(call: Function, optimizer: Function, rate: Any, /, **options: Any) -> Any:
     """An optimizer takes its rate as `learning_rate` if it has that argument, and else as its first."""
-    named = inspect.signature(optimizer).parameters.get("learning_rate")
+    named = _signature(optimizer).parameters.get("learning_rate")
     is_named = named and named.kind != named.POSITIONAL_ONLY
     return call(learning_rate=rate, **options) if is_named else call(rate, **options)
+
+
+def _signature(function: Function) -> inspect.Signature:
+    """Reads a signature whose annotations may name types that only a type checker imports."""
+    return inspect.signature(function, annotation_format=annotationlib.Format.FORWARDREF)
 
 
 def keywords(options: dict[str, Option], settings: Settings) -> dict[str, Any]:
@@ -94,7 +97,7 @@ def name_of(function: Function) -> str:
     return ":".join("".join(each for each in part if each.isalnum() or each in "._") or "_" for part in parts)
 
 
-def with_imported(name: str, path: Sequence[str], use: Callable[[Function], Result]) -> Result:
+def with_imported[Result](name: str, path: Sequence[str], use: Callable[[Function], Result]) -> Result:
     """Returns `use(function)` for the function "module:function", as its file has it now.
 
     Importing a module may start JAX, so the helper process does it, unless there is nothing to run.
@@ -105,7 +108,7 @@ def with_imported(name: str, path: Sequence[str], use: Callable[[Function], Resu
     return _import_and_use(*arguments) if is_kept(module_name) else in_helper(_import_and_use, *arguments)
 
 
-def _import_and_use(
+def _import_and_use[Result](
     name: str, module_name: str, attribute: str, path: Sequence[str], use: Callable[[Function], Result]
 ) -> Result:
     with fresh_imports(path, {}):

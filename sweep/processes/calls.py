@@ -21,7 +21,7 @@ class HungUp(BrokenExecutor):
 def connected() -> Iterator[None]:
     try:
         yield
-    except (EOFError, OSError):
+    except EOFError, OSError:
         raise HungUp("The worker died.") from None
 
 

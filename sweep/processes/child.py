@@ -1,7 +1,5 @@
 """One child process, from its start to its end."""
 
-from __future__ import annotations
-
 import contextlib
 import io
 import multiprocessing.process

@@ -9,13 +9,11 @@ import os
 import threading
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from sweep.errors import SweepError
 from sweep.processes import calls
 from sweep.processes.child import Child, caller_state, follow
-
-Result = TypeVar("Result")
 
 _ENVIRONMENT = {"JAX_PLATFORMS": "cpu", "PYTHONUNBUFFERED": "1"}
 
@@ -24,7 +22,7 @@ _lock = threading.Lock()
 _is_helper = False
 
 
-def in_helper(function: Callable[..., Result], *arguments: Any) -> Result:
+def in_helper[Result](function: Callable[..., Result], *arguments: Any) -> Result:
     """Calls a function in the helper process, and returns its result or raises its error.
 
     Neither the arguments nor the result may hold a JAX array, since unpickling one starts JAX.
@@ -49,7 +47,7 @@ def _become_helper() -> None:
     _is_helper = True
 
 
-def _as_the_caller(
+def _as_the_caller[Result](
     folder: Path, environment: dict[str, str], function: Callable[..., Result], arguments: tuple[Any, ...]
 ) -> Result:
     follow(folder, environment)

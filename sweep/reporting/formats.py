@@ -79,7 +79,7 @@ def markdown_text(text: str) -> str:
 
 def latex(table: Table) -> str:
     """A table that is wider than the text shrinks to fit. A long one comes in blocks, a page each."""
-    rows = [" & ".join(map(_latex_cell, table.columns, row)) + r" \\" for row in table.rows()]
+    rows = [" & ".join(map(_latex_cell, table.columns, row, strict=True)) + r" \\" for row in table.rows()]
     alignment = "".join("r" if column.kind == "number" else "l" for column in table.columns)
     heading = " & ".join(_latex_text(column.name) for column in table.columns) + r" \\"
     caption = rf"\caption{{{_latex_text(' '.join([f'{table.title}.', *table.notes]))}}}"

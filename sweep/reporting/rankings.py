@@ -47,7 +47,7 @@ def trivial(ranking: Ranking, rows: pd.DataFrame) -> str:
     cells, metric = cells_of(ranking.runs_of(rows)), ranking.metric
     splits = cells[SPLIT].fillna(0) if SPLIT in cells else [0] * len(cells)
     found = pd.DataFrame(
-        [known.get(key, {}) for key in sorted({*map(trivial_key, cells["data_id"], splits)})]
+        [known.get(key, {}) for key in sorted({*map(trivial_key, cells["data_id"], splits, strict=True)})]
     )
     names = [name for name in dict.fromkeys([metric, on_split("test", metric)]) if name in found]
     if cells["data_id"].nunique(dropna=False) > 1 or metric not in names:

@@ -47,7 +47,7 @@ def run_counts(frame: pd.DataFrame) -> list[Column]:
 
 
 def intervals(low: pd.Series, high: pd.Series) -> Column:
-    return Column("95% interval", [*map(interval, low, high)], "number", low.tolist())
+    return Column("95% interval", [*map(interval, low, high, strict=True)], "number", low.tolist())
 
 
 def p_values(frame: pd.DataFrame) -> Column:

@@ -65,7 +65,7 @@ def evaluate(runs: pd.DataFrame, condition: str) -> tuple[np.ndarray, set[str]]:
             return reader.truth(reader.parse(condition)), reader.named
     except SyntaxError as error:
         raise ValueError(f"{error.msg.rstrip('.?')}.") from None
-    except (MemoryError, RecursionError):  # the parser raises either
+    except MemoryError, RecursionError:  # the parser raises either
         raise ValueError("it is nested too deeply.") from None
     except OverflowError:
         raise ValueError("a number is too large.") from None

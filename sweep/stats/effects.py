@@ -1,7 +1,5 @@
 """The typical result at each value of an axis, in a form that a few diverged cells do not drown."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """Intervals and tests over the units of replication, for many groups at once."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

@@ -32,7 +32,7 @@ class Others(NamedTuple):
     are_recorded: bool  # known from the grid, and not guessed from the runs at hand
 
     @classmethod
-    def of(cls, runs: pd.DataFrame, axis: str, by: Sequence[str], tune: Sequence[str]) -> "Others":
+    def of(cls, runs: pd.DataFrame, axis: str, by: Sequence[str], tune: Sequence[str]) -> Others:
         cells, nested = cells_of(runs), nesting(runs)
         above = [name for name in tuned_within(runs, tune) if name not in (axis, *by)]
         if are_recorded := axis in runs.attrs.get("axes", []):

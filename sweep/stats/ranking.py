@@ -1,7 +1,5 @@
 """Cells or groups in order, with the columns that name them and their data sets."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple

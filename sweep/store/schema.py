@@ -1,7 +1,5 @@
 """Grids and results as Arrow tables. Every column's type is declared, never inferred from its values."""
 
-from __future__ import annotations
-
 import json
 from collections import Counter
 from collections.abc import Mapping, Sequence

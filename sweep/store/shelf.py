@@ -33,7 +33,7 @@ class Shelf:
         self.path, self._kind, self._key = path, kind, key
         self._damaged: set[Location] = set()
 
-    def like(self, path: Location) -> "Shelf":
+    def like(self, path: Location) -> Shelf:
         return Shelf(path, self._kind, self._key)
 
     def names(self) -> list[Location]:
@@ -98,9 +98,9 @@ class Shelf:
             table.validate()
             found = digest(names, len(table), self._text(metadata)).encode()
             return table if found == metadata.get(b"checksum", found) else None
-        except (InputError, MemoryError):
+        except InputError, MemoryError:
             raise
-        except (pa.ArrowException, OSError, KeyError, ValueError):
+        except pa.ArrowException, OSError, KeyError, ValueError:
             return None
 
     def _text(self, metadata: dict[bytes, bytes]) -> str:

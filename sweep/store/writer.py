@@ -3,8 +3,6 @@
 Finished tiles are gathered into a part every few seconds: a file per tile would be slow to read back.
 """
 
-from __future__ import annotations
-
 import time
 from collections.abc import Hashable
 from concurrent.futures import Future, ThreadPoolExecutor

@@ -1,7 +1,5 @@
 """A study's runs, looked up by the paper's own terms."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Iterable
 from typing import Any

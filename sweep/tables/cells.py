@@ -1,7 +1,5 @@
 """A column's cells as numbers or as labels."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import hashlib

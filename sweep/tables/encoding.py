@@ -1,7 +1,5 @@
 """From a table's columns to a network's inputs, as fitted on training rows alone."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 

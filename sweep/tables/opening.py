@@ -50,7 +50,7 @@ def read_file(path: Location, name: str, header: bool = True) -> Sheet:
             if suffix in _PARQUET:
                 return _from_arrow(_read_parquet(file), name)
             return read_delimited(file, name, header)
-    except (InputError, MemoryError):
+    except InputError, MemoryError:
         raise
     except FileNotFoundError:
         raise InputError(f"{name}: there is no such file. It was looked for at {path.resolve()}.") from None
@@ -114,7 +114,7 @@ def _to_arrow(column: pd.Series) -> pa.ChunkedArray:
     """Of a copy: Arrow shares NumPy's memory, which the caller may change after it has been hashed."""
     try:
         cells = pa.array(column.copy(), from_pandas=True)
-    except (pa.ArrowException, OverflowError):  # a mix of types is read as a file's text would be
+    except pa.ArrowException, OverflowError:  # a mix of types is read as a file's text would be
         cells = pa.array(column.astype("string"), from_pandas=True)
         cells = cells.dictionary_encode() if isinstance(column.dtype, pd.CategoricalDtype) else cells
     return cells if isinstance(cells, pa.ChunkedArray) else pa.chunked_array([cells])

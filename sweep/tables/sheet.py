@@ -1,7 +1,5 @@
 """A table as named columns of cells, before anything is made of them."""
 
-from __future__ import annotations
-
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence

@@ -1,7 +1,5 @@
 """Which rows of a table train, validate and test. Only `split_seed` draws them, never a run's seed."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

@@ -1,7 +1,5 @@
 """A table that can be learned from: its inputs, its targets and its groups."""
 
-from __future__ import annotations
-
 import functools
 import re
 from collections import Counter

@@ -1,7 +1,5 @@
 """The data of one grid: each file read once, and each table checked once."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Data that each seed makes anew, in the worker that needs it."""
 
-from __future__ import annotations
-
 import functools
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple

@@ -1,7 +1,5 @@
 """A user's table as a task. The parent process makes each fold's source, and sends it to workers."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Any

@@ -1,7 +1,5 @@
 """Raw rows, from memory or a file, matched to the columns that a network was trained on."""
 
-from __future__ import annotations
-
 import os
 from dataclasses import dataclass, replace
 from typing import Any

@@ -1,7 +1,5 @@
 """From an output folder to models. The folder is all that they need, but for a plugged activation."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Sequence
 from typing import Any, overload

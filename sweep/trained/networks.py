@@ -1,7 +1,5 @@
 """Trained networks, ready to predict. They hold all that they need, and can be pickled."""
 
-from __future__ import annotations
-
 import abc
 from dataclasses import dataclass, field
 from typing import Any

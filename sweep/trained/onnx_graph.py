@@ -1,7 +1,5 @@
 """An ONNX graph under construction, and any elementwise JAX function as nodes of it."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Callable
 from typing import Any

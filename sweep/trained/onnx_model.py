@@ -1,7 +1,5 @@
 """One network as an ONNX model, from raw rows to predictions, checked against ONNX Runtime."""
 
-from __future__ import annotations
-
 import functools
 import json
 import os

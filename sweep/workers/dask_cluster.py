@@ -184,7 +184,7 @@ class Cluster(FarCrew):
     def _hear(self, address: str) -> None:
         try:
             installation, found, device_ids = self._machines[address].answer.result()
-        except (CancelledError, distributed.KilledWorker):
+        except CancelledError, distributed.KilledWorker:
             del self._machines[address]  # it is asked again if it is still there
         except InputError as error:
             self._refused[address] = str(error)

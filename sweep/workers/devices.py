@@ -1,7 +1,5 @@
 """A machine's accelerators. One process holds them all, as a TPU requires, with a thread for each call."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import sys

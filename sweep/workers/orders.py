@@ -6,7 +6,7 @@ import io
 import pickle
 import threading
 import time
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import cachetools
 
@@ -48,7 +48,7 @@ class Timed(NamedTuple):
     step_seconds: float
 
 
-Outcome: TypeAlias = Timed | Results | Paused | NotHeld | OutOfMemory | NoKernel
+type Outcome = Timed | Results | Paused | NotHeld | OutOfMemory | NoKernel
 
 
 def sealed(tile: Tile) -> tuple[bytes, dict[str, Packed]]:

@@ -1,7 +1,5 @@
 """This machine's workers: a process for each core, or one for all of its accelerators."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import logging

@@ -1,7 +1,5 @@
 """One worker process, which is replaced when it dies."""
 
-from __future__ import annotations
-
 import gc
 import threading
 from collections.abc import Callable

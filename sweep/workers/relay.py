@@ -1,7 +1,5 @@
 """What runs in a Dask worker, or in any executor's: it passes calls on to a pool of its own."""
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import hashlib

@@ -1,7 +1,5 @@
 """C++ statements in nested loops. Each value is computed once, outside the loops that do not change it."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field

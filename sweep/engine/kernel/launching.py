@@ -1,7 +1,5 @@
 """A jaxpr of one run as a kernel on a device, called with JAX's arrays."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any, Protocol
 

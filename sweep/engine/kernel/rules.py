@@ -68,7 +68,8 @@ def _broadcast_in_dim(x: Elements, shape: Any, broadcast_dimensions: Any, **_: A
 
 
 def _slice(x: Elements, start_indices: Any, limit_indices: Any, strides: Any) -> Elements:
-    return x[tuple(map(slice, start_indices, limit_indices, strides or itertools.repeat(1)))]
+    strides = strides or [1] * len(start_indices)
+    return x[tuple(map(slice, start_indices, limit_indices, strides, strict=True))]
 
 
 def _pad(x: Elements, filling: Elements, padding_config: Any) -> Elements:

@@ -1,7 +1,5 @@
 """The CUDA C++ of a kernel that applies a function of one run to many runs."""
 
-from __future__ import annotations
-
 import importlib.resources
 import math
 import string

@@ -1,7 +1,5 @@
 """Advances a tile with a kernel, once that has been seen to agree with `vmap`."""
 
-from __future__ import annotations
-
 import threading
 from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import ThreadPoolExecutor
