@@ -44,7 +44,7 @@ def launched(folder, out):
 
 def kill_repeatedly(folder, count, seed):
     """Returns whom it killed how often. Whenever a sweep is complete, it is compared and another begins."""
-    (folder / "grid.toml").write_text(GRID.format(seeds=64, epochs="range(1000, 1008)"))
+    (folder / "grid.toml").write_text(GRID.format(seeds=64, epochs="range(500, 508)"))
     began = time.monotonic()
     with launched(folder, whole := folder / "whole") as process:
         ended(process)

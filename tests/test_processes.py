@@ -20,7 +20,7 @@ from sweep.workers import warm_pool
 from sweep.workers.environment import environment_for
 from sweep.workers.process import Process
 
-GRID = kills.GRID.format(seeds=96, epochs="range(1500, 1512)")
+GRID = kills.GRID.format(seeds=96, epochs="range(500, 512)")
 OPTIONS = ["--device", "cpu", "--workers", "2"]
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
 
@@ -29,7 +29,8 @@ posix_only = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals"
 def midway(tmp_path):
     """A sweep that has stored some of its runs, and the processes that it started."""
     (tmp_path / "grid.toml").write_text(GRID)
-    arguments = [sys.executable, "-m", "sweep", "run", "grid.toml", "--out", "out", *OPTIONS]
+    program = "import sweep.cli, sweep.store.writer as w; w._FIRST_INTERVAL = 0; sweep.cli.app()"
+    arguments = [sys.executable, "-c", program, "run", "grid.toml", "--out", "out", *OPTIONS]
     with subprocess.Popen(arguments, cwd=tmp_path, stderr=subprocess.PIPE, text=True) as process:
         until(lambda: process.poll() is not None or any(tmp_path.glob("out/parts/runs-*")))
         children = psutil.Process(process.pid).children(recursive=True)
