@@ -11,6 +11,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from concurrent.futures import BrokenExecutor, CancelledError, Future
 from typing import Any, NamedTuple
+from weakref import WeakSet
 
 from sweep.buckets import Outage
 from sweep.errors import SweepError
@@ -84,6 +85,7 @@ class _Scheduler:
         self._held: defaultdict[Worker, dict[Future[Any], float]] = defaultdict(dict)  # seconds
         self._done: queue.SimpleQueue[Future[Any]] = queue.SimpleQueue()
         self._losses: Counter[Hashable] = Counter()
+        self._told_of: WeakSet[Future[Any]] = WeakSet()  # calls to a worker whose loss has been reported
         self._visit = uuid.uuid4().hex if crew.is_far else None
         self._ticked, self._outage = 0.0, Outage()
         self.timings: dict[Program, float] = {}
@@ -112,7 +114,7 @@ class _Scheduler:
         try:
             outcomes = self._crew.outcomes(future)
         except BrokenExecutor, CancelledError:
-            self._lost(bundle)
+            self._lost(future)
             outcomes = []
         for sent in bundle[len(outcomes) :][::-1]:
             self._backlog.add(sent.job)
@@ -227,13 +229,16 @@ class _Scheduler:
             _log.warning("A GPU kernel cannot be used: %s. Its runs train in another layout.", outcome.reason)
         self._crew.has_lost_kernel = True
 
-    def _lost(self, bundle: Sequence[Sent]) -> None:
-        self._losses.update(keys := [sent.key for sent in bundle])
+    def _lost(self, future: Future[Any]) -> None:
+        bundle = self._pending[future]
+        keys = [sent.key for sent in bundle]
+        self._losses.update(keys)
         key = max(keys, key=self._losses.__getitem__)
         if self._losses[key] >= (_MOST_LOSSES_FAR if self._crew.is_far else _MOST_LOSSES):
             raise SweepError(
                 f"A worker died {self._losses[key]} times on the same runs, perhaps for lack of memory. "
                 "Finished runs are stored: run again to go on, with fewer workers if it happens again."
             )
-        if not self._held[bundle[0].worker]:
+        if future not in self._told_of:
+            self._told_of.update(self._held[bundle[0].worker])
             _log.warning("A worker was lost. Its runs go on from where they last paused.")

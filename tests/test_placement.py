@@ -131,7 +131,7 @@ def test_a_worker_that_dies_with_all_candidates_counts_once(monkeypatch, tmp_pat
 
     monkeypatch.setattr(schedule._Scheduler, "_send", send_and_kill)
     runs = run({**BASE, "hidden": 3, "seeds": 4}, tmp_path, device=KERNEL_DEVICE, workers=1)
-    assert len(runs) == 4 and "A worker was lost" in caplog.text
+    assert len(runs) == 4 and caplog.text.count("A worker was lost") == 1
 
 
 def test_runs_that_are_finished_elsewhere_during_the_timing(monkeypatch, tmp_path):
