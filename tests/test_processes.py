@@ -13,7 +13,7 @@ import pandas as pd
 import psutil
 import pyarrow.parquet as pq
 import pytest
-from services import has_ended, until
+from services import has_ended, started, until
 
 import sweep
 from sweep.workers import warm_pool
@@ -29,13 +29,11 @@ posix_only = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals"
 def midway(tmp_path):
     """A sweep that has stored some of its runs, and the processes that it started."""
     (tmp_path / "grid.toml").write_text(GRID)
-    program = "import sweep.cli, sweep.store.writer as w; w._FIRST_INTERVAL = 0; sweep.cli.app()"
-    arguments = [sys.executable, "-c", program, "run", "grid.toml", "--out", "out", *OPTIONS]
-    with subprocess.Popen(arguments, cwd=tmp_path, stderr=subprocess.PIPE, text=True) as process:
+    store_at_once = "import sweep.store.writer as w; w._FIRST_INTERVAL = 0"
+    with started("run", "grid.toml", "--out", "out", *OPTIONS, cwd=tmp_path, before=store_at_once) as process:
         until(lambda: process.poll() is not None or any(tmp_path.glob("out/parts/runs-*")))
         children = psutil.Process(process.pid).children(recursive=True)
         yield process, children
-        process.kill()
     until(lambda: all(map(has_ended, children)))
 
 

@@ -38,7 +38,7 @@ def examine_task(request: Request) -> Findings:
                 drawn.append(_call(task, options, seed))
             if others := [path for path in its_paths if path not in paths]:
                 raise _uncovered(seed, others[0])
-        if len(again) != len(drawn[0]) or not all(map(np.array_equal, again, drawn[0], strict=True)):
+        if not all(map(np.array_equal, again, drawn[0], strict=True)):
             raise Misfit("it gave different data for the same seed. Draw all random numbers from its rng.")
         classes = _classes([np.concatenate(arrays[1::2]) for arrays in drawn], request.context)
         shape = _shape(again, classes)
