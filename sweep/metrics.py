@@ -10,7 +10,7 @@ from sweep.columns import class_measures
 from sweep.dataset import DataShape
 
 if TYPE_CHECKING:
-    from jaxtyping import Bool, Float
+    from jaxtyping import Bool, Float, Float32, Int
 
 
 class TargetFacts(NamedTuple):
@@ -59,13 +59,26 @@ def measure(
     }
 
 
-def auc(scores: Float[np.ndarray, "row"], is_positive: Bool[np.ndarray, "row"]) -> float:
-    """The chance that a positive row scores above a negative one. A tie counts half."""
-    positive, negative = np.sort(scores[is_positive]), np.sort(scores[~is_positive])
-    if not (len(positive) and len(negative)) or np.isnan([positive[-1], negative[-1]]).any():
-        return np.nan
-    below = sum(negative.searchsorted(positive, side).sum() for side in ("left", "right"))
-    return below / (2 * len(positive) * len(negative))
+def auc(
+    scores: Float32[np.ndarray, "run row"], is_positive: Bool[np.ndarray, "run row"]
+) -> Float[np.ndarray, "run"]:
+    """Computes each run's chance that a positive row scores above a negative one. A tie counts half."""
+    bits = (scores + np.float32(0)).view(np.int32)  # adding 0 makes -0 equal to 0
+    ranks = bits ^ (bits >> 31 & 0x7FFFFFFF)  # integers in the order of the scores
+    lead = _count_wins(ranks, is_positive) - _count_wins(ranks, ~is_positive)
+    n_pairs = is_positive.sum(1) * (~is_positive).sum(1)
+    is_defined = (n_pairs > 0) & ~np.isnan(scores).any(1)
+    return np.where(is_defined, (n_pairs + lead) / np.maximum(2 * n_pairs, 1), np.nan)
+
+
+def _count_wins(
+    ranks: Int[np.ndarray, "run row"], is_chosen: Bool[np.ndarray, "run row"]
+) -> Int[np.ndarray, "run"]:
+    """Counts the pairs of a chosen row and an unchosen one in which the chosen one ranks no lower."""
+    keys = ranks.astype(np.int64) << 1 | is_chosen  # the label travels with its row, and breaks ties
+    keys.sort()
+    n_chosen = is_chosen.sum(1)
+    return (keys & 1) @ np.arange(keys.shape[1]) - n_chosen * (n_chosen - 1) // 2
 
 
 def trivial_metrics(targets: Float[np.ndarray, "output row"], data: DataShape) -> dict[str, float]:

@@ -16,6 +16,7 @@ import numpy as np
 import optax
 from jax import Array
 
+from sweep.engine.cpu_device import on_cpu
 from sweep.engine.plugged_optimizer import PluggedOptimizer
 from sweep.nn import plugged
 from sweep.nn.initial import HostParams, unflatten
@@ -31,8 +32,13 @@ _MATRIX_PRODUCT = re.compile(r"dot_general.*-> tensor<\d+x\d+x")
 
 
 def examine(request: Request) -> Findings:
-    if request.role == "task":
-        return examine_task(request)
+    """Tries a plug-in out on the CPU, so that what is found does not depend on the device."""
+    with on_cpu():
+        return examine_task(request) if request.role == "task" else _examine_traced(request)
+
+
+def _examine_traced(request: Request) -> Findings:
+    """Examines an activation, a loss or an optimizer."""
     packed = request.packed
     with packed.opened(recording=True) as function:
         try:

@@ -32,6 +32,7 @@ if TYPE_CHECKING:
 
 _SETUP_SECONDS = 0.1  # a tile that takes longer than this to resume pauses that much less often
 _LONGEST_SLICE = 30.0  # seconds
+_SCORES_AT_ONCE = 1 << 16  # are ranked for the AUC: few enough to stay in the cache
 
 _compilers = ThreadPoolExecutor(MOST_TILES_AT_ONCE)
 # A device's tiles are prepared in turn, so the first trains meanwhile.
@@ -168,14 +169,17 @@ class Trainer:
             return {}
         program, slices, params = self._tile.program, self._data.slices(), jax.device_put(params)
         found = np.empty((len(slices), self._n_runs))
+        runs_at_once = max(1, _SCORES_AT_ONCE // self._data.n_rows)
         for start in range(0, self._n_runs, program.eval_runs):
             start = min(start, program.runs - program.eval_runs)
             scores = np.asarray(self._evaluate(params, start, start + 1).scores).reshape(
                 program.eval_runs, -1
             )
-            for run, own in zip(range(start, self._n_runs), scores, strict=False):
-                classes = is_positive[self._tile.source_of_run[run]]
-                found[:, run] = [auc(own[rows], classes[rows]) for rows in slices.values()]
+            stop = min(start + program.eval_runs, self._n_runs)
+            for first in range(start, stop, runs_at_once):
+                runs = np.arange(first, min(first + runs_at_once, stop))
+                own, classes = scores[runs - start], is_positive[self._tile.source_of_run[runs]]
+                found[:, runs] = [auc(own[:, rows], classes[:, rows]) for rows in slices.values()]
         return {f"{split}_auc": values for split, values in zip(slices, found, strict=True)}
 
     def _model(self, params: Any) -> dict[str, Ragged]:

@@ -13,11 +13,12 @@ import jax
 import numpy as np
 
 from sweep.engine.evaluation import EvaluationRows
+from sweep.engine.cpu_device import on_cpu
 from sweep.engine.state import TrainingRows
 from sweep.metrics import TargetFacts
 from sweep.planning.program import FULL
 from sweep.planning.tile import Tile
-from sweep.plugins.tasks import confirm_task
+from sweep.tasks import drawing
 from sweep.tasks.generated import Drawn
 from sweep.tasks.source import NotHeld, Source
 
@@ -52,7 +53,7 @@ def place(tile: Tile, supplied: dict[str, Any], foreign: Collection[str], device
         program.arrangement.rows_per_run and tile.source_of_run.tobytes(),
     )
     if key not in placed:
-        sources = _found(tile.sources, supplied, foreign)
+        sources = _found(tile, supplied, foreign)
         if wanted := [str(each) for each, source in sources.items() if source is None]:
             return NotHeld(wanted)
         while len(placed) > (program.platform != "cpu"):  # an accelerator has two tiles at a time
@@ -63,21 +64,18 @@ def place(tile: Tile, supplied: dict[str, Any], foreign: Collection[str], device
     return placed[key]
 
 
-def draw(references: Sequence[Drawn]) -> list[Source]:
-    sources = [each.source() for each in references]
-    for plugin in {each.data.plugin for each in references if each.data.plugin}:
-        confirm_task(plugin)
-    return sources
+def draw(references: Sequence[Drawn], platform: str = "cpu") -> list[Source]:
+    """Draws data sets for a worker on `platform`. Beside an accelerator, the other cores are free to help."""
+    with on_cpu():
+        return drawing.draw(references) if platform == "cpu" else drawing.draw_on_all_cores(references)
 
 
-def _found(
-    references: Sequence[Hashable], supplied: dict[str, Any], foreign: Collection[str]
-) -> dict[Hashable, Source | None]:
+def _found(tile: Tile, supplied: dict[str, Any], foreign: Collection[str]) -> dict[Hashable, Source | None]:
     with _sources_lock:
-        sources = {each: _sources.get(each) or supplied.get(str(each)) for each in references}
+        sources = {each: _sources.get(each) or supplied.get(str(each)) for each in tile.sources}
     lacking = [each for each, source in sources.items() if source is None and isinstance(each, Drawn)]
     own = [each for each in lacking if each.data.content["task"] not in foreign]
-    sources.update(zip(own, draw(own), strict=True))
+    sources.update(zip(own, draw(own, tile.program.platform), strict=True))
     with _sources_lock:
         _sources.update(
             {key: each for key, each in sources.items() if each and each.nbytes <= _sources.maxsize}

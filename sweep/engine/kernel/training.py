@@ -9,6 +9,7 @@ import jax
 import numpy as np
 from jax.extend.core import jaxpr_as_fun
 
+from sweep.engine.cpu_device import on_cpu
 from sweep.engine.kernel.launching import Kernel
 from sweep.engine.state import Batches, Runs, State, TrainingRows
 from sweep.engine.xla_options import known
@@ -119,7 +120,7 @@ def _trial_arguments(
 def _under_vmap(traced: Any, is_per_run: list[bool], arguments: list[Any]) -> list[Any]:
     """Computes the expected results, on the CPU and unoptimised, since that compiles soonest."""
     mapped = jax.vmap(jaxpr_as_fun(traced), [0 if each else None for each in is_per_run])
-    with jax.default_device(jax.local_devices(backend="cpu")[0]):
+    with on_cpu():
         return jax.device_get(
             jax.jit(mapped, compiler_options=known(_UNOPTIMISED))(*jax.device_get(arguments))
         )
