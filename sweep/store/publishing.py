@@ -1,7 +1,9 @@
 """Writes the files that are derived from the parts: the two tables and the manifest."""
 
+import contextlib
 import itertools
 from collections.abc import Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
@@ -59,20 +61,37 @@ def _write_until_current(folder: Folder, grid: StoredGrid, coming: Sequence[Orig
 def _write(folder: Folder, grid: StoredGrid, coming: Sequence[Origin]) -> pa.Table:
     runs = tables.runs_table(folder, [grid])
     parts = _parts_of(folder, runs)
-    with replacing(folder.path / RUNS) as file:
-        pq.write_table(runs, file)
     empty = tables.curve_schema([grid]).empty_table()
-    with (
-        replacing(folder.path / CURVES) as file,
-        pq.ParquetWriter(
-            file, tables.row_per_epoch(empty).schema, use_dictionary=["run_id", "epoch"]
-        ) as writer,
-    ):
-        for group in _curve_groups(folder, parts, runs, empty):
-            writer.write_table(tables.row_per_epoch(group))
+    with _prefetched(map(tables.row_per_epoch, _curve_groups(folder, parts, runs, empty))) as curves:
+        with replacing(folder.path / RUNS) as file:
+            pq.write_table(runs, file)
+        with (
+            replacing(folder.path / CURVES) as file,
+            pq.ParquetWriter(
+                file, tables.row_per_epoch(empty).schema, use_dictionary=["run_id", "epoch"]
+            ) as writer,
+        ):
+            for group in curves:
+                writer.write_table(group)
     with replacing(folder.path / MANIFEST) as file:
         file.write(manifest_bytes(grid, [*filter(None, (part.origin for part in parts.values())), *coming]))
     return runs
+
+
+@contextlib.contextmanager
+def _prefetched(groups: Iterator[pa.Table]) -> Iterator[Iterator[pa.Table]]:
+    """Gives the same tables, each made in a thread while the caller writes the one before."""
+
+    def in_turn(coming: Future[pa.Table | None]) -> Iterator[pa.Table]:
+        while (group := coming.result()) is not None:
+            coming = thread.submit(next, groups, None)
+            yield group
+
+    thread = ThreadPoolExecutor(1, "sweep-curves")
+    try:
+        yield in_turn(thread.submit(next, groups, None))
+    finally:
+        thread.shutdown(wait=False)  # a stop must not wait for a silent bucket
 
 
 def _parts_of(folder: Folder, runs: pa.Table) -> dict[Location, _Part]:

@@ -94,7 +94,8 @@ class Shelf:
             parquet = pq.ParquetFile(file, page_checksum_verification=True, pre_buffer=is_far)
             metadata, names = parquet.metadata.metadata or {}, parquet.schema_arrow.names
             check_version(int(metadata[b"format_version"]), self.path)
-            table = parquet.read([*filter(wanted, names)], use_threads=False)
+            # Arrow's threads can hang an exiting interpreter if they read from a Python object.
+            table = parquet.read([*filter(wanted, names)], use_threads=isinstance(file, pa.OSFile))
             table.validate()
             found = digest(names, len(table), self._text(metadata)).encode()
             return table if found == metadata.get(b"checksum", found) else None
