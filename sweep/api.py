@@ -11,6 +11,7 @@ import pandas as pd
 from sweep.errors import InputError
 from sweep.launch import Where, launched
 from sweep.store import Folder, curves_table, runs_table, to_frame
+from sweep.store.versions import with_versions_apart
 
 if TYPE_CHECKING:
     from sweep.grid import GridSource
@@ -82,7 +83,7 @@ def load(
     folder = Folder(out)
     grids = [folder.current_grid()]
     if all:
-        grids = list(folder.grids())
+        grids = list(with_versions_apart(list(folder.grids())))
     return to_frame((runs_table if table == "runs" else curves_table)(folder, grids))
 
 

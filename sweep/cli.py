@@ -51,6 +51,12 @@ Metric = Annotated[
     str | None,
     typer.Option(metavar="M", help="Default: the accuracy or RMSE on validation rows, or else on test rows."),
 ]
+Best = Annotated[
+    Literal["min", "max"] | None, typer.Option(help="Which is better, for a metric that sweep does not know.")
+]
+Tune = Annotated[
+    str | None, typer.Option(metavar="A,B", help="Give each value its own best setting of these axes.")
+]
 Where = Annotated[str | None, typer.Option(metavar="CONDITION", help="Keep the runs that meet it.")]
 Run = Annotated[str | None, typer.Option("--run", metavar="ID", help="Use this run, not the best cell.")]
 Form = Annotated[
@@ -159,6 +165,8 @@ def show(
         str | None, typer.Option(metavar="A,B", help="Group by these columns, not by cell.")
     ] = None,
     metric: Metric = None,
+    best: Best = None,
+    tune: Tune = None,
     where: Where = None,
     top: Annotated[int | None, typer.Option(metavar="N", min=1, help="Rows to show in each table.")] = None,
     variance: Annotated[
@@ -174,9 +182,9 @@ def show(
 
     with _reading(out, where, form) as (runs, axes):
         if len(runs) and variance:
-            display.print_variance(runs, _names(by) or axes, metric, form)
+            display.print_variance(runs, _names(by) or axes, metric, form, _names(tune), best)
         elif len(runs):
-            display.print_summary(runs, axes, _names(by), metric, top, form)
+            display.print_summary(runs, axes, _names(by), metric, top, form, _names(tune), best)
 
 
 @app.command()
@@ -186,19 +194,18 @@ def compare(
     baseline: Annotated[
         str | None, typer.Option(metavar="VALUE", help="Compare with this value. Default: every pair.")
     ] = None,
-    tune: Annotated[
-        str | None, typer.Option(metavar="A,B", help="Give each value its own best setting of these axes.")
-    ] = None,
+    tune: Tune = None,
     by: Annotated[
         str | None, typer.Option(metavar="A,B", help="Compare within each of these groups.")
     ] = None,
     metric: Annotated[
         str | None, typer.Option(metavar="M", help="Default: the accuracy or RMSE on test rows.")
     ] = None,
+    best: Best = None,
     where: Where = None,
     form: Form = "text",
 ) -> None:
-    """Test whether the values of an axis differ, paired by seed.
+    """Test whether the values of an axis differ, paired by seed and row.
 
     Example: sweep compare outputs/mine activation --baseline relu --tune learning_rate
     """
@@ -206,13 +213,20 @@ def compare(
 
     with _reading(out, where, form) as (runs, _):
         if len(runs):
-            display.print_comparison(runs, axis, baseline, _names(tune), _names(by), metric, form)
+            display.print_comparison(runs, axis, baseline, _names(tune), _names(by), metric, form, best)
 
 
 @app.command()
 def report(
     out: Results,
     metric: Metric = None,
+    best: Best = None,
+    tune: Annotated[
+        str | None,
+        typer.Option(
+            metavar="A,B|none", help="The axes to tune in figures of other axes. Default: learning_rate."
+        ),
+    ] = None,
     where: Where = None,
     page: Annotated[
         str | None, typer.Option("--out", metavar="FILE", help="Default: DIR/report.html.")
@@ -224,8 +238,9 @@ def report(
     """
     from sweep import report_builder
 
+    axes = None if tune is None else _names("" if tune == "none" else tune)
     with _messages():
-        written = report_builder.report(out, metric=metric, where=where, to=page)
+        written = report_builder.report(out, metric=metric, where=where, to=page, tune=axes, best=best)
     print(*written.answer, f"Wrote {written.path}", sep="\n")
 
 

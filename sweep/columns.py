@@ -5,9 +5,14 @@ from collections.abc import Sequence
 from sweep.settings.registry import CLASSIFICATION, OPTION_PREFIX
 
 SPLITS = ("train", "val", "test")
-MAX_CLASS_COLUMNS = 32
+MAX_OUTPUT_COLUMNS = 32  # classes or targets that are each scored by themselves
+BLOCK_SCORES = "block_scores"
+HELD_OUT = "val_heldout_"
 CELL_COLUMNS = ("problem", "width", "n_params", "cell_id", "data_id", "rows_train", "rows_val", "rows_test")
-RUN_COLUMNS = ("seed", "fold", "run_id", "status", "diverged_epoch", "best_epoch", "epoch")
+RUN_COLUMNS = (
+    *("seed", "fold", "run_id", "status", "diverged_epoch", "best_epoch", "epoch"),
+    *("late_gain", BLOCK_SCORES),
+)
 STATISTICS = (
     *("n", "n_diverged", "mean", "std", "median", "iqm", "ci_low", "ci_high", "ci_over"),
     *(
@@ -39,7 +44,18 @@ def curve_measures(problem: str) -> list[str]:
 
 
 def class_measures(classes: Sequence[object]) -> list[str]:
-    return [f"accuracy_{name}" for name in classes] if len(classes) <= MAX_CLASS_COLUMNS else []
+    return [f"accuracy_{name}" for name in classes] if len(classes) <= MAX_OUTPUT_COLUMNS else []
+
+
+def target_measures(targets: Sequence[object]) -> list[str]:
+    """Names the measures of each of several targets."""
+    are_named = 1 < len(targets) <= MAX_OUTPUT_COLUMNS
+    return [f"{measure}_{name}" for measure in ("rmse", "mae", "r2") for name in targets] if are_named else []
+
+
+def held_out_column(metric: str) -> str:
+    """Names the version of a validation metric whose rows did not also pick the epoch."""
+    return HELD_OUT + metric.removeprefix("val_")
 
 
 def run_measures(problem: str, classes: Sequence[object], has_auc: bool) -> list[str]:

@@ -13,7 +13,7 @@ from sweep.reporting import comparisons, formats, rankings
 from sweep.reporting.census import runs_outside
 from sweep.reporting.table import Table
 from sweep.stats import compare, variance_shares
-from sweep.stats.design import column_names
+from sweep.stats.design import column_names, data_axes, decides
 from sweep.stats.ranking import Ranking
 from sweep.stats.scores import by_metric, divergence_notes
 from sweep.store import Folder
@@ -73,18 +73,27 @@ def print_summary(
     metric: str | None = None,
     top: int | None = None,
     form: str = "text",
+    tune: Sequence[str] = (),
+    best: str | None = None,
 ) -> None:
-    """A table for each data set, best first. With `by`, one table of its groups."""
-    keys = column_names(runs, by, "--by")
-    ranked = [
-        Ranking.of_groups(some, keys, name) if keys else Ranking.of_cells(some, axes, name)
-        for some, name in by_metric(runs, metric)
-    ]
+    """Prints a table for each data set, best first. With `by`, they are of its groups, and one pools them."""
+    keys, tune, ranked = column_names(runs, by, "--by"), column_names(runs, tune, "--tune"), []
+    for some, name in by_metric(runs, metric, best):
+        if not keys:
+            ranked.append(Ranking.of_cells(some, axes, name, tune))
+            continue
+        pooled = Ranking.of_groups(some, keys, name, tune)
+        data = [axis for axis in data_axes(some, axes, name) if not decides(some, pooled.keys, axis)]
+        ranked += [Ranking.of_groups(some, keys, name, tune, data), pooled] if data else [pooled]
     frames = (each.summary[each.summary["rank"] <= (top or len(runs))] for each in ranked)
     _print(
         form,
         (frame.assign(metric=each.metric) for frame, each in zip(frames, ranked, strict=True)),
-        (table for each in ranked for table in _boards(each, bool(keys), top, form == "text" and not top)),
+        (
+            table
+            for each in ranked
+            for table in _boards(each, bool(keys) and not each.data, top, form == "text" and not top)
+        ),
         [note for each in ranked for note in rankings.notes_on(each)],
     )
 
@@ -106,8 +115,15 @@ def _boards(ranking: Ranking, is_grouped: bool, top: int | None, is_brief: bool)
     return tables
 
 
-def print_variance(runs: pd.DataFrame, axes: Sequence[str], metric: str | None, form: str) -> None:
-    shares = [variance_shares(some, axes, name) for some, name in by_metric(runs, metric)]
+def print_variance(
+    runs: pd.DataFrame,
+    axes: Sequence[str],
+    metric: str | None,
+    form: str,
+    tune: Sequence[str] = (),
+    best: str | None = None,
+) -> None:
+    shares = [variance_shares(some, axes, name, tune=tune) for some, name in by_metric(runs, metric, best)]
     frames = (each.assign(within=each["within"].map(", ".join), of=each.attrs["of"]) for each in shares)
     _print(form, frames, map(comparisons.variance_table, shares), divergence_notes(runs))
 
@@ -120,11 +136,12 @@ def print_comparison(
     by: Sequence[str],
     metric: str | None,
     form: str,
+    best: str | None = None,
 ) -> None:
     kinds = [runs] if metric else [some for _, some in runs.groupby("problem", sort=False)]
     column_names(runs, [axis], "axis")
     kinds = [some for some in kinds if some[axis].nunique() > 1] or kinds
-    tables = [compare(some, axis, baseline, tune, by, metric) for some in kinds]
+    tables = [compare(some, axis, baseline, tune, by, metric, best=best) for some in kinds]
     _print(
         form,
         (table.assign(metric=table.attrs["metric"]) for table in tables),

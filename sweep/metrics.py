@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from sweep.columns import class_measures
+from sweep.columns import class_measures, target_measures
 from sweep.dataset import DataShape
 
 if TYPE_CHECKING:
-    from jaxtyping import Bool, Float, Float32, Int
+    from jaxtyping import Bool, Float, Int
 
 
 class TargetFacts(NamedTuple):
@@ -37,21 +37,7 @@ def measure(
     """Every metric column. A metric that is undefined, such as the accuracy of an absent class, is NaN."""
     # Splits and sums are short axes, and NumPy is slow along those unless they are outermost in memory.
     sums, facts = np.asfortranarray(sums), TargetFacts(*map(np.asfortranarray, facts))
-    n_rows = np.array([count for _, count in data.splits])
-    measures = {"loss": sums[..., 0] / n_rows}
-    with np.errstate(all="ignore"):
-        if data.classes:
-            hits = sums[..., 1:]
-            by_class = hits / facts.total
-            measures["accuracy"] = hits.sum(-1) / n_rows
-            measures["balanced_accuracy"] = np.nansum(by_class, axis=-1) / (facts.total > 0).sum(-1)
-            measures.update(zip(class_measures(data.classes), np.moveaxis(by_class, -1, 0), strict=False))
-        else:
-            squared, absolute = np.split(sums[..., 1:] / n_rows[:, None], 2, axis=-1)
-            squared = squared * facts.spread**2
-            measures["rmse"] = np.sqrt(squared.mean(-1))
-            measures["mae"] = (absolute * facts.spread).mean(-1)
-            measures["r2"] = np.where(facts.variance > 0, 1 - squared / facts.variance, np.nan).mean(-1)
+    measures = measures_of(data, facts, np.array([count for _, count in data.splits]), sums)
     return {
         f"{split}_{name}": values[..., index]
         for index, (split, _) in enumerate(data.splits)
@@ -59,26 +45,81 @@ def measure(
     }
 
 
+def measures_of(
+    data: DataShape, facts: TargetFacts, n_rows: np.ndarray, sums: Float[np.ndarray, "*sample sum"]
+) -> dict[str, Float[np.ndarray, "*sample"]]:
+    """Computes each measure for any samples of rows. `facts` and `n_rows` broadcast against the sums."""
+    with np.errstate(all="ignore"):
+        measures = {"loss": sums[..., 0] / n_rows}
+        if data.classes:
+            hits = sums[..., 1:]
+            by_class = hits / facts.total
+            measures["accuracy"] = hits.sum(-1) / n_rows
+            measures["balanced_accuracy"] = np.nansum(by_class, axis=-1) / (facts.total > 0).sum(-1)
+            measures.update(zip(class_measures(data.classes), np.moveaxis(by_class, -1, 0), strict=False))
+            return measures
+        squared, absolute = np.split(sums[..., 1:] / n_rows[..., None], 2, axis=-1)
+        squared, absolute, varies = squared * facts.spread**2, absolute * facts.spread, facts.variance > 0
+        r2 = np.where(varies, 1 - squared / facts.variance, np.nan)
+        measures["rmse"] = np.sqrt(squared.mean(-1))
+        measures["mae"] = absolute.mean(-1)
+        measures["r2"] = np.where(varies, r2, 0).sum(-1) / varies.sum(-1)
+        by_target = np.concatenate([np.sqrt(squared), absolute, r2], axis=-1)
+    names = target_measures(range(data.n_outputs))
+    return measures | dict(zip(names, np.moveaxis(by_target, -1, 0), strict=False))
+
+
 def auc(
-    scores: Float32[np.ndarray, "run row"], is_positive: Bool[np.ndarray, "run row"]
+    scores: Float[np.ndarray, "run row"], is_positive: Bool[np.ndarray, "row"]
 ) -> Float[np.ndarray, "run"]:
     """Computes each run's chance that a positive row scores above a negative one. A tie counts half."""
-    bits = (scores + np.float32(0)).view(np.int32)  # adding 0 makes -0 equal to 0
-    ranks = bits ^ (bits >> 31 & 0x7FFFFFFF)  # integers in the order of the scores
+    n_pairs, ranks = int(is_positive.sum()) * int((~is_positive).sum()), _as_integers(scores)
+    if not n_pairs:
+        return np.full(len(scores), np.nan)
     lead = _count_wins(ranks, is_positive) - _count_wins(ranks, ~is_positive)
-    n_pairs = is_positive.sum(1) * (~is_positive).sum(1)
-    is_defined = (n_pairs > 0) & ~np.isnan(scores).any(1)
-    return np.where(is_defined, (n_pairs + lead) / np.maximum(2 * n_pairs, 1), np.nan)
+    return np.where(np.isnan(scores).any(1), np.nan, (n_pairs + lead) / (2 * n_pairs))
 
 
 def _count_wins(
-    ranks: Int[np.ndarray, "run row"], is_chosen: Bool[np.ndarray, "run row"]
+    ranks: Int[np.ndarray, "run row"], is_chosen: Bool[np.ndarray, "row"]
 ) -> Int[np.ndarray, "run"]:
     """Counts the pairs of a chosen row and an unchosen one in which the chosen one ranks no lower."""
-    keys = ranks.astype(np.int64) << 1 | is_chosen  # the label travels with its row, and breaks ties
-    keys.sort()
-    n_chosen = is_chosen.sum(1)
+    keys = np.sort(ranks << 1 | is_chosen)  # the label travels with its row, and breaks ties
+    n_chosen = int(is_chosen.sum())
     return (keys & 1) @ np.arange(keys.shape[1]) - n_chosen * (n_chosen - 1) // 2
+
+
+def placements_by_block(
+    scores: Float[np.ndarray, "run row"], is_positive: Bool[np.ndarray, "row"], blocks: np.ndarray, size: int
+) -> Float[np.ndarray, "block run"]:
+    """Sums, over each of `size` blocks, the share of all pairs that its rows have in the right order."""
+    ranks, n_positive = _as_integers(scores), is_positive.sum()
+    counts = np.zeros(len(scores) * size)
+    for flip in (0, 1):  # ties go to the positive row, and then to the negative one
+        keys = np.sort(ranks << 9 | (is_positive ^ flip) << 8 | blocks)
+        positive = (keys >> 8 & 1) ^ flip
+        positives_so_far = positive.cumsum(1)
+        negatives_so_far = np.arange(1, len(blocks) + 1) - positives_so_far
+        in_order = np.where(positive, negatives_so_far, n_positive - positives_so_far)
+        places = size * np.arange(len(scores))[:, None] + (keys & 0xFF)
+        counts += np.bincount(places.ravel(), in_order.ravel(), len(counts))
+    return counts.reshape(-1, size).T / (2 * n_positive * (len(blocks) - n_positive))
+
+
+def _as_integers(scores: Float[np.ndarray, "run row"]) -> Int[np.ndarray, "run row"]:
+    """Maps float32 scores to integers in the same order, with bits to spare."""
+    bits = (scores + np.float32(0)).view(np.int32)  # adding 0 makes -0 equal to 0
+    return (bits ^ (bits >> 31 & 0x7FFFFFFF)).astype(np.int64)
+
+
+def late_gain(losses: Float[np.ndarray, "epoch run"], epochs: np.ndarray) -> Float[np.ndarray, "run"]:
+    """Computes by what share the lowest loss fell in the last third of training, or else NaN."""
+    is_early = 3 * epochs <= 2 * epochs[-1]
+    if not epochs[-1] or not is_early.any():
+        return np.full(losses.shape[1], np.nan)
+    before = losses[is_early].min(0)
+    with np.errstate(all="ignore"):
+        return np.where(before == 0, 0, (before - losses[~is_early].min(0)) / abs(before))
 
 
 def trivial_metrics(targets: Float[np.ndarray, "output row"], data: DataShape) -> dict[str, float]:

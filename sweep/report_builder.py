@@ -18,7 +18,7 @@ from sweep.reporting.page import write_page
 from sweep.reporting.recipe import run_again
 from sweep.stats import variance_shares
 from sweep.stats.batches import with_full_batches
-from sweep.stats.design import axes_of
+from sweep.stats.design import Names, axes_of, column_names
 from sweep.stats.ranking import Ranking
 from sweep.stats.sampling import binned
 from sweep.stats.scores import by_metric, is_diverged
@@ -32,10 +32,10 @@ from sweep.text import counted, label
 _INTRODUCTIONS = {
     "Leaderboard": "Best first, among cells that are scored on the same data. Click a heading to sort by it.",
     "What matters": "",
-    "Each axis": "A point is the typical result: each seed's median over the other axes, with diverged "
+    "Each axis": "A point is the typical result: each seed's median over the untuned axes, with diverged "
     "runs as the worst, averaged over seeds. Settings at which every run diverged are left out. A thin "
     "bar is a 95% interval. A thick bar is that of the paired difference from the best value: if it "
-    "stops short of the best value's level, seeds alone are unlikely to explain the gap. The tables "
+    "stops short of the best value's level, chance is unlikely to explain the gap. The tables "
     "correct for the number of comparisons.",
     "Learning curves": "A line is the median over runs, and its band holds the middle half of them.",
 }
@@ -63,6 +63,8 @@ def report(
     metric: str | None = None,
     where: str | None = None,
     to: str | os.PathLike[str] | None = None,
+    tune: Names = None,
+    best: str | None = None,
 ) -> Report:
     """Writes one self-contained HTML page on the grid that ran last in a folder, and its figures as PNG.
 
@@ -71,6 +73,9 @@ def report(
         metric: What cells are ranked by. By default, the accuracy or RMSE on validation or else test rows.
         where: Keeps the runs that meet a condition, such as "n_params < 500".
         to: The page's file, by default `report.html` in the folder. Figures go in `<its name>-figures/`.
+        tune: Axes on which each value of another axis gets its own best setting, in the figures. By default,
+            the learning rate if it is an axis. `[]` tunes nothing.
+        best: "min" or "max", for a metric whose direction sweep does not know.
     """
     folder = Folder(out)
     grid = folder.current_grid()
@@ -81,7 +86,12 @@ def report(
     runs, note = select(finished, where)
     subtitle = describe_folder(folder, grid, finished)
 
-    opening, sections = _analysis(folder, grid, with_full_batches(runs), metric)
+    options: dict[str, Names] = {"metric": metric or None, "best": best, "where": where or None}
+    if tune is None:
+        tune = [name for name in ["learning_rate"] if name in grid.axes]
+    else:
+        options["tune"] = tune = column_names(runs, tune, "tune")
+    opening, sections = _analysis(folder, grid, with_full_batches(runs), metric, tune, best)
     if study := study_of(grid):
         verdicts, on_the_paper = study_sections(study, Results(folder, grid, runs))
         opening, sections = verdicts + opening, on_the_paper + sections
@@ -91,7 +101,6 @@ def report(
     if len(finished) < grid.n_runs:
         text = f"Only {len(finished):,} of {grid.n_runs:,} runs are in, so what follows may change."
         opening.insert(0, Lead("Unfinished.", text))
-    options = {"metric": metric, "where": where}
     again = Section("Run it again", [*run_again(folder, grid, with_full_batches(finished), options)])
     page, figures = write_page(path, grid.name, subtitle, [Section("The answer", opening), *sections, again])
     return Report(
@@ -100,12 +109,17 @@ def report(
 
 
 def _analysis(
-    folder: Folder, grid: StoredGrid, runs: pd.DataFrame, metric: str | None
+    folder: Folder,
+    grid: StoredGrid,
+    runs: pd.DataFrame,
+    metric: str | None,
+    tune: list[str],
+    best: str | None,
 ) -> tuple[list[Block], list[Section]]:
     """The answer and the sections behind it. Classification and regression each have their part in all."""
     opening: list[Block] = []
     parts: defaultdict[str, list[Block]] = defaultdict(list)
-    kinds = list(by_metric(runs, metric))
+    kinds = list(by_metric(runs, metric, best))
     for index, (some, name) in enumerate(kinds, 1):
         prefix = f"metric-{index}-" if len(kinds) > 1 else ""
         ranking, axes = Ranking.of_cells(some, grid.axes, name), axes_of(some, grid.axes)
@@ -118,8 +132,8 @@ def _analysis(
             continue
         parts["Leaderboard"] += answers.leaderboard(ranking)
         if shares["share"].notna().any() and axes:
-            parts["What matters"] += evidence.overview(binned(some), shares, prefix)
-            parts["Each axis"] += evidence.axis_effects(binned(some), axes, shares, prefix)
+            parts["What matters"] += evidence.overview(binned(some), shares, tune, prefix)
+            parts["Each axis"] += evidence.axis_effects(binned(some), axes, shares, tune, prefix)
         parts["Learning curves"] += learning_curves(
             folder, grid, ranking, evidence.ranked_axes(shares), prefix
         )

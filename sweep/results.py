@@ -42,6 +42,7 @@ class Results(NamedTuple):
     diverged_epoch: Int[np.ndarray, "run"]  # this and the next are NEVER where a run has none
     best_epoch: Int[np.ndarray, "run"]
     metrics: dict[str, Float[np.ndarray, "run"]]
+    blocks: dict[str, Float[np.ndarray, "run entry"]]  # of a table's validation and test metrics
     epochs: list[int]
     curves: dict[str, Float[np.ndarray, "run epoch"]]
     model: dict[str, Ragged]  # weights and scalers; empty unless they are to be saved
@@ -50,6 +51,7 @@ class Results(NamedTuple):
     def nbytes(self) -> int:
         arrays = [
             *self.metrics.values(),
+            *self.blocks.values(),
             *self.curves.values(),
             *(each.values for each in self.model.values()),
         ]

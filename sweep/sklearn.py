@@ -3,6 +3,7 @@
 import contextlib
 import os
 import tempfile
+import warnings
 from typing import Any, Self
 
 import numpy as np
@@ -14,7 +15,7 @@ from sweep.grid import GridSource
 from sweep.grid.source import written_keys
 from sweep.settings.registry import CLASSIFICATION, REGRESSION
 from sweep.stats.design import cell_keys, codes, first_rows, repeats_of
-from sweep.stats.scores import direction, is_diverged, scored, values_of
+from sweep.stats.scores import direction, is_diverged, scored, split_of, values_of
 from sweep.store import Folder
 from sweep.tables.cells import is_absent, labels
 from sweep.tables.opening import from_memory
@@ -84,6 +85,8 @@ class _Sweep(BaseEstimator):
                 grid, settings, out=out, device=self.device, workers=self.workers, progress=False
             )
             self.model_ = Ensemble(load_models(Folder(out), self._rank()))
+        if self.metric is None and split_of(self.metric_) == "train" and len(self.cv_results_["params"]) > 1:
+            warnings.warn("No rows are left to validate on, so training rows rank the cells.", stacklevel=3)
         return self
 
     def _rank(self) -> list[str]:
@@ -146,7 +149,8 @@ class SweepClassifier(ClassifierMixin, _Sweep):
             raise InputError(
                 "y has a label that stands for a missing value. Leave its rows out, or rename it."
             )
-        return self._fit(X, y, CLASSIFICATION, int(counts.min()))
+        scorable = counts[counts > 1]  # a class of one row stays in training
+        return self._fit(X, y, CLASSIFICATION, int(scorable.min()) if len(scorable) > 1 else 1)
 
     def predict(self, X: Any) -> np.ndarray:
         indexes = self.predict_proba(X).argmax(axis=1)

@@ -94,7 +94,8 @@ def _split(data: TableData) -> str:
         how.append(f"{settings['folds']:,} folds")
     if data.test:
         how.append(f"tested on {label(data.test.name)} ({_rows(data.test)})")
-    return f"{listed(sizes)} rows; {', '.join(how)}"
+    rare = f"; too rare to score, so only trained on: {_some(data.rare_classes)}" if data.rare_classes else ""
+    return f"{listed(sizes)} rows; {', '.join(how)}{rare}"
 
 
 def _task(data: Generated) -> str:

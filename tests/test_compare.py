@@ -56,6 +56,8 @@ def test_each_value_is_tuned_on_validation_rows_and_compared_on_test_rows():
     assert (row.mean, row.baseline_mean, row.difference) == pytest.approx((0.335, 0.285, 0.05))
     assert table.attrs["notes"] == [
         "Each activation has its own best learning_rate, chosen on validation rows.",
+        "The best learning_rate is sometimes the smallest tried, 0.01. A smaller one may be better.",
+        "The best learning_rate is sometimes the largest tried, 0.1. A larger one may be better.",
         "Averaged over hidden.",
     ]
 
@@ -74,9 +76,10 @@ def test_test_rows_never_tune():
 def test_each_data_set_and_split_tunes_for_itself(axis):
     runs = tunable(**{axis: [0, 1]})
     runs.loc[runs[axis] == 1, "val_accuracy"] = 1 - runs["val_accuracy"]
-    [row] = sweep.compare(runs, "activation", tune="learning_rate").itertuples()
-    assert row.baseline_mean == pytest.approx((0.285 + 0.485) / 2)
-    assert row.ci_over == ("4 seeds" if axis == "noise" else "2 splits")
+    table = sweep.compare(runs, "activation", tune="learning_rate")
+    means = [0.285, 0.485, np.nan] if axis == "noise" else [(0.285 + 0.485) / 2]
+    assert table["baseline_mean"].tolist() == pytest.approx(means, nan_ok=True)
+    assert table["ci_over"].iloc[-1] == ("2 data sets" if axis == "noise" else "2 splits")
 
 
 def test_a_rate_nested_in_an_optimizer_is_tuned_for_each():

@@ -121,4 +121,4 @@ def test_a_leaderboard_ranks_on_validation_rows_and_shows_the_test_score(capsys)
         ("b", "0.7050", "0.4500"),
         ("a", "0.6050", "0.8500"),
     ]
-    assert "Ranked on validation rows." in shown and "say nothing of other test rows" in shown
+    assert "Ranked on validation rows." in shown and "seeds alone say nothing of new rows" in shown

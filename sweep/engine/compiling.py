@@ -30,11 +30,10 @@ class Compiled(NamedTuple):
 @functools.lru_cache(_PROGRAMS_KEPT)
 def compiled(program: Program) -> Compiled:
     objective, family, plugins = Objective.of(program.recipe), program.recipe.family, program.recipe.plugins
-    has_scores = family.is_table and family.has_classes and family.n_outputs == 2
     evaluator = Evaluator(
         objective,
         family.has_classes,
-        has_scores,
+        family.is_table,
         program.recipe.holds_one_copy,
         program.n_splits,
         run_axis(program),

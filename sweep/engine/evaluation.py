@@ -24,7 +24,7 @@ class Evaluator(NamedTuple):
 
     objective: Objective
     has_classes: bool
-    has_scores: bool  # for the AUC
+    is_table: bool
     has_units_last: bool
     n_splits: int
     run_axis: int
@@ -38,15 +38,19 @@ class EvaluationRows(NamedTuple):
     inputs: Float[Array, "source chunk unit row"]
     targets: Float[Array, "source chunk unit row"]
     split: Int[Array, "chunk row"]  # an index into the splits, or -1 for filling
+    half: Int[Array, "source chunk row"] | None  # of a table's validation rows: 0 or 1, and -1 for other rows
 
 
 class Evaluated(NamedTuple):
+    """A row's terms are its loss, and then each output's error, or else its hit and its score for the AUC."""
+
     sums: Float[Array, "run chunk split sum"]
     is_finite: Bool[Array, "run"]  # its weights
-    scores: Float[Array, "at_once chunk row"] | None  # of the runs evaluated last: class 1 less class 0
+    half_losses: Float[Array, "run chunk half"] | None  # this and the next are for tables
+    row_terms: Float[Array, "at_once chunk term row"] | None  # of the runs that were evaluated last
 
 
-_Found = tuple[Array, Array | None]  # sums and scores
+_Found = tuple[Array, Array | None, Array | None]  # sums, half losses and row terms
 
 
 def evaluate(
@@ -56,20 +60,30 @@ def evaluate(
     start, stop, n_chunks = span
     params, wiring = jax.tree.map(lambda leaf: jnp.moveaxis(leaf, evaluator.run_axis, 0), (params, wiring))
     n_runs, at_once, n_splits = len(source), evaluator.runs_at_once, evaluator.n_splits
-    n_terms = 1 + params[-1]["b"].shape[1] * (1 if evaluator.has_classes else 2)
+    n_outputs = params[-1]["b"].shape[1]
+    n_terms = 1 + n_outputs * (1 if evaluator.has_classes else 2)
+    n_row_terms = 2 + (n_outputs == 2) if evaluator.has_classes else 1 + n_outputs
     how = {"dense": matrices.turned_dense} if evaluator.is_on_cpu else {}
     params = [layer | {"w": layer["w"].mT} for layer in params]
 
-    def of_run(chunk: Array, params: Params, wiring: Wiring, source: Array) -> tuple[Array, Array]:
+    def of_run(chunk: Array, params: Params, wiring: Wiring, source: Array) -> _Found:
         layers, wiring = matrices.as_columns(params, wiring, turned=0)
         inputs, targets = (each[source, chunk] for each in rows[:2])
         if evaluator.has_units_last:
             inputs, targets = inputs.mT, targets.mT
         outputs, losses = evaluator.objective.outputs_and_losses(layers, wiring, inputs, targets, 0, **how)
-        terms = _row_terms(evaluator.has_classes, losses[None], outputs, targets)
+        terms = _summed_terms(evaluator.has_classes, losses[None], outputs, targets)
         masks = [rows.split[chunk] == split for split in range(n_splits)]
         sums = [jnp.concatenate([jnp.where(mask, each, 0).sum(-1) for each in terms]) for mask in masks]
-        return jnp.stack(sums), outputs[-1] - outputs[0]
+        if not evaluator.is_table:
+            return jnp.stack(sums), None, None
+        assert rows.half is not None
+        halves = [jnp.where(rows.half[source, chunk] == half, losses, 0).sum() for half in (0, 1)]
+        if evaluator.has_classes:
+            own = jnp.stack([losses, terms[1].sum(0), outputs[-1] - outputs[0]][:n_row_terms])
+        else:
+            own = jnp.concatenate([losses[None], outputs - targets])
+        return jnp.stack(sums), jnp.stack(halves), own
 
     def fill_runs(index: Array, found: _Found) -> _Found:
         # The last runs overlap the ones before them rather than run past the tile's end.
@@ -82,26 +96,36 @@ def evaluate(
 
         def fill_chunk(chunk: Array, found: _Found) -> _Found:
             if at_once == 1:
-                sums, scores = (each[None] for each in of_run(chunk, *some))
+                new = jax.tree.map(lambda leaf: leaf[None], of_run(chunk, *some))
             else:
-                sums, scores = jax.vmap(of_run, (None, 0, 0, 0))(chunk, *some)
+                new = jax.vmap(of_run, (None, 0, 0, 0))(chunk, *some)
             return (
-                jax.lax.dynamic_update_slice(found[0], sums[:, None], (first, chunk, 0, 0)),
-                None if found[1] is None else jax.lax.dynamic_update_index_in_dim(found[1], scores, chunk, 1),
+                _inserted(found[0], new[0], first, chunk),
+                _inserted(found[1], new[1], first, chunk),
+                _inserted(found[2], new[2], 0, chunk),
             )
 
         return jax.lax.fori_loop(0, n_chunks, fill_chunk, found)
 
+    all_chunks, chunk_rows = rows.split.shape
     empty = (
-        jnp.zeros((n_runs, len(rows.split), n_splits, n_terms)),
-        jnp.zeros((at_once, *rows.split.shape)) if evaluator.has_scores else None,
+        jnp.zeros((n_runs, all_chunks, n_splits, n_terms)),
+        jnp.zeros((n_runs, all_chunks, 2)) if evaluator.is_table else None,
+        jnp.zeros((at_once, all_chunks, n_row_terms, chunk_rows)) if evaluator.is_table else None,
     )
-    sums, scores = jax.lax.fori_loop(0, -((start - stop) // at_once), fill_runs, empty)
+    sums, half_losses, row_terms = jax.lax.fori_loop(0, -((start - stop) // at_once), fill_runs, empty)
     finite = [jnp.isfinite(leaf).reshape(n_runs, -1).all(1) for leaf in jax.tree.leaves(params)]
-    return Evaluated(sums, jnp.stack(finite).all(0), scores)
+    return Evaluated(sums, jnp.stack(finite).all(0), half_losses, row_terms)
 
 
-def _row_terms(
+def _inserted(whole: Any, part: Any, first_run: Array | int, chunk: Array) -> Any:
+    """Writes one chunk of some runs into an array of all chunks, if there is such an array."""
+    if whole is None:
+        return None
+    return jax.lax.dynamic_update_slice(whole, part[:, None], (first_run, chunk, *[0] * (whole.ndim - 2)))
+
+
+def _summed_terms(
     has_classes: bool,
     loss: Float[Array, "1 row"],
     outputs: Float[Array, "unit row"],

@@ -1,14 +1,12 @@
 """The host loop of one tile: it owns the curves, divergence, the best epoch and pausing."""
 
-from __future__ import annotations
-
 import math
 import threading
 import time
 from collections import defaultdict
 from collections.abc import Collection
 from concurrent.futures import ThreadPoolExecutor
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
 import numpy as np
@@ -18,21 +16,18 @@ from sweep.engine.batches import Blocks
 from sweep.engine.compiling import compiled
 from sweep.engine.evaluation import Evaluated
 from sweep.engine.pausing import Best, Record, Standing, pause, resume
+from sweep.engine.rows import Evaluate, RowResults, score_rows
 from sweep.engine.sources import Placed, place
 from sweep.engine.staging import filled, stage, starting_params, unpadded_weights
 from sweep.engine.state import State
-from sweep.metrics import TargetFacts, auc, measure
+from sweep.metrics import TargetFacts, late_gain, measure
 from sweep.planning.hardware import MOST_TILES_AT_ONCE
 from sweep.planning.tile import Tile
 from sweep.results import NEVER, Paused, Ragged, Results
 from sweep.tasks.source import NotHeld
 
-if TYPE_CHECKING:
-    from jaxtyping import Float
-
 _SETUP_SECONDS = 0.1  # a tile that takes longer than this to resume pauses that much less often
 _LONGEST_SLICE = 30.0  # seconds
-_SCORES_AT_ONCE = 1 << 16  # are ranked for the AUC: few enough to stay in the cache
 
 _compilers = ThreadPoolExecutor(MOST_TILES_AT_ONCE)
 # A device's tiles are prepared in turn, so the first trains meanwhile.
@@ -50,7 +45,7 @@ def train(
     trainer = prepare(tile, supplied, foreign)
     if isinstance(trainer, NotHeld):
         return trainer
-    step, state, records, best = trainer.standing(paused)
+    step, state, records, bests = trainer.standing(paused)
     if tile.program.layout == "kernel" and not paused:
         trainer.compile_evaluation_meanwhile(state.params)
     setup = time.perf_counter() - trainer.began if paused else 0
@@ -64,13 +59,14 @@ def train(
             state, step = trainer.advance(state, step, targets[len(records)])
         if step == targets[len(records)]:
             params = trainer.weights(state)
-            record = trainer.record(params, records[-1].is_finite if records else True)
+            found = trainer.evaluate(params)
+            record = trainer.record(found, records[-1].is_finite if records else True)
             if tile.timeline.keeps_best:
-                best = trainer.better(best, len(records), record, params)
+                bests = trainer.better(bests, len(records), found, params)
             records += [record] * (1 if record.is_finite.any() else len(targets) - len(records))
         if len(records) < len(targets) and time.perf_counter() >= deadline:
-            return pause(tile, Standing(step, state, records, best), step / targets[-1])
-    return trainer.results(best.params if best else params, records, best)
+            return pause(tile, Standing(step, state, records, bests), step / targets[-1])
+    return trainer.results(params, records, bests)
 
 
 def prepare(tile: Tile, supplied: dict[str, Any], foreign: Collection[str]) -> Trainer | NotHeld:
@@ -97,7 +93,7 @@ class Trainer:
             return self._functions.start(starting_params(self._tile, blank=blank), self._runs)
 
         resumed = resume(self._tile, paused, start(blank=True)) if paused else None
-        return resumed or Standing(0, start(blank=False), [], None)
+        return resumed or Standing(0, start(blank=False), [], [])
 
     def advance(self, state: Any, step: int, target: int) -> tuple[Any, int]:
         """Takes some of the steps up to `target`."""
@@ -120,42 +116,58 @@ class Trainer:
     def weights(self, state: State) -> Any:
         return self._functions.weights(state, self._runs)
 
-    def record(self, params: Any, was_finite: np.ndarray | bool) -> Record:
-        found = self._evaluate(params, 0, self._n_runs)
-        with np.errstate(invalid="ignore"):
-            sums = np.asarray(found.sums)[: self._n_runs, :, : len(self._data.splits)].sum(
-                1, dtype=np.float64
-            )
+    def evaluate(self, params: Any) -> Evaluated:
+        return self._evaluate(params, 0, self._n_runs)
+
+    def record(self, found: Evaluated, was_finite: np.ndarray | bool) -> Record:
+        sums = self._over_chunks(found.sums)[:, : len(self._data.splits)]
         return Record(
             sums, np.asarray(found.is_finite)[: self._n_runs] & np.isfinite(sums[:, 0, 0]) & was_finite
         )
 
-    def better(self, best: Best | None, index: int, record: Record, params: Any) -> Best:
-        loss = np.nan_to_num(record.sums[:, 1, 0], nan=np.inf, posinf=np.inf)
-        best = best or Best(np.full(self._n_runs, index), np.full(self._n_runs, np.inf), params)
+    def better(self, bests: list[Best], index: int, found: Evaluated, params: Any) -> list[Best]:
+        """Updates the best records on all validation rows, and on each half of them."""
+        losses = np.vstack([self._over_chunks(found.sums)[:, 1, 0], self._over_chunks(found.half_losses).T])
+        losses = np.nan_to_num(losses, nan=np.inf, posinf=np.inf)
+        first = Best(np.full(self._n_runs, index), np.full(self._n_runs, np.inf), params)
+        bests = bests or [first] * len(losses)
+        return [self._better(best, index, loss, params) for best, loss in zip(bests, losses, strict=True)]
+
+    def _better(self, best: Best, index: int, loss: np.ndarray, params: Any) -> Best:
         is_better = (loss < best.loss) | (best.loss == np.inf)
+        if not is_better.any():
+            return best
         return Best(
             np.where(is_better, index, best.record),
             np.where(is_better, loss, best.loss),
             self._functions.keep_better(best.params, params, filled(is_better, self._tile.program.runs)),
         )
 
-    def results(self, params: Any, records: list[Record], best: Best | None) -> Results:
+    def results(self, params: Any, records: list[Record], bests: list[Best]) -> Results:
+        best = bests[0] if bests else None
+        params = best.params if best else params
         tile, data, epochs = self._tile, self._data, np.array(self._tile.timeline.recorded_epochs())
         sums, finite = map(np.stack, zip(*records, strict=True))
         measured, ok = measure(data, self._facts, sums), finite[-1]
         kept = (best.record, np.arange(self._n_runs)) if best else -1
-        metrics = {name: values[kept] for name, values in measured.items()} | self._aucs(params)
+        by_rows = self._score_rows(params, bests[1:])
+        metrics = {name: values[kept] for name, values in measured.items()} | by_rows.metrics
+        metrics["late_gain"] = late_gain(measured.get("val_loss", measured["train_loss"]), epochs)
         curves = [f"{split}_{name}" for split, _ in data.splits for name in curve_measures(data.problem)]
         return Results(
             tile.names,
             np.where(ok, NEVER, epochs[finite.argmin(axis=0)]),
             np.where(ok, epochs[best.record], NEVER) if best else np.full(self._n_runs, NEVER),
             {name: np.where(ok, values, np.nan) for name, values in metrics.items()},
+            by_rows.blocks,
             epochs.tolist(),
             {name: np.where(finite, measured[name], np.nan).T for name in curves},
             self._model(params) if tile.timeline.save_weights else {},
         )
+
+    def _over_chunks(self, sums: Any) -> np.ndarray:
+        with np.errstate(invalid="ignore"):
+            return np.asarray(sums)[: self._n_runs].sum(1, dtype=np.float64)
 
     def _evaluate(self, params: Any, start: int, stop: int) -> Evaluated:
         span = np.array([start, stop, -(-self._data.n_rows // self._tile.program.eval_rows)], np.int32)
@@ -163,24 +175,21 @@ class Trainer:
             params, self._runs.wiring, self._runs.source, self._placed.evaluation, span
         )
 
-    def _aucs(self, params: Any) -> dict[str, Float[np.ndarray, "run"]]:
-        """They need each row's score, so runs are evaluated once more, a few at a time."""
-        if (is_positive := self._placed.is_positive) is None:
-            return {}
-        program, slices, params = self._tile.program, self._data.slices(), jax.device_put(params)
-        found = np.empty((len(slices), self._n_runs))
-        runs_at_once = max(1, _SCORES_AT_ONCE // self._data.n_rows)
-        for start in range(0, self._n_runs, program.eval_runs):
-            start = min(start, program.runs - program.eval_runs)
-            scores = np.asarray(self._evaluate(params, start, start + 1).scores).reshape(
-                program.eval_runs, -1
-            )
-            stop = min(start + program.eval_runs, self._n_runs)
-            for first in range(start, stop, runs_at_once):
-                runs = np.arange(first, min(first + runs_at_once, stop))
-                own, classes = scores[runs - start], is_positive[self._tile.source_of_run[runs]]
-                found[:, runs] = [auc(own[:, rows], classes[:, rows]) for rows in slices.values()]
-        return {f"{split}_auc": values for split, values in zip(slices, found, strict=True)}
+    def _score_rows(self, params: Any, best_on_halves: list[Best]) -> RowResults:
+        if not self._placed.tables:
+            return RowResults({}, {})
+        halves = [self._row_terms_of(best.params) for best in best_on_halves]
+        return score_rows(self._tile, self._placed.tables, self._row_terms_of(params), halves)
+
+    def _row_terms_of(self, params: Any) -> Evaluate:
+        program, params = self._tile.program, jax.device_put(params)
+
+        def evaluate(first_run: int) -> np.ndarray:
+            start = min(first_run, program.runs - program.eval_runs)
+            terms = np.asarray(self._evaluate(params, start, start + 1).row_terms)[first_run - start :]
+            return terms.swapaxes(1, 2).reshape(len(terms), terms.shape[2], -1)
+
+        return evaluate
 
     def _model(self, params: Any) -> dict[str, Ragged]:
         source, model = self._tile.source_of_run, {"weights": unpadded_weights(self._tile, params)}

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from jaxtyping import Bool, Float, Int
 
 _MOMENTUM = ".trace"  # a program keeps one if any of its runs has momentum. The others never use theirs
+_BESTS = ("best", "first_half", "second_half")
 
 
 class Record(NamedTuple):
@@ -28,7 +29,7 @@ class Record(NamedTuple):
 
 
 class Best(NamedTuple):
-    """Each run's record with the lowest validation loss. A run keeps its latest until one is finite."""
+    """Each run's record with the lowest loss on some rows. A run keeps its latest until one is finite."""
 
     record: Int[np.ndarray, "run"]
     loss: Float[np.ndarray, "run"]
@@ -39,11 +40,11 @@ class Standing(NamedTuple):
     step: int
     state: State
     records: list[Record]
-    best: Best | None
+    bests: list[Best]  # with `keep = "best"`: on all validation rows, and on each half of them
 
 
 def pause(tile: Tile, standing: Standing, progress: float) -> Paused:
-    (step, state, records, best), n_runs = standing, len(tile.seeds)
+    (step, state, records, bests), n_runs = standing, len(tile.seeds)
 
     def by_run(leaf: np.ndarray) -> np.ndarray:
         leaf = (
@@ -51,20 +52,23 @@ def pause(tile: Tile, standing: Standing, progress: float) -> Paused:
         )  # bfloat16, which NumPy cannot name
         return np.moveaxis(leaf, run_axis(tile.program), 0)[:n_runs] if leaf.ndim else leaf.repeat(n_runs)
 
-    leaves = _leaves("state", jax.device_get(state)) | _leaves("best", best and State(best.params, ()))
+    leaves = _leaves("state", jax.device_get(state))
+    for name, best in zip(_BESTS, bests, strict=False):
+        leaves |= _leaves(name, State(best.params, ()))
     arrays = {name: by_run(np.asarray(leaf)) for name, leaf in leaves.items()}
     if records:
         arrays["sums"], arrays["is_finite"] = (np.stack(each, axis=1) for each in zip(*records, strict=True))
-    if best:
-        arrays["best_record"], arrays["best_loss"] = best.record, best.loss
+    for name, best in zip(_BESTS, bests, strict=False):
+        arrays[f"{name}_record"], arrays[f"{name}_loss"] = best.record, best.loss
     return Paused(step, progress, arrays)
 
 
 def resume(tile: Tile, paused: Paused, blank: State) -> Standing | None:
-    """None if the state has another form than `blank`, as it may after an upgrade of Optax."""
+    """None if the state has another form than `blank`, as it may after an upgrade of sweep or Optax."""
     arrays, program = paused.arrays, tile.program
     names = {*_leaves("state", blank)} ^ {name for name in arrays if name.startswith("state")}
-    if any(_MOMENTUM not in name for name in names):
+    saved_bests = [name for name in _BESTS if f"{name}_record" in arrays]
+    if any(_MOMENTUM not in name for name in names) or 0 < len(saved_bests) < len(_BESTS):
         return None
 
     def overlaid(name: str, leaf: Any) -> np.ndarray:
@@ -81,16 +85,16 @@ def resume(tile: Tile, paused: Paused, blank: State) -> Standing | None:
         leaves = (overlaid(*each) for each in _leaves(prefix, like).items())
         return jax.tree.unflatten(jax.tree.structure(like), leaves)
 
-    records, best = [], None
+    records, bests = [], []
     if "sums" in arrays:
         records = [*map(Record, arrays["sums"].swapaxes(0, 1), arrays["is_finite"].T, strict=True)]
-    if "best_record" in arrays:
-        params = restored("best", State(blank.params, ())).params
-        best = Best(arrays["best_record"].copy(), arrays["best_loss"].copy(), params)
-    return Standing(paused.step, jax.device_put(restored("state", blank)), records, best)
+    for name in saved_bests:
+        params = restored(name, State(blank.params, ())).params
+        bests.append(Best(arrays[f"{name}_record"].copy(), arrays[f"{name}_loss"].copy(), params))
+    return Standing(paused.step, jax.device_put(restored("state", blank)), records, bests)
 
 
-def _leaves(prefix: str, state: State | None) -> dict[str, Any]:
+def _leaves(prefix: str, state: State) -> dict[str, Any]:
     """Named without their place in the optimizer's chain, which depends on what other runs need."""
     return {
         prefix + jax.tree_util.keystr(path[:1] + path[1 + (path[0].name == "optimizer") :]): leaf

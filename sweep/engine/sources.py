@@ -12,8 +12,9 @@ import cachetools
 import jax
 import numpy as np
 
-from sweep.engine.evaluation import EvaluationRows
 from sweep.engine.cpu_device import on_cpu
+from sweep.engine.evaluation import EvaluationRows
+from sweep.engine.rows import TableRows
 from sweep.engine.state import TrainingRows
 from sweep.metrics import TargetFacts
 from sweep.planning.program import FULL
@@ -23,7 +24,7 @@ from sweep.tasks.generated import Drawn
 from sweep.tasks.source import NotHeld, Source
 
 if TYPE_CHECKING:
-    from jaxtyping import Bool, Float
+    from jaxtyping import Float
 
 _ALIGNMENT = 64  # bytes. A CPU device uses an array so aligned without copying it
 
@@ -34,7 +35,7 @@ class Placed(NamedTuple):
     facts: TargetFacts  # this and the rest have an entry per source
     n_inputs: np.ndarray
     scalers: dict[str, Float[np.ndarray, "source unit"]]
-    is_positive: Bool[np.ndarray, "source row"] | None
+    tables: list[TableRows]  # none for a generated task
 
 
 _sources: cachetools.LRUCache[Hashable, Source] = cachetools.LRUCache(128 << 20, lambda each: each.nbytes)
@@ -105,6 +106,13 @@ def _place(tile: Tile, sources: list[Source]) -> Placed:
     for index, rows in enumerate(data.slices().values()):
         split_of_row[rows] = index
     evaluation.append(jax.device_put(split_of_row.reshape(-1, program.eval_rows)))
+    tables = [TableRows.of(source, data) for source in sources] if data.is_table else []
+    halves = np.full((program.sources, n_rows), -1, np.int32) if tables else None
+    for own, table in zip(() if halves is None else halves, tables, strict=False):
+        own[: data.n_rows] = table.halves
+    evaluation.append(
+        None if halves is None else jax.device_put(halves.reshape(len(halves), -1, program.eval_rows))
+    )
     scalers = {
         f"{side}_{part}": _stacked(
             [getattr(getattr(each, f"{side}_scaler"), part) for each in sources], (len(sources), width)
@@ -118,7 +126,7 @@ def _place(tile: Tile, sources: list[Source]) -> Placed:
         TargetFacts(*map(np.stack, zip(*(each.facts for each in sources), strict=True))),
         np.array([len(each.inputs) for each in sources]),
         scalers,
-        np.stack([each.targets[1] > 0 for each in sources]) if data.has_auc else None,
+        tables,
     )
 
 

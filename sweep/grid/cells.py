@@ -53,6 +53,7 @@ class Grid:
     sampled: list[str]
     options: dict[str, str]  # the settings that its plug-ins add, each with its plug-in's role
     probes: dict[str, list[Any]]  # some values of each plugged activation
+    functions: dict[str, str]  # a hash of the code of each plug-in
     folders: list[Path]  # where its plug-ins were looked for first
     n_merged: int  # combinations that differ from an earlier one only in the name of a file or function
     recipe: dict[str, Any] = field(default_factory=dict)  # what the user gave: enough to run it again
@@ -110,6 +111,7 @@ def expand(
         sampled,
         _by_column(resources.plugins.roles),
         resources.plugins.probes,
+        resources.plugins.code_digests(),
         resources.folders,
         n_merged,
     )

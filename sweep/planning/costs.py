@@ -53,7 +53,7 @@ def tile_seconds(
     recipe, data, work = program.recipe, timeline.data, work_of(program.recipe)
     training = timeline.epochs * recipe.steps_per_epoch(data.n_train) * step_seconds
     training *= live / program.runs if program.layout == "serial" else 1
-    passes = timeline.n_recorded + data.has_auc
+    passes = timeline.n_recorded + data.is_table + 2 * timeline.keeps_best
     evaluation = passes * (1e-4 + live * data.n_rows * model.row_seconds(recipe))
     values = program.sources * program.n_rows + program.runs * _own_rows(program)
     staging = 2e-3 + live * 5e-6 + _NANOSECOND * (3 * values * work.columns + 20 * live * work.params)

@@ -17,10 +17,16 @@ MAX_BARS = 8
 
 
 def variance(
-    runs: pd.DataFrame, axes: Names = None, metric: str | None = None, ax: Axes | None = None
+    runs: pd.DataFrame,
+    axes: Names = None,
+    metric: str | None = None,
+    ax: Axes | None = None,
+    *,
+    tune: Names = None,
+    best: str | None = None,
 ) -> Axes:
     """Each axis's share of the variance beside the seeds', as `sweep.variance_shares` gives them."""
-    return draw_shares(variance_shares(runs, axes, metric), ax)
+    return draw_shares(variance_shares(runs, axes, metric, tune=tune, best=best), ax)
 
 
 def draw_shares(shares: pd.DataFrame, ax: Axes | None = None) -> Axes:

@@ -18,6 +18,7 @@ from sweep.stats.effects import Effect, lines_for
 from sweep.stats.intervals import quantiles
 from sweep.stats.sampling import binned
 from sweep.stats.scores import direction, is_diverged, require_one_epoch, scored, values_of
+from sweep.stats.tuning import tuned, untuned_axes
 
 MAX_ROWS = 40
 _MOST_LINES = 24
@@ -26,21 +27,30 @@ _ALL = slice(None)
 
 
 def effect(
-    runs: pd.DataFrame, axis: str, by: Names = None, metric: str | None = None, ax: Axes | None = None
+    runs: pd.DataFrame,
+    axis: str,
+    by: Names = None,
+    metric: str | None = None,
+    ax: Axes | None = None,
+    *,
+    tune: Names = None,
+    best: str | None = None,
 ) -> Axes:
-    """The metric at each value of an axis: the median over the other axes, with a 95% interval over seeds.
+    """The metric at each value of an axis: the median over the other axes, with a 95% interval.
 
     A thick bar is the interval of the paired difference from the best value, laid around the point.
     There is a line for each group of `by`: by default, for each data set and each case that the axis is
     nested in. Of over 40 named values, the best 40 are shown. Sampled numbers are pooled into ranges.
+    With `tune`, each value first gets its own best setting of those axes, as in `sweep.compare`.
     """
-    runs, metric = scored(runs, metric)
+    runs, metric = scored(runs, metric, best)
     [axis] = column_names(runs, [axis], "axis")
     axes, runs = axes_of(runs) if by is None else [], binned(runs)
     keys = lines_for(runs, axis, axes, metric) if by is None else column_names(runs, by, "by")
     require_one_epoch(runs, [*keys, axis])
     runs = runs[runs[axis].notna()]
     _require_drawable(runs, keys)
+    runs = tuned(runs, [*keys, axis], tune, metric).runs
     ax = draw_effect(Effect.of(runs, axis, keys, metric), ax)
     _mention_divergence(ax, runs)
     return ax
@@ -71,16 +81,29 @@ def draw_effect(effect: Effect, ax: Axes | None = None) -> Axes:
     return ax
 
 
-def curves(curves: pd.DataFrame, by: Names = None, metric: str | None = None, ax: Axes | None = None) -> Axes:
+def curves(
+    curves: pd.DataFrame,
+    by: Names = None,
+    metric: str | None = None,
+    ax: Axes | None = None,
+    *,
+    tune: Names = None,
+    best: str | None = None,
+) -> Axes:
     """Learning curves: the median of each cell's runs, or each group's, in a band that holds the middle half.
 
     `curves` is from `sweep.load(folder, "curves")`. A diverged run counts as worst from then on.
+    With `tune`, each line has its own best setting of those axes, by the last epoch.
     """
-    curves, metric = scored(curves, metric)
+    curves, metric = scored(curves, metric, best)
     if "epoch" not in curves:
         raise InputError('curves: these are runs. Load their curves with sweep.load(folder, "curves").')
-    keys = axes_of(curves) if by is None else column_names(curves, by, "by")
+    tune = column_names(curves, tune, "tune")
+    keys = untuned_axes(curves, tune) if by is None else column_names(curves, by, "by")
     _require_drawable(curves, keys)
+    if tune:
+        last_epochs = curves[curves["epoch"] == curves.groupby("cell_id")["epoch"].transform("max")]
+        curves = curves[curves["cell_id"].isin(tuned(last_epochs, keys, tune, metric).runs["cell_id"])]
     point, values = codes(curves, [*keys, "epoch"]), values_of(curves, metric)
     table = curves[[*keys, "epoch"]].iloc[first_rows(point)].reset_index(drop=True)
     table = table.assign(

@@ -13,25 +13,36 @@ from matplotlib.patches import Patch
 from sweep.errors import InputError
 from sweep.plot import style
 from sweep.plot.scales import MetricScale, log_ticks
-from sweep.stats.design import as_numbers, codes, column_names, first_rows, nesting, varying
+from sweep.stats.design import Names, as_numbers, codes, column_names, first_rows, nesting, varying
 from sweep.stats.effects import effects
 from sweep.stats.sampling import binned
 from sweep.stats.scores import direction, require_one_epoch, scored
+from sweep.stats.tuning import tuned
 
 MAX_SIDE = 512
 _MOST_WRITTEN = (24, 8)  # rows and columns up to which each value is written out
 
 
-def heatmap(runs: pd.DataFrame, x: str, y: str, metric: str | None = None, ax: Axes | None = None) -> Axes:
+def heatmap(
+    runs: pd.DataFrame,
+    x: str,
+    y: str,
+    metric: str | None = None,
+    ax: Axes | None = None,
+    *,
+    tune: Names = None,
+    best: str | None = None,
+) -> Axes:
     """The metric for each pair of values: the median over the other axes, averaged over seeds.
 
     Brighter is better. Along an axis of over 512 values, neighbours are pooled, as sampled numbers are.
+    With `tune`, each pair first gets its own best setting of those axes.
     """
-    runs, metric = scored(runs, metric)
+    runs, metric = scored(runs, metric, best)
     if len(column_names(runs, [x, y], "x and y")) < 2 or runs.empty:
         raise InputError("x and y: a heat map needs runs, and two different columns.")
     require_one_epoch(runs, [x, y])
-    runs = binned(runs)
+    runs = tuned(binned(runs), [x, y], tune, metric).runs
     across, down = (_Side.of(runs, name, other) for name, other in [(x, y), (y, x)])
     table = effects(runs.assign(rank=down.place * len(across.names) + across.place), ["rank"], metric)
     values, n, n_diverged = np.full((3, len(down.names), len(across.names)), np.nan)

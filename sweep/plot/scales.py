@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 
 from sweep.plot.style import short_names
-from sweep.stats.scores import direction, measure_of
+from sweep.stats.scores import direction, is_r2
 
 _LOG_FROM = 8  # the ratio of the largest error to the smallest
 _MOST_TICKS = 8
@@ -28,7 +28,7 @@ class MetricScale(NamedTuple):
         kept = values[np.isfinite(values)]
         if len(kept) and direction(metric) < 0 and (positive := kept[kept > 0]).size:
             kept = kept[kept <= reach * np.quantile(positive, 0.5, method="lower")]
-        elif measure_of(metric) == "r2" and (kept >= -1).any():
+        elif is_r2(metric) and (kept >= -1).any():
             kept = kept[kept >= -1]
         if not len(kept):
             return cls(0.0, 1.0, False)

@@ -88,6 +88,15 @@ class Plugins:
             if key not in GRID_KEYS:
                 self._add_setting(key, as_setting(option, name), role, name)
 
+    def code_digests(self) -> dict[str, str]:
+        """Returns a hash of each plug-in's code, and of the user's modules that it imported as it ran."""
+        return {
+            bound.packed.name: digest(
+                bound.packed.code_digest, sorted(text.hex() for _, text in bound.packed.sources.values())
+            )
+            for bound, _ in self._bound.values()
+        }
+
     def defaults(self, role: str, name: str) -> dict[str, Default]:
         return {key: option.default for key, option in self._loaded[role, name][1].items()}
 

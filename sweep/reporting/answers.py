@@ -40,7 +40,8 @@ def best(ranking: Ranking, scope: str) -> Iterator[Block]:
         yield Lead(f"No best cell{scope}.", f"Each cell has its own data, so {metric} does not rank them.")
         yield _leaders(ranking)
     else:
-        text = f"Each of {len(leaders):,} data sets has its own, by mean {metric}"
+        choosers = "splits" if ranking.chooses_by_split else "data sets"
+        text = f"Each of {len(leaders):,} {choosers} has its own, by mean {metric}"
         n_lost = (~has_survivors(leaders)).sum()
         text += f", except for {n_lost:,} on which every run diverged." if n_lost else "."
         yield Lead(f"Best cells{scope}.", text)
@@ -77,12 +78,12 @@ def _about_the_best(ranking: Ranking) -> str:
     if others.empty:
         return f"{text}."
     if others["tied_with_best"].isna().any():
-        return f"{text}. There are too few seeds to tell whether its lead is real."
+        return f"{text}. These runs allow no test of whether its lead is real."
     if others["tied_with_best"].all():
-        return f"{text}. With these seeds, no other cell can be told apart from it."
-    if n_tied := others["tied_with_best"].sum():
+        return f"{text}. These runs cannot show that any other cell is worse."
+    if n_open := others["tied_with_best"].sum():
         return (
-            f"{text}. Of the {counted(len(others), 'other cell')}, {n_tied:,} cannot be told apart from it."
+            f"{text}. Against {n_open:,} of the {counted(len(others), 'other cell')}, its lead is undecided."
         )
     return f"{text}. It is clearly ahead of {'the' if len(others) == 1 else 'every'} other cell."
 
@@ -99,7 +100,7 @@ def _leaders(ranking: Ranking) -> Table:
     if rows["n_diverged"].any():
         columns.append(counts("diverged", rows["n_diverged"]))
     if ranking.shown and (tied["count"] == tied["size"]).all():
-        columns.append(counts("tied with it", (tied["sum"].head(len(rows)) - 1).clip(lower=0)))
+        columns.append(counts("undecided", (tied["sum"].head(len(rows)) - 1).clip(lower=0)))
     left = len(leaders) - len(rows)
     return Table("", columns, [f"Not shown: {counted(left, 'more data set')}."] if left else [])
 

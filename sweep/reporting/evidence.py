@@ -1,5 +1,6 @@
 """The figures of a report for any grid, each with its caption and the table behind it."""
 
+import functools
 from collections.abc import Iterator, Sequence
 
 import numpy as np
@@ -11,9 +12,21 @@ from sweep.plot.lines import MAX_ROWS, draw_effect
 from sweep.plot.maps import MAX_SIDE
 from sweep.reporting.blocks import Block, Fold, Gallery, Picture, on_axes
 from sweep.reporting.table import Column, Table, counts, intervals, labels, numbers, p_values, run_counts
-from sweep.stats.design import SPLIT, as_numbers, codes, count, data_columns, is_crossed, nesting, varying
+from sweep.stats.design import (
+    SPLIT,
+    as_numbers,
+    cells_of,
+    codes,
+    count,
+    data_columns,
+    decides,
+    is_crossed,
+    nesting,
+    varying,
+)
 from sweep.stats.effects import Effect, lines_for
 from sweep.stats.scores import is_diverged
+from sweep.stats.tuning import tuned
 from sweep.text import counted, label, listed
 
 _MOST_EFFECT_ROWS = 200
@@ -24,7 +37,7 @@ def ranked_axes(shares: pd.DataFrame) -> list[str]:
     return [name for name in shares.loc[shares["kind"] == "axis", "source"] if name != SPLIT]
 
 
-def overview(runs: pd.DataFrame, shares: pd.DataFrame, prefix: str) -> Iterator[Block]:
+def overview(runs: pd.DataFrame, shares: pd.DataFrame, tune: Sequence[str], prefix: str) -> Iterator[Block]:
     """The shares of variance, and a heat map of the two axes with the largest."""
     metric, leading = shares.attrs["metric"], ranked_axes(shares)
     caption = "Interactions are what the axes explain only together, and seeds what is left within a cell."
@@ -40,29 +53,33 @@ def overview(runs: pd.DataFrame, shares: pd.DataFrame, prefix: str) -> Iterator[
         x, y = sorted(leading[:2], key=lambda name: count(runs, [name]))
         n_rows = count(runs, [y, *(name for name in nesting(runs).get(y, []) if name != x)])
         caption = f"{label(y)} and {label(x)}, the two axes that matter most. Brighter is better."
-        if len(leading) > 2:
+        if tune := _apart_from(runs, tune, [x, y]):
+            caption += f" Each pair has its own best {listed(map(label, tune))}."
+        if len(leading) > 2 + len(tune):
             caption += " Each colour is the median over the other axes, averaged over seeds."
         if n_rows > MAX_SIDE:
             caption += f" Neighbouring values are pooled down to {MAX_SIDE} or fewer."
         if not is_crossed(runs, [x, y], data_columns(runs, metric)):
             caption += " They are not all scored on the same data."
         height = 1.7 + 0.3 * max(n_rows, 6) if n_rows <= 24 else 4.8
-        pictures.append(
-            Picture(f"{prefix}heatmap", caption, on_axes(plot.heatmap, runs, x, y, metric), height)
-        )
+        draw = on_axes(functools.partial(plot.heatmap, tune=tune), runs, x, y, metric)
+        pictures.append(Picture(f"{prefix}heatmap", caption, draw, height))
     yield Gallery(pictures)
 
 
 def axis_effects(
-    runs: pd.DataFrame, axes: Sequence[str], shares: pd.DataFrame, prefix: str
+    runs: pd.DataFrame, axes: Sequence[str], shares: pd.DataFrame, tune: Sequence[str], prefix: str
 ) -> Iterator[Block]:
     metric, pictures, folds = shares.attrs["metric"], [], []
     for index, axis in enumerate(ranked_axes(shares), 1):
         some, by = runs[runs[axis].notna()], lines_for(runs, axis, axes, metric)
-        effect = Effect.of(some, axis, by, metric)
+        tuning = tuned(some, [*by, axis], _apart_from(some, tune, [*by, axis]), metric)
+        effect = Effect.of(tuning.runs, axis, by, metric)
         values, data = some[axis].drop_duplicates(), data_columns(some, metric)
         caption = f"{label(metric)} by {label(axis)}"
         caption += ", among the cells that it applies to." if len(some) < len(runs) else "."
+        if tuning.axes:
+            caption += f" Each value has its own best {listed(map(label, tuning.axes))}."
         if not effect.is_ranking:
             caption += " Its values are scored on different data, so this is no ranking."
         elif count(some, [*by, *data]) > count(some, by):
@@ -80,6 +97,12 @@ def axis_effects(
             )
     yield Gallery(pictures)
     yield from folds
+
+
+def _apart_from(runs: pd.DataFrame, tune: Sequence[str], shown: Sequence[str]) -> list[str]:
+    """Picks the axes to tune that a figure of these axes leaves a choice of."""
+    cells = cells_of(runs)
+    return [name for name in tune if not decides(cells, shown, name)]
 
 
 def _differences(effect: Effect) -> Table:

@@ -62,6 +62,6 @@ def _metrics(grid: StoredGrid, curves: pd.DataFrame, ranked_by: str) -> list[str
     alike = [
         name
         for name in grid.curves
-        if split_of(name) == split_of(ranked_by) and has_metric(curves, name).any()
+        if split_of(name) == (split_of(ranked_by) or "train") and has_metric(curves, name).any()
     ]
     return [*dict.fromkeys(["train_loss", ranked_by if ranked_by in alike else alike[-1]])]

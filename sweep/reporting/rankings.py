@@ -5,17 +5,20 @@ import pandas as pd
 
 from sweep.reporting.table import Column, Table, intervals, labels, numbers, run_counts
 from sweep.settings.registry import CLASSIFICATION
-from sweep.stats.design import SPLIT, cells_of, count, data_columns, is_crossed
+from sweep.stats import summarize
+from sweep.stats.cautions import convergence_notes, edge_notes
+from sweep.stats.design import SPLIT, cells_of, count, data_columns, is_crossed, repeats_of
 from sweep.stats.ranking import Ranking, has_survivors, is_level
 from sweep.stats.scores import divergence_notes, has_metric, is_diverged, on_split, split_of
 from sweep.store.schema import trivial_key
-from sweep.text import ROWS, label, listed, number
+from sweep.text import ROWS, interval, label, listed, number
 
 
 def board(ranking: Ranking, name: str, rows: pd.DataFrame, limit: int | None) -> Table:
     """The first `limit` of these rows."""
     first, notes = rows.iloc[:limit], []
-    columns = [*labels(first, ranking.shown), *run_counts(first), *scores(ranking, first)]
+    chosen = [Column("at", first["tuned"].tolist())] if "tuned" in first else []
+    columns = [*labels(first, ranking.shown), *chosen, *run_counts(first), *scores(ranking, first)]
     if not has_survivors(rows).any():
         notes += [] if is_diverged(ranking.runs).all() else ["Every run of this table diverged."]
     elif is_level(rows):
@@ -23,8 +26,10 @@ def board(ranking: Ranking, name: str, rows: pd.DataFrame, limit: int | None) ->
     elif rows["tied_with_best"].count() > 1 and rows["rank"].max() > 1:
         columns.append(Column("mark", _marks(rows)[:limit], "verdict"))
     if len(rest := rows.iloc[len(first) :]):
-        n_tied = _is_tied(rest).sum()
-        notes.insert(0, f"Not shown: {len(rest):,} more" + (f", {n_tied:,} of them tied." if n_tied else "."))
+        n_open = _is_undecided(rest).sum()
+        notes.insert(
+            0, f"Not shown: {len(rest):,} more" + (f", {n_open:,} of them undecided." if n_open else ".")
+        )
     notes += filter(None, [trivial(ranking, rows)])
     return Table(f"{label(ranking.metric)} {name}".strip(), columns, notes)
 
@@ -59,6 +64,8 @@ def trivial(ranking: Ranking, rows: pd.DataFrame) -> str:
 
 def pooling(ranking: Ranking) -> str:
     """What the title of a table of groups must add."""
+    if ranking.data:
+        return ""
     if len(ranking.leaders) > 1:
         return " (scored on different data or scales, so not a ranking)"
     n_data_sets = count(ranking.runs, data_columns(ranking.runs, ranking.metric))
@@ -70,16 +77,42 @@ def notes_on(ranking: Ranking) -> list[str]:
     if is_diverged(runs).all():
         return divergence_notes(runs)
     notes = [_rows_note(ranking), *ranking.summary.attrs["interval_notes"]]
-    if _is_tied(ranking.summary).any() and not is_level(ranking.summary):
-        notes.append("Tied: a paired test, corrected for the number of rows, cannot tell it from the best.")
-    if not is_crossed(runs, ranking.keys, ["seed"], within=ranking.data):
-        notes.append("These rows do not all have the same seeds, which makes their means less comparable.")
-    return notes + divergence_notes(runs)
+    if _is_undecided(ranking.summary).any() and not is_level(ranking.summary):
+        notes.append(
+            "Undecided: these runs cannot show that it is worse than the best, nor that it is as good."
+        )
+    if not is_crossed(runs, ranking.keys, repeats_of(runs), within=ranking.data):
+        notes.append(
+            "Some rows lack seeds or folds, so they are ranked on those that they share, not by their means."
+        )
+    if ranking.chooses_by_split and (text := test_score_over_splits(ranking)):
+        notes.append(text)
+    if not is_level(ranking.summary):
+        notes += edge_notes(runs, ranking.runs_of(ranking.leaders), ranking.shown)
+    return [
+        *notes,
+        *convergence_notes(runs, [*ranking.data, *ranking.shown]),
+        *ranking.summary.attrs["notes"],
+    ]
+
+
+def test_score_over_splits(ranking: Ranking) -> str:
+    """Says what the splits' own best rows score on their test rows."""
+    test = on_split("test", ranking.metric)
+    if test not in ranking.summary:
+        return ""
+    [row] = summarize(ranking.runs_of(ranking.leaders), [], test).to_dict("records")
+    return (
+        f"Each {SPLIT} chooses for itself, since its test rows validate the others. Their choices have "
+        f"a mean {label(test)} of {number(row['mean'])} (95% interval {interval(row['ci_low'], row['ci_high'])})."
+    )
 
 
 def _rows_note(ranking: Ranking) -> str:
     """Which rows gave the scores, and what follows from that."""
     split = split_of(ranking.metric)
+    if not split:
+        return f"Ranked by {label(ranking.metric)}."
     is_choice = ranking.summary["rank"].max() > 1 and not is_level(ranking.summary)
     note = f"{'Ranked' if is_choice else 'Scored'} on {ROWS[split]}"
     if split == "train":
@@ -90,11 +123,11 @@ def _rows_note(ranking: Ranking) -> str:
     return f"{note}{', as there are no validation rows' * (not has_val)}, so the best score is optimistic."
 
 
-def _is_tied(rows: pd.DataFrame) -> pd.Series:
-    """Tied with the best, and not the best itself."""
+def _is_undecided(rows: pd.DataFrame) -> pd.Series:
+    """Tells the rows that may be as good as the best, and are not the best itself."""
     return rows["tied_with_best"].fillna(False).astype(bool) & (rows["rank"] > 1)
 
 
 def _marks(rows: pd.DataFrame) -> list[str]:
     is_best = (rows["rank"] == 1) & (rows["rank"].shift(-1) > 1) & has_survivors(rows)
-    return np.select([is_best, _is_tied(rows)], ["best", "tied"], "").tolist()
+    return np.select([is_best, _is_undecided(rows)], ["best", "undecided"], "").tolist()

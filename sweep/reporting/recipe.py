@@ -21,10 +21,10 @@ _MOST_NAMED = 24
 
 
 def run_again(
-    folder: Folder, grid: StoredGrid, runs: pd.DataFrame, options: dict[str, str | None]
+    folder: Folder, grid: StoredGrid, runs: pd.DataFrame, options: dict[str, Any]
 ) -> Iterator[Block]:
     if grid.recipe and len(str(grid.recipe)) <= _LONGEST_GRID:
-        yield from _steps(grid.recipe, {name: value for name, value in options.items() if value})
+        yield from _steps(grid.recipe, {name: value for name, value in options.items() if value is not None})
     else:
         yield "Run the grid file again, with the same overrides. The folder's manifest.json lists its cells."
     named = [name for name in (*PATHS, *ROLES) if name in runs]
@@ -51,7 +51,7 @@ def run_again(
         yield Note(f"Versions: {versions}.{devices} Elsewhere, results agree up to float32 rounding.")
 
 
-def _steps(recipe: dict[str, Any], options: dict[str, str]) -> Iterator[Block]:
+def _steps(recipe: dict[str, Any], options: dict[str, Any]) -> Iterator[Block]:
     source, overrides = recipe.get("file") or recipe["dict"], recipe["overrides"]
     if source in SHIPPED:
         yield Fold("The grid, which ships with sweep", [Code(recipe["text"])])
@@ -60,7 +60,11 @@ def _steps(recipe: dict[str, Any], options: dict[str, str]) -> Iterator[Block]:
         yield Code(recipe["text"])
     if "text" in recipe and all(isinstance(value, str) for value in overrides.values()):
         arguments = [f"./{source}" if source[0] == "-" else source, *map("=".join, overrides.items())]
-        flags = "".join(f" --{name} {shlex.quote(value)}" for name, value in options.items())
+        words = {
+            name: value if isinstance(value, str) else ",".join(value) or "none"
+            for name, value in options.items()
+        }
+        flags = "".join(f" --{name} {shlex.quote(value)}" for name, value in words.items())
         yield Code(f"sweep run {shlex.join(arguments)} --out results\nsweep report results{flags}")
     else:
         grid, changes = (

@@ -1,7 +1,7 @@
 """Paired differences between the values of an axis."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,15 +9,22 @@ import pandas as pd
 
 from sweep.errors import InputError, suggest
 from sweep.settings.declared import SETTINGS
+from sweep.stats.cautions import convergence_notes, picked_epoch_notes
+from sweep.stats.chance import Chance, Over
 from sweep.stats.design import (
     Names,
+    axes_of,
     codes,
     column_names,
+    data_axes,
+    data_columns,
     first_rows,
     repeats_of,
 )
-from sweep.stats.intervals import Scores, Units, estimate, holm, means, quantiles
-from sweep.stats.pairing import Match, Matcher, Others
+from sweep.stats.inference import Difference, difference_of
+from sweep.stats.intervals import holm, quantiles
+from sweep.stats.pairing import Match, Matcher, Others, paired_samples
+from sweep.stats.samples import Sample, combined
 from sweep.stats.scores import (
     direction,
     divergence_notes,
@@ -25,11 +32,10 @@ from sweep.stats.scores import (
     keep_problems_apart,
     require_one_epoch,
     scored,
-    split_of,
     tally,
 )
-from sweep.stats.tuning import tuned, tuning_metric
-from sweep.text import ROWS, assignments, counted, label, listed
+from sweep.stats.tuning import Tuned, tuned
+from sweep.text import counted, label, listed
 
 MAX_PAIRS = 10_000
 
@@ -41,8 +47,10 @@ def compare(
     tune: Names = None,
     by: Names = None,
     metric: str | None = None,
+    *,
+    best: str | None = None,
 ) -> pd.DataFrame:
-    """Differences between the values of an axis, paired by seed: a row per value and baseline.
+    """Gives the paired differences between the values of an axis: a row per value and baseline.
 
     Args:
         runs: A table of runs.
@@ -50,13 +58,15 @@ def compare(
         baseline: The value that the others are compared with. By default, every pair is compared.
         tune: Axes on which each value first gets its own best setting, on validation rows (without any, on
             training rows). All other axes are averaged over.
-        by: Columns whose groups are compared separately.
-        metric: By default, the accuracy or RMSE on test rows.
+        by: Columns whose groups are compared separately. A value that they do not apply to joins each group.
+        metric: Any column of numbers. By default, the accuracy or RMSE on test rows.
+        best: "min" or "max", for a metric whose direction sweep does not know.
 
     `difference` is the value's mean minus the baseline's, with a 95% interval. `p_holm` corrects `p_value`
     for all rows of the table. `attrs["notes"]` says what was tuned and what was averaged over.
+    Over several data sets there is a row for each, and then a pooled row, whose difference is relative.
     """
-    runs, metric = scored(runs, metric, splits=("test", "val", "train"))
+    runs, metric = scored(runs, metric, best, splits=("test", "val", "train"))
     if runs.empty:
         raise InputError("runs: there are none to compare.")
     [axis], by, tune = (
@@ -65,8 +75,6 @@ def compare(
     require_one_epoch(runs, by)
     if axis in by:
         raise InputError(f"by: {label(axis)} is the axis that is compared. Leave it out.")
-    if both := [name for name in tune if name in (axis, *by)]:
-        raise InputError(f"tune: {label(both[0])} cannot be both tuned and compared or grouped by.")
     by = keep_problems_apart(runs, by)
     if axis in repeats_of(runs):
         raise InputError(f"axis: runs are paired by {axis}, so its values cannot be compared.")
@@ -75,38 +83,55 @@ def compare(
         have = f"the finished runs with {label(metric)} have {runs[axis].nunique()}"
         raise InputError(f"axis: {label(axis)} needs two values to compare, and {have}.")
     baseline = None if baseline is None else _find_value(runs[axis], baseline)
-    others, tuned_on = Others.of(runs, axis, by, tune), tuning_metric(runs, metric) if tune else None
-    cases = others.tuned_within
-    if tuned_on:
-        runs = tuned(runs, [*by, axis, *cases], tune, others.shared, tuned_on)
+    others = Others.of(runs, axis, by, tune)
+    tuning = tuned(runs, [*by, axis], tune, metric)
+    runs, chance = tuning.runs, Chance.of(tuning.runs, metric)
 
-    side, group = codes(runs, [*by, axis]), codes(runs, by)
-    sides, group_of_side = tally(runs, [*by, axis], side), group[first_rows(side)]
-    value, base = _pairs(sides, group_of_side, axis, baseline)
+    side = codes(runs, [*by, axis])
+    sides = tally(runs, [*by, axis], side)
+    pairs = _pairs(sides, by, axis, baseline, data_columns(runs, metric))
     rows = np.split(np.argsort(side, kind="stable"), sides["n"].to_numpy().cumsum()[:-1])
-    units = Units.of(runs, group, metric)
-    matcher = Matcher(runs, others, metric, units.of_run)
-    matches = [matcher.match(rows[one], rows[other]) for one, other in zip(value, base, strict=True)]
+    matcher = Matcher(runs, others)
+    matches = [matcher.match(rows[value], rows[base]) for value, base, _ in pairs]
+    values, baselines = paired_samples(chance.runs, matches)
+    changes_data = bool((values.data != baselines.data).any())
+    values = values._replace(data=combined(values.data, baselines.data))
 
-    table = sides[[*by, axis]].iloc[value].reset_index(drop=True).assign(baseline=sides[axis].array[base])
-    n, diverged = sides["n"].to_numpy(), sides["n_diverged"].to_numpy()
-    is_lost = diverged == n
-    if tune:
-        settings = np.where(
-            is_lost, "", np.array([_settings(runs[tune].iloc[some]) for some in rows], object)
+    named = first_rows(side)[pairs.T]
+    table, gaps = _rows(tuning, chance, [*by, axis], [], named, values, baselines)
+    data: list[str] = []
+    if (is_pooled := gaps.gap.over == Over.DATA_SETS).any():
+        data = [
+            name for name in data_axes(runs, [*others.shared, *others.own], metric) if name not in (*by, axis)
+        ]
+        table, notes = _with_each_data_set(
+            tuning, chance, [*by, axis], data, named, (values, baselines), table, is_pooled
         )
-        table = table.assign(tuned=settings[value], baseline_tuned=settings[base])
-    of_row = group_of_side[value]
-    units = units._replace(n_splits=units.n_splits[of_row], overlap=units.overlap[of_row])
-    tests, n_pairs = _tests(matches, units, is_lost[value] & is_lost[base], metric)
-    table = table.assign(n=n[value], n_diverged=diverged[value], baseline_n_diverged=diverged[base], **tests)
+    else:
+        notes = []
+    table["p_holm"] = holm(table["p_value"].to_numpy())
+
     averaged = [
         name for name in others.shared + others.own if any(name in match.averaged for match in matches)
     ]
-    table.attrs = {"metric": metric, "tuned": tune, "tuned_on": tuned_on, "averaged_over": averaged}
-    notes = [_tuning_note(axis, tune, tuned_on, cases), *_pairing_notes(axis, averaged, others, matches)]
-    table.attrs["notes"] = divergence_notes(runs) if is_diverged(runs).all() else notes
-    table.attrs["interval_notes"] = units.notes(n_pairs)
+    table.attrs = {"metric": metric, "tuned": tune, "tuned_on": tuning.metric, "averaged_over": averaged}
+    table.attrs["interval_notes"] = [*dict.fromkeys([*notes, *chance.notes(gaps.gap.over, gaps.gap.n)])]
+    table.attrs["notes"] = [
+        *(tuning.notes or ["Nothing was tuned."]),
+        *convergence_notes(runs, axes_of(runs)),
+        *picked_epoch_notes(runs, metric),
+        *_pairing_notes([name for name in averaged if name not in data], others, matches),
+    ]
+    if is_pooled.any():
+        table.attrs["notes"].append(
+            "A pooled difference is a share of the two sides' mean error on each data set."
+        )
+    if changes_data:
+        table.attrs["notes"].append(
+            f"The values of {label(axis)} are scored on different data or scales, so this is no ranking."
+        )
+    if is_diverged(runs).all():
+        table.attrs["notes"] = divergence_notes(runs)
     return table
 
 
@@ -126,74 +151,108 @@ def _find_value(values: pd.Series, wanted: Any) -> Any:
     raise InputError(f'baseline: no run has {label(values.name)} = "{label(str(wanted))}". {fix}')
 
 
-def _pairs(sides: pd.DataFrame, group: np.ndarray, axis: str, baseline: Any) -> tuple[np.ndarray, np.ndarray]:
-    """The rows in `sides` of each comparison's value and baseline."""
-    is_baseline = sides[axis].isin([baseline]).to_numpy()
-    pairs: list[tuple[int, int]] = []
+def _pairs(sides: pd.DataFrame, by: list[str], axis: str, baseline: Any, data: Sequence[str]) -> np.ndarray:
+    """Lists each comparison's rows in `sides`: its value, its baseline, and one that names its group."""
+    is_baseline, value = sides[axis].isin([baseline]).to_numpy(), codes(sides, [axis])
+    setting = np.array([pd.factorize(sides[name])[0] for name in by], int).reshape(len(by), len(sides)).T
+    is_open = (setting < 0) & np.array([name not in data for name in by], bool)
+    may_join = np.flatnonzero(is_open.any(1))  # a column of `by` does not apply to them
+    group = codes(sides, by)
+    pairs: list[tuple[int, int, int]] = []
     found: Iterator[tuple[int, int]]
-    for members in pd.Series(group).groupby(group).indices.values():
+    for own in pd.Series(group).groupby(group).indices.values():
+        fits = (is_open[may_join] | (setting[may_join] == setting[own[0]])).all(1)
+        guests = may_join[fits & ~np.isin(value[may_join], value[own])]
+        members = np.union1d(own, guests)
         if baseline is None:
             found = itertools.combinations(members, 2)
         else:
             found = itertools.product(members[is_baseline[members]], members[~is_baseline[members]])
-        pairs += itertools.islice(found, MAX_PAIRS + 1)
+        at_home = ((one, base, own[0]) for base, one in found if group[own[0]] in (group[one], group[base]))
+        pairs += itertools.islice(at_home, MAX_PAIRS + 1)
         if len(pairs) > MAX_PAIRS:
             fix = "Name a baseline" if baseline is None else "Pick fewer runs or groups"
             raise InputError(f"axis: {label(axis)} makes over {MAX_PAIRS:,} comparisons, the limit. {fix}.")
     if not pairs:
         raise InputError(f"by: none of its groups has two values of {label(axis)} to compare.")
-    base, value = np.array(pairs).T
-    return value, base
+    return np.array(pairs)
 
 
-def _settings(runs: pd.DataFrame) -> str:
-    """As in "learning_rate = 0.01 or 0.1", where data sets or cases chose differently."""
-    chosen = {name: [*map(label, runs[name].dropna().unique())] for name in runs}
-    return assignments({name: " or ".join(values) for name, values in chosen.items() if values})
+def _with_each_data_set(
+    tuning: Tuned,
+    chance: Chance,
+    keys: list[str],
+    data: list[str],
+    named: np.ndarray,
+    samples: tuple[Sample, Sample],
+    table: pd.DataFrame,
+    is_pooled: np.ndarray,
+) -> tuple[pd.DataFrame, list[str]]:
+    """Puts a row for each data set before each pooled row. Also returns the notes on their intervals."""
+    values, baselines = (sample.take(np.flatnonzero(is_pooled[samples[0].group])) for sample in samples)
+    part = combined(values.group, values.data)
+    first = first_rows(part)
+    comparison = values.group[first]
+    its_runs = np.array([values.run[first], baselines.run[first], named[2][comparison]])
+    parts, gaps = _rows(tuning, chance, keys, data, its_runs, values._replace(group=part), baselines)
+    labels = tuning.runs[data].iloc[named[0]].reset_index(drop=True)
+    table = table.join(labels[~is_pooled])
+    order = np.argsort(np.concatenate([comparison, np.arange(len(table))]), kind="stable")
+    joined = pd.concat([parts, table])
+    return joined.iloc[order].reset_index(drop=True), chance.notes(gaps.gap.over, gaps.gap.n)
 
 
-def _tests(
-    matches: list[Match], units: Units, is_void: np.ndarray, metric: str
-) -> tuple[dict[str, np.ndarray], np.ndarray]:
-    """The columns of the results, and each row's number of pairs. It has none where all its runs diverged."""
-    size = len(matches)
-    row = np.repeat(np.arange(size), [len(match.value.finite) for match in matches])
-    value = Scores(*np.concatenate([match.value for match in matches], axis=1))
-    baseline = Scores(*np.concatenate([match.baseline for match in matches], axis=1))
-    gaps = np.where(is_void[row], np.nan, value.minus(baseline))
-    sides = {"mean": means(row, value.values(), size), "baseline_mean": means(row, baseline.values(), size)}
-    row, gaps = row[~np.isnan(gaps)], gaps[~np.isnan(gaps)]
-    result = estimate(row, gaps, units.overlap)
+def _rows(
+    tuning: Tuned,
+    chance: Chance,
+    keys: list[str],
+    data: list[str],
+    named: np.ndarray,
+    values: Sample,
+    baselines: Sample,
+) -> tuple[pd.DataFrame, Difference]:
+    """Builds a row for each group of the samples.
+
+    `named` gives, for each row, a run of its value, one of its baseline, and one of its `by` group.
+    """
+    runs, (*by, axis), size = tuning.runs, keys, named.shape[1]
+    side = codes(runs, [*keys, *data])
+    value, base = side[named[:2]]
+    table = runs[by].iloc[named[2]].reset_index(drop=True)
+    table[[*data, axis]] = runs[[*data, axis]].iloc[named[0]].reset_index(drop=True)
+    table["baseline"] = runs[axis].array[named[1]]
+    if tuning.axes:
+        settings = tuning.settings(side)
+        table = table.assign(tuned=settings[value], baseline_tuned=settings[base])
+    n, diverged = np.bincount(side), np.bincount(side, is_diverged(runs)).astype(int)
+    is_lost = diverged == n
+    counted_pairs = np.flatnonzero(~(is_lost[value] & is_lost[base])[values.group])
+    found = difference_of(chance, values.take(counted_pairs), baselines.take(counted_pairs), size)
+    gap, merit = found.gap, direction(chance.metric) * found.unit_gaps
     median = np.full(size, np.nan)
-    median[result.n > 0] = quantiles(np.unique(row, return_inverse=True)[1], gaps, 0.5)
-    return sides | {
-        "difference": result.mean,
-        "ci_low": result.low,
-        "ci_high": result.high,
-        "ci_over": units.described(result.n),
-        "median_difference": median,
-        "wins": np.bincount(row, direction(metric) * gaps > 0, size).astype(int),
-        "losses": np.bincount(row, direction(metric) * gaps < 0, size).astype(int),
-        "p_value": result.p_value,
-        "p_holm": holm(result.p_value),
-    }, result.n
+    having, unit_group = np.unique(found.unit_group, return_inverse=True)
+    median[having] = quantiles(unit_group, found.unit_gaps, 0.5)
+    return table.assign(
+        n=n[value],
+        n_diverged=diverged[value],
+        baseline_n_diverged=diverged[base],
+        mean=found.sides[0],
+        baseline_mean=found.sides[1],
+        difference=gap.mean,
+        ci_low=gap.low,
+        ci_high=gap.high,
+        ci_over=chance.described(gap.over, gap.n),
+        median_difference=median,
+        wins=np.bincount(found.unit_group, merit > 0, size).astype(int),
+        losses=np.bincount(found.unit_group, merit < 0, size).astype(int),
+        p_value=found.p_value,
+    ), found
 
 
-def _tuning_note(axis: str, tune: list[str], tuned_on: str | None, cases: list[str]) -> str:
-    if not tuned_on:
-        return "Nothing was tuned."
-    apart = f" for each {listed(map(label, cases))}" if cases else ""
-    reason = ", as there are no validation rows" if split_of(tuned_on) == "train" else ""
-    chosen = f"chosen on {ROWS[split_of(tuned_on)]}{reason}"
-    return f"Each {label(axis)} has its own best {listed(map(label, tune))}{apart}, {chosen}."
-
-
-def _pairing_notes(axis: str, averaged: list[str], others: Others, matches: list[Match]) -> Iterator[str]:
+def _pairing_notes(averaged: list[str], others: Others, matches: list[Match]) -> Iterator[str]:
     names = [label(name) + " (each side over its own values)" * (name in others.own) for name in averaged]
     yield f"Averaged over {listed(names or ['no other axis'])}."
     if unpaired := max(match.n_unpaired for match in matches):
         narrowed = sorted({label(name) for match in matches for name in match.narrowed})
         alike = listed([*narrowed, "seed"])
         yield f"Left out: up to {counted(unpaired, 'run')} a row, with no counterpart of equal {alike}."
-    if any(match.changes_data for match in matches):
-        yield f"The values of {label(axis)} are scored on different data or scales, so this is no ranking."

@@ -64,9 +64,24 @@ def cells_of(runs: pd.DataFrame) -> pd.DataFrame:
 def varying(runs: pd.DataFrame, names: Iterable[str] | None = None) -> list[str]:
     """Those of these columns, by default the labels and settings, in which cells differ."""
     if names is None:
-        names = (name for name in runs if name not in CELL_COLUMNS + RUN_COLUMNS and not is_metric(name))
+        names = _grid_columns(runs)
     cells = cells_of(runs)
     return [name for name in names if name != SPLIT and cells[name].nunique(dropna=False) > 1]
+
+
+def _grid_columns(runs: pd.DataFrame) -> list[str]:
+    """Lists the labels and settings, and none of the columns that the user has added.
+
+    In a table that has lost its `attrs`, a label is a column before `seed` that is constant in each cell.
+    """
+    names = [name for name in runs if isinstance(name, str) and name not in CELL_COLUMNS + RUN_COLUMNS]
+    names = [name for name in names if not is_metric(name)]
+    if "columns" in runs.attrs:
+        return [name for name in names if name in runs.attrs["columns"]]
+    leading = runs.columns[: runs.columns.get_loc("seed")]
+    return [
+        name for name in names if name in SETTINGS or (name in leading and decides(runs, ["cell_id"], name))
+    ]
 
 
 def cell_keys(runs: pd.DataFrame) -> list[str]:
@@ -95,7 +110,7 @@ def axes_of(runs: pd.DataFrame, axes: Names = None) -> list[str]:
 def other_axes(runs: pd.DataFrame, known: Sequence[str], *, prefer_settings: bool = False) -> list[str]:
     """The columns that, with the known ones, tell all cells apart, but none that follows from others."""
     cells, found = cells_of(runs), []
-    names = _conditional_last(cells, varying(cells))
+    names = _conditional_last(cells, varying(runs))
     group = codes(cells, [name for name in known if name not in RUN_COLUMNS])
     for name in sorted(names, key=lambda name: prefer_settings and name not in SETTINGS):
         finer = pd.factorize(group << 32 | codes(cells, [name]))[0]
@@ -175,6 +190,13 @@ def data_axes(runs: pd.DataFrame, axes: Sequence[str], metric: str) -> list[str]
         if not decides(cells, named, name):
             named.append(name)
     return named
+
+
+def redraws_test_rows(runs: pd.DataFrame) -> bool:
+    """Tells whether one value of `split_seed` validates on rows that another tests on."""
+    if SPLIT not in runs or "test_fraction" not in runs:
+        return False
+    return bool(runs.loc[runs["test_fraction"] > 0, SPLIT].nunique() > 1)
 
 
 def splits_of(runs: pd.DataFrame) -> list[str]:

@@ -6,22 +6,24 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from sweep.stats.chance import Chance, Over
 from sweep.stats.design import (
     cells_of,
     codes,
     count,
     data_axes,
     data_columns,
-    first_rows,
     is_crossed,
     n_distinct,
     other_axes,
     parents,
-    splits_of,
 )
-from sweep.stats.intervals import Replicates, Units, holm, means, quantiles
+from sweep.stats.inference import difference_of, mean_of
+from sweep.stats.intervals import holm, nearest_to_quantile
+from sweep.stats.samples import Sample, combined
 from sweep.stats.sampling import sampled_axes
-from sweep.stats.scores import direction, is_diverged, require_one_problem, tally, values_of
+from sweep.stats.scores import direction, is_diverged, require_one_problem, shortfall, tally
+from sweep.stats.standings import leaders
 from sweep.text import assignments
 
 MAX_LINES = 8
@@ -45,28 +47,40 @@ class Effect(NamedTuple):
     @classmethod
     def of(cls, runs: pd.DataFrame, axis: str, by: Sequence[str], metric: str) -> Effect:
         is_ranking = is_crossed(cells_of(runs), [axis], data_columns(runs, metric), within=by)
-        table, units, replicates = _effects(runs, [*dict.fromkeys([*by, axis])], metric)
-        line, merit = codes(table, by), direction(metric) * table["mean"].to_numpy()
-        order = np.lexsort((-merit if is_ranking else line, line))
-        gap = replicates.against(order[first_rows(line[order])][line], units.overlap)
-        margin = (gap.high - gap.low) / 2
-        table = table.assign(difference=gap.mean, paired_margin=margin, p_holm=holm(gap.p_value))
+        table, chance, sample = _effects(runs, [*dict.fromkeys([*by, axis])], metric)
+        line, mean = codes(table, by), table["mean"].to_numpy()
+        baseline = leaders(np.lexsort((-direction(metric) * mean if is_ranking else line, line)), line)
+        if not is_ranking:  # only seeds and splits are shared
+            sample = sample._replace(data=0 * sample.data)
+            sample = sample.averaged(
+                combined(sample.group, chance.seed[sample.run], chance.split[sample.run])
+            )
+        contest = combined(sample.data, chance.seed[sample.run], chance.split[sample.run])
+        found = difference_of(chance, *sample.against(baseline, contest), len(table))
+        gap, margin = found.gap.mean, (found.gap.high - found.gap.low) / 2
+        with np.errstate(invalid="ignore"):  # a relative difference goes back to the metric's scale
+            is_relative = found.gap.over == Over.DATA_SETS
+            scale = np.where(
+                is_relative, (shortfall(metric, mean) + shortfall(metric, mean[baseline])) / 2, 1
+            )
+            table = table.assign(
+                difference=gap * scale, paired_margin=margin * scale, p_holm=holm(found.p_value)
+            )
         return cls(table, axis, by, metric, is_ranking)
 
 
-def _effects(runs: pd.DataFrame, keys: Sequence[str], metric: str) -> tuple[pd.DataFrame, Units, Replicates]:
+def _effects(runs: pd.DataFrame, keys: Sequence[str], metric: str) -> tuple[pd.DataFrame, Chance, Sample]:
     require_one_problem(runs, metric, [*keys])
-    group = codes(runs, keys)
-    counts = ~_is_hopeless(runs, keys, group)
-    kept = runs if counts.all() else runs[counts]
-    repeat = codes(kept, [*keys, "seed", *splits_of(runs)])
-    rows = first_rows(repeat)
-    units = Units.of(kept.iloc[rows], group[counts][rows], metric)
-    run = codes(kept, [*keys, "cell_id", "seed"])  # folds are averaged first
-    values = means(run, values_of(kept, metric))
-    mean, replicates = units.mean(quantiles(repeat[first_rows(run)], values, 0.5))
+    group, chance = codes(runs, keys), Chance.of(runs, metric)
+    kept = np.flatnonzero(~_is_hopeless(runs, keys, group))
+    cells = chance.grouped(group).take(kept)
+    cells = cells.averaged(combined(cells.group, codes(runs, ["cell_id", "seed"])[kept]))  # over folds
+    repeat = combined(cells.group, cells.data, chance.seed[cells.run], chance.split[cells.run])
+    middle = np.concatenate(nearest_to_quantile(repeat, cells.scores.values(), 0.5))
+    medians = cells.take(middle).averaged(repeat[middle])
     table = tally(runs, keys, group)
-    return table.assign(mean=mean.mean, ci_low=mean.low, ci_high=mean.high), units, replicates
+    found = mean_of(chance, medians, len(table))
+    return table.assign(mean=found.mean, ci_low=found.low, ci_high=found.high), chance, medians
 
 
 def _is_hopeless(runs: pd.DataFrame, keys: Sequence[str], group: np.ndarray) -> np.ndarray:

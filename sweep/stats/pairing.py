@@ -10,16 +10,13 @@ from sweep.stats.design import (
     axes_of,
     cells_of,
     codes,
-    data_columns,
     decides,
-    first_rows,
     nesting,
     other_axes,
     repeats_of,
 )
-from sweep.stats.intervals import Replicates, Scores
+from sweep.stats.samples import Sample
 from sweep.stats.sampling import sampled_axes
-from sweep.stats.scores import values_of
 from sweep.stats.tuning import tuned_within
 
 
@@ -28,7 +25,6 @@ class Others(NamedTuple):
 
     shared: list[str]  # counterparts agree in these
     own: list[str]  # nested in what is compared or tuned, so each side has values of its own
-    tuned_within: list[str]  # those that tune for themselves
     are_recorded: bool  # known from the grid, and not guessed from the runs at hand
 
     @classmethod
@@ -47,47 +43,36 @@ class Others(NamedTuple):
         names = [*dict.fromkeys([*above, *names])]
         nested |= dict.fromkeys(sampled_axes(runs), sampled_axes(runs))  # a point gives them all at once
         own = [name for name in names if {axis, *tune} & {*nested.get(name, [])}]
-        return cls([name for name in names if name not in own], own, above, are_recorded)
+        return cls([name for name in names if name not in own], own, are_recorded)
 
 
 class Match(NamedTuple):
-    """Two values' scores on each unit that both have."""
+    """The runs of two sides that have a counterpart. The first two fields have an array for each side."""
 
-    value: Scores
-    baseline: Scores
+    rows: list[np.ndarray]
+    pairs: list[np.ndarray]  # for each of those runs, a number from 0 that its counterparts share
     n_unpaired: int  # runs without a counterpart
     averaged: set[str]  # the axes that vary among the paired runs of a side
     narrowed: set[str]  # those with values that only one side has
-    changes_data: bool
 
 
 class Matcher:
-    def __init__(self, runs: pd.DataFrame, others: Others, metric: str, unit: np.ndarray) -> None:
-        self._others, self._unit = others, unit
+    def __init__(self, runs: pd.DataFrame, others: Others) -> None:
+        self._others, self._repeat = others, codes(runs, repeats_of(runs))
         self._columns = {name: pd.factorize(runs[name])[0] + 1 for name in [*others.shared, *others.own]}
-        self._data, self._repeat = codes(runs, data_columns(runs, metric)), codes(runs, repeats_of(runs))
-        self._scores = Scores.of(values_of(runs, metric))
 
     def match(self, these: np.ndarray, those: np.ndarray) -> Match:
         keys, narrowed = self._keys(these, those)
         common = np.intersect1d(keys[0], keys[1])
-        scores, rows = [], []
+        rows, pairs = [], []
         for some, key in zip((these, those), keys, strict=True):
             is_paired = np.isin(key, common)
-            paired, pair = some[is_paired], np.searchsorted(common, key[is_paired])
-            unit = self._unit[paired[first_rows(pair)]]
-            scores.append(Replicates.of(0 * unit, unit, self._scores.take(paired).averaged(pair)).scores)
-            rows.append(paired)
-        return Match(
-            scores[0],
-            scores[1],
-            n_unpaired=len(these) + len(those) - sum(map(len, rows)),
-            averaged={
-                name for name, column in self._columns.items() for some in rows if np.diff(column[some]).any()
-            },
-            narrowed=narrowed,
-            changes_data=len(np.setxor1d(self._data[rows[0]], self._data[rows[1]])) > 0,
-        )
+            rows.append(some[is_paired])
+            pairs.append(np.searchsorted(common, key[is_paired]))
+        averaged = {
+            name for name, column in self._columns.items() for some in rows if np.diff(column[some]).any()
+        }
+        return Match(rows, pairs, len(these) + len(those) - sum(map(len, rows)), averaged, narrowed)
 
     def _keys(self, these: np.ndarray, those: np.ndarray) -> tuple[list[np.ndarray], set[str]]:
         """A number per run of each side, equal for counterparts."""
@@ -101,3 +86,18 @@ class Matcher:
                 key = pd.factorize(key << 32 | column[rows])[0]
                 narrowed |= {name} if here != there else set()
         return np.split(key, [len(these)]), narrowed
+
+
+def paired_samples(runs: Sample, matches: list[Match]) -> tuple[Sample, Sample]:
+    """Gives the values and the baselines, with an entry for each pair and a group for each match."""
+    counts = np.array([match.pairs[0].max(initial=-1) + 1 for match in matches])
+    starts = counts.cumsum() - counts
+
+    def side(index: int) -> Sample:
+        rows = np.concatenate([match.rows[index] for match in matches])
+        pair = np.concatenate(
+            [start + match.pairs[index] for start, match in zip(starts, matches, strict=True)]
+        )
+        return runs.take(rows).averaged(pair)._replace(group=np.repeat(np.arange(len(matches)), counts))
+
+    return side(0), side(1)

@@ -6,9 +6,10 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from sweep.stats.design import cell_keys, data_axes, varying
-from sweep.stats.scores import has_metric, keep_problems_apart, on_split, split_of
-from sweep.stats.summary import summarize
+from sweep.stats.design import SPLIT, cell_keys, data_axes, varying
+from sweep.stats.scores import OwnMetric, has_metric, keep_problems_apart, on_split, split_of
+from sweep.stats.summary import split_keys, summarize
+from sweep.stats.tuning import tuned, untuned_axes
 from sweep.text import assignments
 
 
@@ -23,22 +24,47 @@ class Ranking(NamedTuple):
     summary: pd.DataFrame
 
     @classmethod
-    def of_cells(cls, runs: pd.DataFrame, axes: Sequence[str], metric: str) -> Ranking:
-        data = data_axes(runs, axes, metric)
-        shown = [axis for axis in varying(runs, axes) if axis not in data]
-        return cls._of(runs, metric, data, shown, [*dict.fromkeys([*data, *shown, *cell_keys(runs)])])
+    def of_cells(
+        cls, runs: pd.DataFrame, axes: Sequence[str], metric: str, tune: Sequence[str] = ()
+    ) -> Ranking:
+        data = [*data_axes(runs, axes, metric), *split_keys(runs, metric)]
+        names = untuned_axes(runs, tune) if tune else cell_keys(runs)
+        shown = [axis for axis in varying(runs, names if tune else axes) if axis not in data]
+        return cls._of(runs, metric, data, shown, [*dict.fromkeys([*data, *shown, *names])], tune)
 
     @classmethod
-    def of_groups(cls, runs: pd.DataFrame, by: list[str], metric: str) -> Ranking:
-        keys = keep_problems_apart(runs, by)
-        return cls._of(runs, metric, [], keys, keys)
+    def of_groups(
+        cls,
+        runs: pd.DataFrame,
+        by: list[str],
+        metric: str,
+        tune: Sequence[str] = (),
+        data: Sequence[str] = (),
+    ) -> Ranking:
+        """Ranks the groups of `by`, apart for each value of the `data` columns."""
+        shown = keep_problems_apart(runs, by)
+        return cls._of(runs, metric, [*data], shown, [*data, *shown], tune)
 
     @classmethod
     def _of(
-        cls, runs: pd.DataFrame, metric: str, data: list[str], shown: list[str], keys: list[str]
+        cls,
+        runs: pd.DataFrame,
+        metric: str,
+        data: list[str],
+        shown: list[str],
+        keys: list[str],
+        tune: Sequence[str],
     ) -> Ranking:
-        summary, test = summarize(runs, keys, metric), on_split("test", metric)
-        if keys and test not in keys and split_of(metric) == "val" and has_metric(runs, test).any():
+        summary, test = summarize(runs, keys, metric, tune=tune), on_split("test", metric)
+        runs = tuned(runs, keys, tune, metric).runs
+        is_fair = split_of(metric) == "val" and {*split_keys(runs, metric)} <= {*keys}
+        if (
+            keys
+            and is_fair
+            and test not in keys
+            and not isinstance(metric, OwnMetric)
+            and has_metric(runs, test).any()
+        ):
             tested = summarize(runs, keys, test)[[*keys, "mean"]].rename(columns={"mean": test})
             summary[test] = summary[keys].merge(tested, how="left", on=keys)[test]
         return cls(runs, metric, data, shown, keys, summary)
@@ -47,6 +73,11 @@ class Ranking(NamedTuple):
     def leaders(self) -> pd.DataFrame:
         """The first row of each data set, even one whose runs all diverged."""
         return self.summary[self.summary["rank"] == 1]
+
+    @property
+    def chooses_by_split(self) -> bool:
+        """Whether there are several leaders only because each split chooses for itself."""
+        return self.data == [SPLIT]
 
     def boards(self) -> Iterator[tuple[str, pd.DataFrame]]:
         """Each data set's name and rows."""

@@ -1,38 +1,85 @@
 """Which metric scores which runs, which way is better, and what a diverged run is worth."""
 
 import difflib
+import re
 from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import is_numeric_dtype
 
-from sweep.columns import SPLITS, is_metric, score_of
+from sweep.columns import HELD_OUT, SPLITS, held_out_column, is_metric, score_of
 from sweep.errors import InputError, suggest
 from sweep.settings.registry import CLASSIFICATION, REGRESSION
+from sweep.settings.values import columns_in
 from sweep.stats.batches import with_full_batches
 from sweep.stats.design import column_names, decides, first_rows
 from sweep.text import label
 
 _RANKED_ON = ("val", "test", "train")
+_SIGNS = {"min": -1, "max": 1}
+_BUILT_IN = re.compile(
+    r"(train|val|val_heldout|test)_(loss|balanced_accuracy|auc|(accuracy|rmse|mae|r2)(_.+)?)", re.DOTALL
+)
 AGAINST_DIVERGENCE = "Lower learning_rate or init_scale, or set clip_norm."
 
 
+class OwnMetric(str):
+    """The name of a column that sweep did not measure, with the direction that the user gave."""
+
+    sign: int
+
+
 def scored(
-    runs: pd.DataFrame, metric: str | None, splits: tuple[str, ...] = _RANKED_ON
+    runs: pd.DataFrame, metric: str | None, best: str | None = None, splits: tuple[str, ...] = _RANKED_ON
 ) -> tuple[pd.DataFrame, str]:
-    """The metric, by default the score on the first of `splits` that has rows, and the runs that have it."""
+    """Returns the runs that have the metric, and the metric: by default the score on the first of `splits`.
+
+    Where validation rows picked the epoch, their held-out scores take the place of their own.
+    """
     if not isinstance(runs, pd.DataFrame):
         raise InputError("runs: expected a table of runs, such as sweep.load(folder) returns.")
     column_names(runs, ["cell_id", "seed", "status", "problem"], "runs")
-    runs = with_full_batches(runs.reset_index(drop=True))
+    runs = _with_held_out_scores(with_full_batches(runs.reset_index(drop=True)))
     metric = metric or _default_metric(runs, splits)
-    if not isinstance(metric, str) or metric not in runs or not is_metric(metric):
-        fix = _nearest_metric(str(metric), [*filter(is_metric, runs.columns)], splits)
+    if not isinstance(metric, str) or metric not in runs:
+        fix = _nearest_metric(str(metric), [*filter(is_metric, map(str, runs.columns))], splits)
         raise InputError(f'metric: there is no "{label(str(metric))}". {fix}')
+    metric = _directed(runs, metric, best)
     has = has_metric(runs, metric)
     if len(runs) and not has.any():
         raise InputError(f"metric: none of these runs has {label(metric)}.")
     return runs if has.all() else runs[has], metric
+
+
+def _with_held_out_scores(runs: pd.DataFrame) -> pd.DataFrame:
+    names = [
+        name for name in map(str, runs.columns) if name.startswith("val_") and held_out_column(name) in runs
+    ]
+    return (
+        runs.assign(**{name: runs[held_out_column(name)].fillna(runs[name]) for name in names})
+        if names
+        else runs
+    )
+
+
+def _directed(runs: pd.DataFrame, metric: str, best: str | None) -> str:
+    """Checks that a column is a metric whose direction is known, or else given by `best`."""
+    if best not in (None, *_SIGNS):
+        raise InputError(f'best: expected "min" or "max", got {best!r:.40}.')
+    if not is_numeric_dtype(runs[metric]):
+        raise InputError(f"metric: {label(metric)} does not hold numbers.")
+    is_built_in = _BUILT_IN.fullmatch(metric) and metric in runs.attrs.get("columns", [metric])
+    if (is_built_in or isinstance(metric, OwnMetric)) and (best is None or _SIGNS[best] == direction(metric)):
+        return metric
+    if best is None:
+        raise InputError(
+            f"metric: sweep does not know whether a lower or a higher {label(metric)} is better. Add "
+            'best="min" or "max" (--best for a command).'
+        )
+    own = OwnMetric(metric)
+    own.sign = _SIGNS[best]
+    return own
 
 
 def _nearest_metric(word: str, known: list[str], splits: tuple[str, ...]) -> str:
@@ -45,13 +92,15 @@ def _nearest_metric(word: str, known: list[str], splits: tuple[str, ...]) -> str
     return suggest("", map(label, known))
 
 
-def by_metric(runs: pd.DataFrame, metric: str | None) -> Iterator[tuple[pd.DataFrame, str]]:
+def by_metric(
+    runs: pd.DataFrame, metric: str | None, best: str | None = None
+) -> Iterator[tuple[pd.DataFrame, str]]:
     """Divides runs by the metric that ranks them, for a grid whose cells differ in problem or splits."""
     if metric:
-        yield scored(runs, metric)
+        yield scored(runs, metric, best)
         return
     for _, alike in runs.groupby(["problem", _has_rows(runs, "val"), _has_rows(runs, "test")], sort=False):
-        yield scored(alike, None)
+        yield scored(alike, None, best)
 
 
 def require_one_epoch(runs: pd.DataFrame, by: list[str]) -> None:
@@ -76,9 +125,11 @@ def has_metric(runs: pd.DataFrame, metric: str) -> pd.Series:
     """Whether each run has this metric, or would have had it if it had not diverged."""
     if metric not in runs:
         return pd.Series(False, runs.index)
+    if isinstance(metric, OwnMetric):
+        return runs[metric].notna() | is_diverged(runs)
     applies = _has_rows(runs, split_of(metric))
     if measure_of(metric) != "loss":
-        applies &= runs["problem"] == (CLASSIFICATION if _is_rate(metric) else REGRESSION)
+        applies &= runs["problem"] == (CLASSIFICATION if is_rate(metric) else REGRESSION)
     # Some are undefined for a whole cell, such as the accuracy of a class that it lacks.
     cell = pd.factorize(runs["cell_id"])[0]
     has, finished = np.bincount(cell, runs[metric].notna()), np.bincount(cell, ~is_diverged(runs))
@@ -87,7 +138,7 @@ def has_metric(runs: pd.DataFrame, metric: str) -> pd.Series:
 
 def values_of(runs: pd.DataFrame, metric: str) -> np.ndarray:
     """A diverged run has the worst value: 0 for an accuracy, and an infinity for the rest."""
-    worst = 0.0 if _is_rate(metric) else -direction(metric) * np.inf
+    worst = 0.0 if is_rate(metric) else -direction(metric) * np.inf
     return runs[metric].astype(float).fillna(worst).to_numpy()
 
 
@@ -105,12 +156,12 @@ def divergence_notes(runs: pd.DataFrame) -> list[str]:
 
 def limits_of(runs: pd.DataFrame, metric: str) -> tuple[float, float]:
     """The values that a metric can take. A plugged loss can take any."""
-    low, high = (-np.inf if measure_of(metric) == "r2" else 0.0), (1.0 if direction(metric) > 0 else np.inf)
+    low, high = (-np.inf if is_r2(metric) else 0.0), (1.0 if direction(metric) > 0 else np.inf)
     is_plugged = measure_of(metric) == "loss" and any(
         ":" in str(name) for name in pd.unique(runs.get("loss", np.array([])))
     )
-    is_outside = (runs[metric] < low).any() or (runs[metric] > high).any()  # a column of the caller's own
-    return (-np.inf, np.inf) if is_plugged or is_outside else (low, high)
+    is_outside = (runs[metric] < low).any() or (runs[metric] > high).any()  # the caller has changed it
+    return (-np.inf, np.inf) if is_plugged or is_outside or isinstance(metric, OwnMetric) else (low, high)
 
 
 def tally(runs: pd.DataFrame, names: Sequence[str], group: np.ndarray) -> pd.DataFrame:
@@ -121,23 +172,38 @@ def tally(runs: pd.DataFrame, names: Sequence[str], group: np.ndarray) -> pd.Dat
 
 def direction(metric: str) -> int:
     """1 where higher is better, and -1 where lower is."""
-    return 1 if _is_rate(metric) or measure_of(metric) == "r2" else -1
+    if isinstance(metric, OwnMetric):
+        return metric.sign
+    return 1 if is_rate(metric) or is_r2(metric) else -1
+
+
+def shortfall(metric: str, values: np.ndarray) -> np.ndarray:
+    """Measures how far values are from a perfect score. Differences are relative to this."""
+    return abs(float(is_rate(metric) or is_r2(metric)) - values)
 
 
 def split_of(metric: str) -> str:
-    return metric.partition("_")[0]
+    """Names the rows that a metric is on. It is empty for a column whose name does not say."""
+    return metric.partition("_")[0] if is_metric(metric) else ""
 
 
 def measure_of(metric: str) -> str:
-    return metric.partition("_")[2]
+    return metric.removeprefix(HELD_OUT) if metric.startswith(HELD_OUT) else metric.partition("_")[2]
 
 
 def on_split(split: str, metric: str) -> str:
     return f"{split}_{measure_of(metric)}"
 
 
-def _is_rate(metric: str) -> bool:
-    return measure_of(metric).startswith(("accuracy", "balanced_accuracy", "auc"))
+def is_rate(metric: str) -> bool:
+    """Tells a share from 0 to 1."""
+    return not isinstance(metric, OwnMetric) and measure_of(metric).startswith(
+        ("accuracy", "balanced_", "auc")
+    )
+
+
+def is_r2(metric: str) -> bool:
+    return not isinstance(metric, OwnMetric) and measure_of(metric).startswith("r2")
 
 
 def _has_rows(runs: pd.DataFrame, split: str) -> pd.Series:
@@ -148,12 +214,26 @@ def _has_rows(runs: pd.DataFrame, split: str) -> pd.Series:
     return (counts > 0).rename(None)
 
 
+def _has_several_targets(runs: pd.DataFrame) -> pd.Series:
+    """A table's runs name their targets, and those of a plugged task have a score for each."""
+    found = runs["train_rmse_0"].notna() if "train_rmse_0" in runs else pd.Series(False, runs.index)
+    if "target" in runs:
+        found |= runs["target"].isin(
+            [text for text in runs["target"].dropna().unique() if len(columns_in(text)) > 1]
+        )
+    return found
+
+
 def _default_metric(runs: pd.DataFrame, splits: tuple[str, ...]) -> str:
     problems = runs["problem"].unique()
     if len(problems) > 1:
         raise InputError("metric: these runs mix classification and regression. Say which metric to use.")
     is_balanced = "class_weight" in runs and (runs["class_weight"] == "balanced").any()
-    measures = ["balanced_accuracy"] * bool(is_balanced) + [score_of(problem) for problem in problems]
+    measures = [score_of(problem) for problem in problems]
+    if is_balanced:
+        measures.insert(0, "balanced_accuracy")
+    if _has_several_targets(runs).any():  # an error would be decided by the target in the largest unit
+        measures.insert(0, "r2")
     names = (f"{split}_{measure}" for split in splits for measure in measures)
     has_rows = (name for name in names if has_metric(runs, name).any())
-    return next(has_rows, None) or next(filter(is_metric, runs.columns), "test_loss")
+    return next(has_rows, None) or next(filter(is_metric, map(str, runs.columns)), "test_loss")

@@ -40,7 +40,9 @@ def select(runs: pd.DataFrame, where: str | None) -> tuple[pd.DataFrame, str]:
     if not meets.any():
         values = (_values(runs[name]) for name in runs if name in named)
         raise InputError(" ".join([f"{option}: no run matches.", *values]))
-    if not any(is_metric(name) or name in ("status", "diverged_epoch", "best_epoch") for name in named):
+    if not any(
+        is_metric(name) or name in ("status", "diverged_epoch", "best_epoch", "late_gain") for name in named
+    ):
         return runs[meets], ""
     note = "A condition on results picks each cell in which some run meets it, with all its runs."
     return runs[runs["cell_id"].isin(runs["cell_id"][meets])], note

@@ -1,37 +1,83 @@
 """Choosing each value's best setting of other axes, without the test rows."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from sweep.errors import InputError
+from sweep.stats.cautions import edge_notes
 from sweep.stats.design import (
+    Names,
     axes_of,
     cells_of,
     codes,
+    column_names,
     data_columns,
     decides,
-    n_distinct,
+    first_rows,
     nesting,
     repeats_of,
     splits_of,
     varying,
 )
-from sweep.stats.scores import has_metric, on_split
-from sweep.stats.summary import summarize
-from sweep.text import label
+from sweep.stats.intervals import Scores, means
+from sweep.stats.samples import Sample
+from sweep.stats.sampling import sampled_axes
+from sweep.stats.scores import OwnMetric, has_metric, is_diverged, on_split, scored, split_of, values_of
+from sweep.stats.standings import Contests, leaders
+from sweep.text import ROWS, assignments, label, listed
 
 
-def tuning_metric(runs: pd.DataFrame, metric: str) -> str:
-    """The same measure on validation rows, or else on training rows."""
-    for split in ("val", "train"):
-        if has_metric(runs, name := on_split(split, metric)).all():
-            return name
-    raise InputError(
-        f"tune: these runs lack {on_split('val', metric)} and {on_split('train', metric)}, and test rows "
-        "may choose nothing."
+class Tuned(NamedTuple):
+    runs: pd.DataFrame  # those at the chosen settings
+    axes: list[str]
+    metric: str | None  # that chose them
+    notes: list[str]
+
+    def settings(self, group: np.ndarray) -> np.ndarray:
+        """Words each group's choice, as in "learning_rate = 0.01 or 0.1" where data sets or cases differ."""
+        chosen: list[dict[str, str]] = [{} for _ in range(group.max(initial=-1) + 1)]
+        survived = ~is_diverged(self.runs)
+        for name in self.axes:
+            values = self.runs[name].set_axis(group)[survived].dropna()
+            for index, distinct in values.groupby(level=0).unique().items():
+                chosen[index][name] = " or ".join(map(label, distinct))
+        return np.array([*map(assignments, chosen)], object)
+
+
+def tuned(runs: pd.DataFrame, keys: Sequence[str], tune: Names, metric: str) -> Tuned:
+    """Keeps the runs at the best setting of `tune` for each group of `keys`, in each data set and split."""
+    axes = column_names(runs, tune, "tune")
+    if not axes or runs.empty:
+        return Tuned(runs, axes, None, [])
+    for name in axes:
+        if name in keys:
+            raise InputError(f"tune: {label(name)} cannot be both tuned and compared or grouped by.")
+        if name in repeats_of(runs):
+            raise InputError(f"tune: {name} repeats a cell, and is no setting to choose.")
+    tuned_on, cells = _tuning_metric(runs, metric), cells_of(runs)
+    data = [*data_columns(runs, tuned_on), *data_columns(runs, on_split("test", tuned_on)), *splits_of(runs)]
+    for name in varying(cells, axes):
+        if decides(cells, data, name):
+            raise InputError(
+                f"tune: {label(name)} changes the data, so its values cannot be ranked. Put it in by."
+            )
+    cases = [name for name in tuned_within(runs, axes) if name not in keys]
+    chooser = codes(runs, [*keys, *cases, *data])
+    choice = codes(runs, [*keys, *cases, *data, *axes])
+    chosen = runs[np.isin(choice, _best_choices(runs, chooser, choice, axes, tuned_on))]
+    return Tuned(
+        chosen, axes, tuned_on, [_note(keys, axes, tuned_on, cases), *edge_notes(runs, chosen, axes)]
     )
+
+
+def untuned_axes(runs: pd.DataFrame, tune: Sequence[str]) -> list[str]:
+    """Lists the axes that still tell cells apart once these are tuned."""
+    cells, sampled = cells_of(runs), sampled_axes(runs)
+    along = sampled if {*tune} & {*sampled} else []  # a sampled point gives all of its values at once
+    return [name for name in axes_of(runs) if name not in along and not decides(cells, tune, name)]
 
 
 def tuned_within(runs: pd.DataFrame, tune: Sequence[str]) -> list[str]:
@@ -47,26 +93,38 @@ def tuned_within(runs: pd.DataFrame, tune: Sequence[str]) -> list[str]:
     return [axis for axis in varying(cells, dict.fromkeys(above)) if axis not in tune]
 
 
-def tuned(
-    runs: pd.DataFrame, keys: Sequence[str], tune: Sequence[str], shared: Sequence[str], metric: str
-) -> pd.DataFrame:
-    """The runs at the best setting of `tune` for each group of `keys`, in each data set and split."""
-    cells = cells_of(runs)
-    data = [*data_columns(runs, metric), *data_columns(runs, on_split("test", metric)), *splits_of(runs)]
-    for name in tune:
-        if name in repeats_of(runs):
-            raise InputError(f"tune: {name} repeats a cell, and is no setting to choose.")
-        if varying(cells, [name]) and decides(cells, data, name):
-            raise InputError(
-                f"tune: {label(name)} changes the data, so its values cannot be ranked. Put it in by."
-            )
-    chooser, choice = codes(runs, [*keys, *data]), codes(runs, [*keys, *data, *tune])
-    choices = runs[["cell_id", "seed", "status", "problem", metric]].assign(chooser=chooser, choice=choice)
-    # Settings compete on the seeds and cells that all of them have, or else on the seeds, if there are any.
-    n_choices, is_fair = n_distinct(chooser, choice), np.ones(len(runs), bool)
-    for names in (repeats_of(runs), [*repeats_of(runs), *shared]):
-        contest = codes(runs, [*keys, *data, *names])
-        has_all = n_distinct(contest, choice)[contest] == n_choices[chooser]
-        is_fair = np.where(np.bincount(chooser, has_all)[chooser] > 0, has_all, is_fair)
-    best = summarize(choices[is_fair], ["chooser", "choice"], metric).drop_duplicates("chooser")
-    return runs[np.isin(choice, best["choice"])]
+def _best_choices(
+    runs: pd.DataFrame, chooser: np.ndarray, choice: np.ndarray, axes: Sequence[str], metric: str
+) -> np.ndarray:
+    """Settings meet on each seed and fold, at each value of the axes that are crossed with theirs."""
+    nested, values = nesting(runs), values_of(runs, metric)
+    crossed = [name for name in untuned_axes(runs, axes) if not {*axes} & {*nested.get(name, [])}]
+    sample = Sample(choice, chooser, np.arange(len(runs)), Scores.of(values), np.empty((len(runs), 0)))
+    league = chooser[first_rows(choice)]
+    contests = Contests(metric, sample, codes(runs, [*repeats_of(runs), *crossed]), league)
+    return leaders(contests.order(means(choice, values), means(choice, is_diverged(runs))), league)
+
+
+def _tuning_metric(runs: pd.DataFrame, metric: str) -> str:
+    """Picks the same measure on validation rows, or else on training rows."""
+    if isinstance(metric, OwnMetric):
+        name = on_split("val", metric)
+        if split_of(metric) and name in runs:
+            return scored(runs, name, "max" if metric.sign > 0 else "min")[1]
+        metric = scored(runs, None)[1]
+    for split in ("val", "train"):
+        if has_metric(runs, name := on_split(split, metric)).all():
+            return name
+    raise InputError(
+        f"tune: these runs lack {on_split('val', metric)} and {on_split('train', metric)}, and test rows "
+        "may choose nothing."
+    )
+
+
+def _note(keys: Sequence[str], axes: Sequence[str], metric: str, cases: Sequence[str]) -> str:
+    who = f"Each {label(keys[0])} has" if len(keys) == 1 else "Each row has"
+    apart = f" for each {listed(map(label, cases))}" if cases else ""
+    reason = ", as there are no validation rows" if split_of(metric) == "train" else ""
+    return (
+        f"{who} its own best {listed(map(label, axes))}{apart}, chosen on {ROWS[split_of(metric)]}{reason}."
+    )

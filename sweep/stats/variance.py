@@ -5,11 +5,13 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
+from sweep.columns import held_out_column
 from sweep.stats.design import (
     Names,
     axes_of,
     cells_of,
     codes,
+    column_names,
     count,
     data_axes,
     data_columns,
@@ -23,18 +25,26 @@ from sweep.stats.intervals import means
 from sweep.stats.sampling import binned
 from sweep.stats.scores import (
     direction,
-    measure_of,
+    is_r2,
     require_one_epoch,
     require_one_problem,
     scored,
     values_of,
 )
+from sweep.stats.tuning import tuned, untuned_axes
 from sweep.text import label, listed
 
 _BLOWN_UP = 100  # times the median error
 
 
-def variance_shares(runs: pd.DataFrame, axes: Names = None, metric: str | None = None) -> pd.DataFrame:
+def variance_shares(
+    runs: pd.DataFrame,
+    axes: Names = None,
+    metric: str | None = None,
+    *,
+    tune: Names = None,
+    best: str | None = None,
+) -> pd.DataFrame:
     """Each axis's share of a metric's variance, the largest first, then the interactions' and the seeds'.
 
     The columns are source, kind ("axis", "interactions" or "seeds"), within and share. The shares add up to
@@ -42,10 +52,14 @@ def variance_shares(runs: pd.DataFrame, axes: Names = None, metric: str | None =
     Sampled numbers are pooled into ranges first.
     Where an error is infinite or over 100 times the median, which would drown all else, the variance is that
     of the runs' ranks. `attrs["of"]` says which.
+    `tune` and `best` are as in `summarize`.
     """
-    runs, metric = scored(runs, metric)
+    runs, metric = scored(runs, metric, best)
     require_one_epoch(runs, [])
     require_one_problem(runs, metric, [])
+    if tune := column_names(runs, tune, "tune"):
+        axes = [name for name in axes_of(runs, axes) if name in untuned_axes(runs, tune)]
+        runs = tuned(runs, untuned_axes(runs, tune), tune, metric).runs
     names = axes_of(runs, axes) + [name for name in splits_of(runs) if runs[name].nunique() > 1]
     runs, values, of = binned(runs), values_of(runs, metric), metric
     if _is_blown_up(values, metric):
@@ -85,9 +99,8 @@ def shares_within_data(runs: pd.DataFrame, axes: Sequence[str], metric: str) -> 
     ranks = pd.Series(values_of(runs, metric)).groupby(contest).rank(pct=True).to_numpy()
     data = data_axes(runs, axes, metric)
     # From 2 to 3, no metric looks blown up.
-    return variance_shares(
-        runs.assign(**{metric: 2 + ranks}), [name for name in axes if name not in data], metric
-    )
+    ranked = runs.drop(columns=held_out_column(metric), errors="ignore").assign(**{metric: 2 + ranks})
+    return variance_shares(ranked, [name for name in axes if name not in data], metric)
 
 
 def source_names(shares: pd.DataFrame) -> list[str]:
@@ -98,7 +111,7 @@ def source_names(shares: pd.DataFrame) -> list[str]:
 
 
 def _is_blown_up(values: np.ndarray, metric: str) -> bool:
-    if not len(values) or (direction(metric) > 0 and measure_of(metric) != "r2"):
+    if not len(values) or (direction(metric) > 0 and not is_r2(metric)):
         return False
     errors = values if direction(metric) < 0 else np.sqrt(abs(1 - values))
     return bool(np.isinf(errors).any() or errors.max() > _BLOWN_UP * np.median(abs(errors)))

@@ -19,7 +19,7 @@ from sweep.settings.declared import SETTINGS
 from sweep.tasks.source import Data
 from sweep.tasks.table import TableData
 
-CURVE, MODEL = "curve.", "model."  # prefixes of a part's list columns
+CURVE, MODEL, BLOCKS = "curve.", "model.", "blocks."  # prefixes of a part's list columns
 
 RUN_FIELDS = pa.schema(
     {
@@ -53,6 +53,7 @@ class StoredGrid(NamedTuple):
     trivial: Mapping[str, dict[str, float]] = {}  # by `data_id` and `split_seed`
     probes: Mapping[str, list[Any]] = {}  # some values of each plugged activation
     folders: Sequence[str] = ()  # where those were looked for, from the output folder's anchor
+    functions: Mapping[str, str] = {}  # a hash of the code of each plug-in
 
     @classmethod
     def of(cls, grid: Grid, anchor: Path = Path()) -> StoredGrid:
@@ -83,6 +84,7 @@ class StoredGrid(NamedTuple):
             {trivial_key(each.id, each.settings.get("split_seed")): each.trivial for each in tables},
             grid.probes,
             [*dict.fromkeys(relative(each, anchor) for each in grid.folders if grid.probes)],
+            grid.functions,
         )
         return cls.restored(described.cells, json.loads(json.dumps(described.description)))  # as if read back
 
@@ -161,7 +163,7 @@ def _unless_never(values: np.ndarray) -> pa.Array:
 def part_table(results: Results) -> pa.Table:
     """A row per run, so that a run is stored together with its curves and weights or not at all."""
     cell_ids, (_, seeds, folds) = pa.array(results.names.cell_ids, pa.string()), results.names
-    ok, lengths = results.diverged_epoch == NEVER, np.full(len(seeds), len(results.epochs))
+    ok = results.diverged_epoch == NEVER
     run_columns = [
         pa.array(seeds, pa.int64()),
         _unless_never(folds),
@@ -171,11 +173,12 @@ def part_table(results: Results) -> pa.Table:
         _unless_never(results.diverged_epoch),
         _unless_never(results.best_epoch),
     ]
-    curves = {"epoch": np.tile(np.array(results.epochs, np.int64), len(seeds)), **results.curves}
+    curves = {"epoch": np.tile(np.array(results.epochs, np.int64), (len(seeds), 1)), **results.curves}
     return pa.table(
         dict(zip(RUN_FIELDS.names, run_columns, strict=True))
         | {name: pa.array(values, from_pandas=True) for name, values in results.metrics.items()}
-        | {CURVE + name: _lists(Ragged(values.ravel(), lengths), True) for name, values in curves.items()}
+        | {CURVE + name: _lists(_rows_of(values), True) for name, values in curves.items()}
+        | {BLOCKS + name: _lists(_rows_of(values), False) for name, values in results.blocks.items()}
         | {MODEL + name: _lists(vectors, False) for name, vectors in results.model.items()}
     )
 
@@ -194,6 +197,10 @@ def concat_cells(tables: Sequence[pa.Table]) -> pa.Table:
         for table in tables
     )
     return concat([table.cast(pa.schema(fields)) for table, fields in zip(tables, schemas, strict=True)])
+
+
+def _rows_of(matrix: np.ndarray) -> Ragged:
+    return Ragged(matrix.ravel(), np.full(len(matrix), matrix.shape[1]))
 
 
 def _lists(vectors: Ragged, nan_is_null: bool) -> pa.Array:

@@ -2,14 +2,18 @@
 
 import json
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from sweep.columns import held_out_column
 from sweep.store.folder import Folder
+from sweep.store.measures import is_optional, result_columns, stored_keys
 from sweep.store.schema import CURVE, MODEL, PRIVATE, RUN_FIELDS, StoredGrid, concat, concat_cells
+from sweep.store.shelf import Wanted
 
 _ATTRS = b"PANDAS_ATTRS"  # where pandas keeps `DataFrame.attrs`
 # Integer and boolean columns that can hold a null get pandas' nullable types, in every folder alike.
@@ -39,15 +43,34 @@ def stored_ids(folder: Folder, *, verified: bool = False) -> pa.ChunkedArray:
 
 def runs_table(folder: Folder, grids: list[StoredGrid]) -> pa.Table:
     """The finished runs of these grids, in order. A run in several takes its labels from the first."""
-    metrics = {name: grid.stored_as.get(name, name) for grid in grids for name in grid.metrics}
     types = dict(zip(RUN_FIELDS.names, RUN_FIELDS.types, strict=True))
     if not any("best" in grid.cells["keep"].unique().to_pylist() for grid in grids):
         del types["best_epoch"]
-    stored = _read_parts(folder, pa.schema(types | dict.fromkeys(metrics.values(), pa.float64())))
-    cells, runs = _finished(grids, stored)
+    numbers = dict.fromkeys([*stored_keys(grids).values(), "late_gain"], pa.float64())
+    cells, runs = _finished(grids, _read_parts(folder, pa.schema(types | numbers), also=is_optional))
+    if "best_epoch" in types:
+        runs = _with_last_epochs(folder, grids, runs)
     columns = {name: cells[name] for name in cells.column_names if name != "n_params"}
     columns |= {name: runs[name] for name in types} | {"n_params": cells["n_params"]}
-    return _for_pandas(pa.table(columns | {name: runs[key] for name, key in metrics.items()}), grids)
+    return _for_pandas(pa.table(columns | result_columns(grids, cells, runs)), grids)
+
+
+def _with_last_epochs(folder: Folder, grids: list[StoredGrid], runs: pa.Table) -> pa.Table:
+    """Fills in the held-out scores that older runs lack with their last epoch's, which no rows picked."""
+    lacks = runs["best_epoch"].is_valid()
+    if held_out_column("val_loss") in runs.column_names:
+        lacks = pc.and_(lacks, runs[held_out_column("val_loss")].is_null())
+    if not pc.any(lacks).as_py():
+        return runs
+    curves = _read_parts(folder, curve_schema(grids), runs["run_id"].filter(lacks))
+    curves = curves.take(pc.index_in(runs["run_id"], curves["run_id"]))
+    columns = dict(zip(runs.column_names, runs.columns, strict=True))
+    for metric in {name for grid in grids for name in grid.curves if name.startswith("val_")}:
+        lists = curves[CURVE + metric].combine_chunks()
+        ends = pa.array(lists.offsets.to_numpy()[1:] - 1, mask=lists.is_null().to_numpy(zero_copy_only=False))
+        last, name = lists.values.take(ends), held_out_column(metric)
+        columns[name] = pc.coalesce(columns.get(name, last), last)
+    return pa.table(columns)
 
 
 def curves_table(folder: Folder, grids: list[StoredGrid], run_ids: pd.Series | None = None) -> pa.Table:
@@ -73,9 +96,12 @@ def curve_schema(grids: list[StoredGrid]) -> pa.Schema:
     return pa.schema({"run_id": pa.string(), CURVE + "epoch": pa.large_list(pa.int64()), **measures})
 
 
-def _read_parts(folder: Folder, schema: pa.Schema, run_ids: pd.Series | None = None) -> pa.Table:
-    """These columns, which are there and of these types even if no part has them."""
-    parts = (table for _, table in folder.run_parts({*schema.names}.__contains__))
+def _read_parts(
+    folder: Folder, schema: pa.Schema, run_ids: Any = None, also: Wanted = lambda _: False
+) -> pa.Table:
+    """Reads these columns, which are there even if no part has them, and any that `also` picks."""
+    names = {*schema.names}
+    parts = (table for _, table in folder.run_parts(lambda name: name in names or also(name)))
     if run_ids is not None:
         wanted = pa.array(run_ids, pa.string())
         parts = (table.filter(pc.is_in(table["run_id"], wanted)) for table in parts)
@@ -125,6 +151,7 @@ def _for_pandas(table: pa.Table, grids: list[StoredGrid]) -> pa.Table:
     described = pa.Table.from_pandas(example, table.schema.remove_metadata(), preserve_index=False)
     is_known = len(grids) == 1 and grids[0].nested is not None
     attrs: dict[str, object] = {"axes": grids[0].axes, "nested": grids[0].nested} if is_known else {}
+    attrs["columns"] = table.column_names
     if is_known and grids[0].sampled:
         attrs["sampled"] = grids[0].sampled
     if of_losses := [name for grid in grids for name, role in grid.options.items() if role == "loss"]:

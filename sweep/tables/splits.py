@@ -3,7 +3,9 @@
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 
+from sweep.blocks import N_BLOCKS
 from sweep.errors import InputError
 from sweep.randomness import stream
 from sweep.settings.values import Settings, shown
@@ -11,6 +13,8 @@ from sweep.tables.table import Table
 from sweep.text import ROWS, counted
 
 Rows = np.ndarray
+
+_ORDERED_BLOCKS = 8
 
 
 class Units(NamedTuple):
@@ -48,14 +52,40 @@ class Units(NamedTuple):
         return fold
 
 
+def blocks_of(table: Table, splits: list[Rows], is_ordered: bool) -> list[np.ndarray]:
+    """Assigns the rows of each split to blocks, for intervals over rows. A group stays in one block.
+
+    At random, a row has the same block in every fold and for every `split_seed`. In order, each split is cut
+    into a few long stretches, since neighbours resemble each other.
+    """
+    unit = table.groups.codes if table.groups else np.arange(len(table))
+    if not is_ordered:
+        dealt = (stream("blocks", 0).permutation(unit.max() + 1) % N_BLOCKS).astype(np.int8)
+        return [dealt[unit[rows]] for rows in splits]
+    in_order = (pd.factorize(unit[rows])[0] for rows in splits)
+    return [(places * _ORDERED_BLOCKS // (places.max() + 1)).astype(np.int8) for places in in_order]
+
+
 class Splitter:
     def __init__(self, table: Table, settings: Settings) -> None:
         self._table, self._settings = table, settings
         self._is_random = settings["split"] == "random"
         self._classes = table.labels.codes if table.labels else np.zeros(len(table), np.int32)
         self._unit = table.groups.codes if table.groups else np.arange(len(table))
-        test, rest = self._units().divided(settings.get("test_fraction", 0), stratified=self._is_random)
-        self._test = self._rows(test)
+        units = self._units()
+        self.rare_classes: list[int] = []  # too small to reach every split, so all their rows train
+        self._divide(units)
+        while (rare := self._rarest_absent_class()) is not None:
+            self.rare_classes.append(rare)
+            self._divide(units)
+
+    def _divide(self, units: Units) -> None:
+        settings = self._settings
+        is_rare = np.isin(units.ids, self._unit[np.isin(self._classes, self.rare_classes)])
+        test, rest = units.take(~is_rare).divided(
+            settings.get("test_fraction", 0), stratified=self._is_random
+        )
+        self._test, self._always_train = self._rows(test), units.take(is_rare)
         if "folds" in settings:
             self._rest, self._fold = rest, rest.dealt(settings["folds"])
         else:
@@ -63,16 +93,35 @@ class Splitter:
             self._rest = Units(*map(np.concatenate, zip(val, train, strict=True)))
             self._fold = np.repeat([0, 1], [len(val.ids), len(train.ids)])
 
+    def _rarest_absent_class(self) -> int | None:
+        """Finds a class that misses some split, as long as two others would be left to score."""
+        n_classes = len(self._table.classes)
+        if not self._is_random or n_classes - len(self.rare_classes) <= 2:
+            return None
+        splits = (
+            rows for fold in range(self._settings.get("folds", 1)) for rows in self._splits(fold).values()
+        )
+        absent = {each for rows in splits for each in self._absent_classes(rows)}
+        return min(sorted(absent), key=np.bincount(self._classes).__getitem__, default=None)
+
+    def _absent_classes(self, rows: Rows) -> list[int]:
+        counts = np.bincount(self._classes[rows], minlength=len(self._table.classes))
+        return [each for each in np.flatnonzero(counts == 0).tolist() if each not in self.rare_classes]
+
     def rows(self, fold: int) -> dict[str, Rows]:
         """The rows of each split that was asked for, in the table's order. All the training rows."""
+        splits = self._splits(fold)
+        for split, rows in splits.items():
+            self._require_every_class(rows, ROWS[split] + f" of fold {fold}" * ("folds" in self._settings))
+        return splits
+
+    def _splits(self, fold: int) -> dict[str, Rows]:
         settings, is_held = self._settings, self._fold == fold
-        splits = {"train": self._rows(self._rest.take(~is_held))}
+        splits = {"train": self._rows(self._rest.take(~is_held), self._always_train)}
         if settings.get("folds") or settings["val_fraction"]:
             splits["val"] = self._rows(self._rest.take(is_held))
         if settings.get("test_fraction"):
             splits["test"] = self._test
-        for split, rows in splits.items():
-            self._require_every_class(rows, ROWS[split] + f" of fold {fold}" * ("folds" in settings))
         return splits
 
     def used_rows(self, fold: int) -> dict[str, Rows]:
@@ -118,9 +167,9 @@ class Splitter:
             classes = commonest[np.unique(commonest >> 32, return_index=True)[1]] & 0xFFFFFFFF
         return Units(ids, sizes[ids], classes[ids])
 
-    def _rows(self, units: Units) -> Rows:
+    def _rows(self, *units: Units) -> Rows:
         is_chosen = np.zeros(len(self._unit), bool)
-        is_chosen[units.ids] = True
+        is_chosen[np.concatenate([some.ids for some in units])] = True
         return np.flatnonzero(is_chosen[self._unit])
 
     def _require_every_class(self, rows: Rows, where: str) -> None:
@@ -128,11 +177,10 @@ class Splitter:
         if not len(rows):
             count = counted(len(table.groups.keys), "group") if table.groups else counted(len(table), "row")
             raise InputError(f"{table.name}: its {count} leave no {where}. Lower folds or the fractions.")
-        counts = np.bincount(self._classes[rows], minlength=len(table.classes))
-        if counts.all():
+        if not (lacking := self._absent_classes(rows)):
             return
         totals = np.bincount(self._classes).tolist()
-        absent = min(np.flatnonzero(counts == 0), key=totals.__getitem__)
+        absent = min(lacking, key=totals.__getitem__)
         fix = "Add rows of it, merge it with another class or remove it, or change the sizes of the splits."
         if not self._is_random:
             fix = 'If the rows are sorted by class, use split = "random".'

@@ -144,7 +144,9 @@ def read_test_table(sheet: Sheet, table: Table, group: str | None) -> Table:
         raise sheet.cell_error(sheet.find(next(iter(targets)), "target"), is_new.argmax(), fix)
     if group and table.groups and sheet.has(group):
         name = sheet.find(group, "group")
-        if (is_shared := cells.labels(sheet, name).codes_in(table.groups.keys) >= 0).any():
+        groups = cells.labels(sheet, name)
+        test = replace(test, groups=groups)
+        if (is_shared := groups.codes_in(table.groups.keys) >= 0).any():
             fix = f"is a group in {table.name} too, but a group must stay in one split. Remove it from one."
             raise sheet.cell_error(name, is_shared.argmax(), fix)
     return replace(test, name=sheet.name)

@@ -12,7 +12,7 @@ from sweep.metrics import TargetFacts
 from sweep.settings.values import Settings
 
 if TYPE_CHECKING:
-    from jaxtyping import Float
+    from jaxtyping import Float, Int
 
 
 class Source(NamedTuple):
@@ -23,6 +23,7 @@ class Source(NamedTuple):
     facts: TargetFacts
     input_scaler: Scaler
     target_scaler: Scaler
+    blocks: Int[np.ndarray, "row"] | None = None  # of a table. Those of training rows are not used
 
     @classmethod
     def of(

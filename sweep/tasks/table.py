@@ -15,7 +15,7 @@ from sweep.metrics import trivial_metrics
 from sweep.settings.values import Settings, column_list
 from sweep.tables.cells import Labels
 from sweep.tables.encoding import ALL, Input, features
-from sweep.tables.splits import Rows, Splitter
+from sweep.tables.splits import Rows, Splitter, blocks_of
 from sweep.tables.table import Table
 from sweep.tasks.source import Data, Source, facts_of
 
@@ -41,6 +41,7 @@ class TableData:
         self.id = cell_id(scored | {"data": table.scored_digest, "test_data": test and test.scored_digest})
 
         splitter = Splitter(table, self.settings)
+        self.rare_classes = [self.classes[index] for index in splitter.rare_classes]
         self.encodings: list[list[Input]] = []
         shapes, trivial = [], []
         for fold in range(settings.get("folds", 1)):
@@ -77,7 +78,8 @@ class TableData:
             targets[:, : shape.n_train] = self._one_hot(splitter.noisy_classes(rows["train"]))
         target_scaler = Scaler.fit("none" if self.classes else scale, targets[:, : shape.n_train].T)
         input_scaler = Scaler(*map(np.concatenate, zip(*scalers, strict=True)))
-        return Source.of(inputs, input_scaler, targets, target_scaler, shape)
+        source = Source.of(inputs, input_scaler, targets, target_scaler, shape)
+        return source._replace(blocks=self._blocks(rows))
 
     def record(self) -> dict[str, Any]:
         """All that a model needs of the table besides its scalers."""
@@ -89,6 +91,13 @@ class TableData:
             "classes": self.classes,
             "folds": [[each._asdict() for each in inputs] for inputs in self.encodings],
         }
+
+    def _blocks(self, rows: dict[str, Rows]) -> np.ndarray:
+        is_ordered = self.settings["split"] == "ordered"
+        blocks = blocks_of(self.table, [*rows.values()], is_ordered)
+        if self.test:
+            blocks += blocks_of(self.test, [np.arange(len(self.test))], is_ordered)
+        return np.concatenate(blocks)
 
     def _parts(self, rows: dict[str, Rows]) -> list[tuple[Table, Rows | slice]]:
         own = (self.table, np.concatenate([*rows.values()]))

@@ -31,7 +31,7 @@ def best_cell(folder: Folder, where: str | None, metric: str | None) -> Choice:
     if not any(has_survivors(each.leaders).any() for each in rankings):
         which = "run that was picked" if where else "run"
         raise InputError(f"Every {which} diverged, so there is no network. {AGAINST_DIVERGENCE}")
-    if sum(len(each.leaders) for each in rankings) > 1:
+    if sum(1 if each.chooses_by_split else len(each.leaders) for each in rankings) > 1:
         raise _which(finished, rankings)
     [ranking] = rankings
     runs = ranking.runs_of(ranking.leaders)
@@ -42,7 +42,9 @@ def best_cell(folder: Folder, where: str | None, metric: str | None) -> Choice:
     reason = f"The best cell on {ROWS[split_of(ranking.metric)]} is {name}," if name else "There is one cell,"
     if is_level(ranking.summary):
         reason = f"Every cell has the same result. The first is {name},"
-    reason += f" with a mean {label(ranking.metric)} of {number(top['mean'])}."
+    if ranking.chooses_by_split:
+        reason = f"Each of {counted(len(ranking.leaders), 'split')} has its own best cell on validation rows,"
+    reason += f" with a mean {label(ranking.metric)} of {number(ranking.leaders['mean'].mean())}."
     if len(ok) < len(runs):
         reason += f" {len(runs) - len(ok):,} of its {counted(len(runs), 'run')} diverged and are left out."
     if len(finished) < grid.n_runs:
