@@ -77,29 +77,27 @@ def simulate(scenario: Scenario, n_tables: int) -> dict[str, float]:
 
 
 def _scores_on_new_rows(scenario: Scenario, out: str, runs: pd.DataFrame) -> list[float]:
-    """Runs each network in NumPy, on rows of its table's own."""
+    """Runs each network in NumPy."""
     if scenario.has_classes and not scenario.has_signal:
         return [0.5] * len(runs)
-    new = scenario._replace(split="holdout").table(0, 10 * _NEW_ROWS)
+    new = scenario._replace(split="holdout").table(0, max(_NEW_ROWS, 10 * scenario.n_rows))
     rows, targets = new.drop(columns="y").to_numpy(), new["y"].to_numpy()
     scores = []
-    for table, model in zip(runs["table"], load_models(Folder(out), runs["run_id"].tolist()), strict=True):
-        some = slice(int(table) % 10, None, 10) if scenario.n_rows <= 1000 else slice(None)
-        values = model._intake.scaler.apply(rows[some])
+    for model in load_models(Folder(out), runs["run_id"].tolist()):
+        values = model.input_scaler.apply(rows)
         for layer in model.params[:-1]:
             values = np.maximum(values @ layer["w"] + layer["b"], 0)
         values = values @ model.params[-1]["w"] + model.params[-1]["b"]
         if scenario.has_classes:
-            scores.append(np.mean((values[:, 1] > values[:, 0]) == targets[some]))
+            scores.append(np.mean((values[:, 1] > values[:, 0]) == targets))
         else:
-            scores.append(np.sqrt(np.mean((model._target_scaler.undo(values)[:, 0] - targets[some]) ** 2)))
+            scores.append(np.sqrt(np.mean((model.target_scaler.undo(values)[:, 0] - targets) ** 2)))
     return scores
 
 
 def report(n_tables: int) -> None:
-    print(
-        "| Rows | Split | Target | Signal | Test: mean, difference, found | Validation |\n|--:|---|---|---|--:|--:|"
-    )
+    print("| Rows | Split | Target | Signal | Test: mean, difference, found | Validation |")
+    print("|--:|---|---|---|--:|--:|")
     cases = [
         *itertools.product((100, 1000, 10_000), ("holdout", "folds")),
         (1000, "groups"),

@@ -102,9 +102,10 @@ def test_score_over_splits(ranking: Ranking) -> str:
     if test not in ranking.summary:
         return ""
     [row] = summarize(ranking.runs_of(ranking.leaders), [], test).to_dict("records")
+    ends = interval(row["ci_low"], row["ci_high"])
     return (
         f"Each {SPLIT} chooses for itself, since its test rows validate the others. Their choices have "
-        f"a mean {label(test)} of {number(row['mean'])} (95% interval {interval(row['ci_low'], row['ci_high'])})."
+        f"a mean {label(test)} of {number(row['mean'])} (95% interval {ends})."
     )
 
 

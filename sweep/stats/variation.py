@@ -53,9 +53,8 @@ def variation(chance: Chance, size: int, sample: Sample, baseline: Sample | None
     if baseline is not None:
         lacks_rows |= np.isnan(means(units.group, others.deviations.sum(1), size))
     deviations = np.where((lacks_rows | ~np.isfinite(of_units.mean))[unit_group, None], 0, deviations)
-    row_degrees = np.fmin(largest(chance.n_blocks), np.round(n_rows)) - 1
     overlap = np.where(by_split, means(group, chance.overlap[run], size), 0)
-    total, of_rows = _crossed(of_units, unit_group, deviations, row_degrees, overlap)
+    total, of_rows = _crossed(of_units, unit_group, deviations, largest(chance.row_degrees), overlap)
 
     over = np.where(by_split, Over.SPLITS, np.nan_to_num(largest(chance.over), nan=Over.SEEDS)).astype(int)
     is_uncovered = lacks_rows & ~redraws_rows

@@ -14,7 +14,7 @@ from sweep.text import ROWS, counted
 
 Rows = np.ndarray
 
-_ORDERED_BLOCKS = 8
+_ORDERED_BLOCKS = 6
 
 
 class Units(NamedTuple):
