@@ -87,11 +87,12 @@ def notes_on(ranking: Ranking) -> list[str]:
         )
     if ranking.chooses_by_split and (text := test_score_over_splits(ranking)):
         notes.append(text)
-    if not is_level(ranking.summary):
-        notes += edge_notes(runs, ranking.runs_of(ranking.leaders), ranking.shown)
+    best = None if is_level(ranking.summary) else ranking.runs_of(ranking.leaders)
+    if best is not None:
+        notes += edge_notes(runs, best, ranking.shown)
     return [
         *notes,
-        *convergence_notes(runs, [*ranking.data, *ranking.shown]),
+        *convergence_notes(runs, [*ranking.data, *ranking.shown], best),
         *ranking.summary.attrs["notes"],
     ]
 

@@ -7,9 +7,10 @@ import pandas as pd
 from sweep.columns import BLOCK_SCORES, held_out_column
 from sweep.stats.design import as_numbers, cells_of, codes, nesting, varying
 from sweep.stats.scores import is_diverged, split_of
-from sweep.text import assignments, counted, label, percent
+from sweep.text import assignments, counted, label, listed
 
-_STILL_IMPROVING = 0.02  # the share of the loss that the last third of training took off
+_STILL_IMPROVING = 0.003  # the `late_gain` of a cell's median run
+_MOST_NAMED = 4
 _NO_CHOICE = ("n_train",)  # more is always better
 _CROSSED = "Each half of the validation rows is scored at the epoch that the other half found best."
 _AT_LAST_EPOCH = 'Runs of 0.1.0 with keep = "best" are scored at their last epoch, which no rows picked.'
@@ -37,24 +38,28 @@ def edge_notes(runs: pd.DataFrame, chosen: pd.DataFrame, axes: Sequence[str]) ->
                 )
 
 
-def convergence_notes(runs: pd.DataFrame, axes: Sequence[str]) -> Iterator[str]:
-    """Says which cells were still improving at their last epoch, in the median of their runs."""
+def convergence_notes(
+    runs: pd.DataFrame, axes: Sequence[str], best: pd.DataFrame | None = None
+) -> Iterator[str]:
+    """Says which cells were still improving at their last epoch, and whether any of the `best` runs' were."""
     if "late_gain" not in runs:
         return
     cells = cells_of(runs)
     gain = runs["late_gain"].astype(float).groupby(runs["cell_id"]).median()
-    improving = cells[cells["cell_id"].map(gain) > _STILL_IMPROVING]
-    if improving.empty:
+    is_improving = cells["cell_id"].map(gain) > _STILL_IMPROVING
+    if not is_improving.any():
         return
-    which = f"{len(improving):,} of {counted(len(cells), 'cell')}"
-    axes = varying(cells, axes)
-    if shared := assignments(
-        {name: improving[name].iloc[0] for name in axes if name not in varying(improving, axes)}
-    ):
-        which += f", with {shared}"
+    which = []
+    if not is_improving.all():
+        for axis in varying(cells, axes):
+            always = is_improving.groupby(cells[axis], sort=False).all()
+            which += [f"all with {assignments({axis: value})}" for value in always.index[always]]
+        if best is not None and best["cell_id"].isin(cells["cell_id"][is_improving]).any():
+            which.insert(0, "the best")
+    among = f", among them {listed(which[:_MOST_NAMED])}" if which else ""
     yield (
-        f"Not converged: {which}. Their loss still fell by over {percent(_STILL_IMPROVING)} in the last "
-        "third of training, so more epochs may change the result."
+        f"Not converged: {is_improving.sum():,} of {counted(len(cells), 'cell')}{among}. They were still "
+        "improving at their last epoch, so more epochs may change the result."
     )
 
 

@@ -15,7 +15,7 @@ from sweep.stats.scores import OwnMetric, is_diverged, is_rate, limits_of, measu
 from sweep.text import ROWS, counted, label
 
 _DEFAULT_TEST_FRACTION = 0.2
-# These are set so that `benchmarks.coverage` finds about 95% on small tables.
+# These are set so that `tests/simulation.py` finds about 95% on small tables.
 _FOLD_DEPENDENCE = 1.5  # times the variance: each fold trains on the rows that score the others
 _EXCESS_KURTOSIS = 8  # of a row's error
 _MOST_DEPENDENT_ROWS = 40  # that rows in groups or in order are taken to be worth, for that kurtosis

@@ -1,4 +1,4 @@
-"""Simulates how often intervals on tables cover the truth: python -m benchmarks.coverage [TABLES]
+"""Simulates how often intervals on tables cover the truth: python tests/simulation.py [TABLES]
 
 The truth is what the trained networks score on many new rows.
 """
