@@ -42,9 +42,11 @@ def packed(values: Mapping[str, np.ndarray], blocks: Mapping[str, np.ndarray]) -
 
 def unpacked(texts: pd.Series, metric: str, values: np.ndarray) -> RowScores:
     """Decodes one metric's records. One does not count if the run's value has been changed since."""
-    lengths = (
-        texts.str.len().to_numpy(np.int64, na_value=0) if texts.notna().any() else np.zeros(len(texts), int)
-    )
+    texts = texts.astype("str")
+    texts = texts.where(
+        (texts.str.len() % _CHARACTERS == 0) & texts.str.isascii()
+    )  # a spreadsheet cuts long text
+    lengths = texts.str.len().fillna(0).to_numpy(np.int64)
     characters = np.frombuffer("".join(texts.dropna().tolist()).encode(), np.uint8).reshape(-1, _CHARACTERS)
     run = np.repeat(np.arange(len(texts)), lengths // _CHARACTERS)
     # Five characters hold 30 bits of the key. Decoding every record would take ten times as long.

@@ -182,9 +182,9 @@ def show(
 
     with _reading(out, where, form) as (runs, axes):
         if len(runs) and variance:
-            display.print_variance(runs, _names(by) or axes, metric, form, _names(tune), best)
+            display.print_variance(runs, _names(by) or axes, metric, form, _tuned(tune), best)
         elif len(runs):
-            display.print_summary(runs, axes, _names(by), metric, top, form, _names(tune), best)
+            display.print_summary(runs, axes, _names(by), metric, top, form, _tuned(tune), best)
 
 
 @app.command()
@@ -213,7 +213,7 @@ def compare(
 
     with _reading(out, where, form) as (runs, _):
         if len(runs):
-            display.print_comparison(runs, axis, baseline, _names(tune), _names(by), metric, form, best)
+            display.print_comparison(runs, axis, baseline, _tuned(tune), _names(by), metric, form, best)
 
 
 @app.command()
@@ -238,7 +238,7 @@ def report(
     """
     from sweep import report_builder
 
-    axes = None if tune is None else _names("" if tune == "none" else tune)
+    axes = None if tune is None else _tuned(tune)
     with _messages():
         written = report_builder.report(out, metric=metric, where=where, to=page, tune=axes, best=best)
     print(*written.answer, f"Wrote {written.path}", sep="\n")
@@ -302,6 +302,10 @@ def init(
     with _messages():
         path, findings = write_starter(name, data, target)
     print(f"{findings}Wrote {path}. Edit it, then: sweep run {shlex.quote(str(path))}")
+
+
+def _tuned(text: str | None) -> list[str]:
+    return [] if text == "none" else _names(text)
 
 
 def _names(text: str | None) -> list[str]:

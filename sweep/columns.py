@@ -11,7 +11,7 @@ HELD_OUT = "val_heldout_"
 CELL_COLUMNS = ("problem", "width", "n_params", "cell_id", "data_id", "rows_train", "rows_val", "rows_test")
 RUN_COLUMNS = (
     *("seed", "fold", "run_id", "status", "diverged_epoch", "best_epoch", "epoch"),
-    *("late_gain", BLOCK_SCORES),
+    *("late_loss_ratio", BLOCK_SCORES),
 )
 STATISTICS = (
     *("n", "n_diverged", "mean", "std", "median", "iqm", "ci_low", "ci_high", "ci_over"),

@@ -77,14 +77,20 @@ def print_summary(
     best: str | None = None,
 ) -> None:
     """Prints a table for each data set, best first. With `by`, they are of its groups, and one pools them."""
-    keys, tune, ranked = column_names(runs, by, "--by"), column_names(runs, tune, "--tune"), []
+    keys, tune = column_names(runs, by, "--by"), column_names(runs, tune, "--tune")
+    ranked, notes = [], []
     for some, name in by_metric(runs, metric, best):
         if not keys:
             ranked.append(Ranking.of_cells(some, axes, name, tune))
+            notes += rankings.notes_on(ranked[-1])
             continue
         pooled = Ranking.of_groups(some, keys, name, tune)
         data = [axis for axis in data_axes(some, axes, name) if not decides(some, pooled.keys, axis)]
-        ranked += [Ranking.of_groups(some, keys, name, tune, data), pooled] if data else [pooled]
+        tables = [Ranking.of_groups(some, keys, name, tune, data), pooled] if data else [pooled]
+        ranked += tables
+        notes += rankings.notes_on(tables[0])
+        if data:
+            notes += pooled.summary.attrs["interval_notes"]
     frames = (each.summary[each.summary["rank"] <= (top or len(runs))] for each in ranked)
     _print(
         form,
@@ -94,7 +100,7 @@ def print_summary(
             for each in ranked
             for table in _boards(each, bool(keys) and not each.data, top, form == "text" and not top)
         ),
-        [note for each in ranked for note in rankings.notes_on(each)],
+        notes,
     )
 
 

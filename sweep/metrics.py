@@ -112,14 +112,14 @@ def _as_integers(scores: Float[np.ndarray, "run row"]) -> Int[np.ndarray, "run r
     return (bits ^ (bits >> 31 & 0x7FFFFFFF)).astype(np.int64)
 
 
-def late_gain(losses: Float[np.ndarray, "epoch run"], epochs: np.ndarray) -> Float[np.ndarray, "run"]:
-    """Computes by what share the lowest loss fell in the last third of training, or else NaN."""
+def late_loss_ratio(losses: Float[np.ndarray, "epoch run"], epochs: np.ndarray) -> Float[np.ndarray, "run"]:
+    """Divides the lowest loss of the last third of the epochs by the lowest before it, if there is one."""
     is_early = 3 * epochs <= 2 * epochs[-1]
     if not epochs[-1] or not is_early.any():
         return np.full(losses.shape[1], np.nan)
     before = losses[is_early].min(0)
     with np.errstate(all="ignore"):
-        return np.where(before == 0, 0, (before - losses[~is_early].min(0)) / abs(before))
+        return np.where(before == 0, 1, 1 + (losses[~is_early].min(0) - before) / abs(before))
 
 
 def trivial_metrics(targets: Float[np.ndarray, "output row"], data: DataShape) -> dict[str, float]:

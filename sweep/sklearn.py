@@ -19,6 +19,7 @@ from sweep.stats.scores import direction, is_diverged, scored, split_of, values_
 from sweep.store import Folder
 from sweep.tables.cells import is_absent, labels
 from sweep.tables.opening import from_memory
+from sweep.tables.splits import may_go_unscored
 from sweep.trained.loading import load_models
 from sweep.trained.networks import Ensemble
 
@@ -150,7 +151,8 @@ class SweepClassifier(ClassifierMixin, _Sweep):
                 "y has a label that stands for a missing value. Leave its rows out, or rename it."
             )
         scorable = counts[counts > 1]  # a class of one row stays in training
-        return self._fit(X, y, CLASSIFICATION, int(scorable.min()) if len(scorable) > 1 else 1)
+        can_validate = len(scorable) > 1 and may_go_unscored(int((counts == 1).sum()), len(y))
+        return self._fit(X, y, CLASSIFICATION, int(scorable.min()) if can_validate else 1)
 
     def predict(self, X: Any) -> np.ndarray:
         indexes = self.predict_proba(X).argmax(axis=1)

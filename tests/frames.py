@@ -2,7 +2,30 @@
 
 import itertools
 
+import numpy as np
 import pandas as pd
+
+from sweep.block_scores import unpacked
+from sweep.columns import held_out_column, is_metric
+
+
+def assert_same_runs(found, expected, **tolerance):
+    """Compares two tables up to rounding, which needs the numbers behind the text of `block_scores`."""
+    pd.testing.assert_frame_equal(
+        *(each.drop(columns="block_scores", errors="ignore") for each in (found, expected)), **tolerance
+    )
+    for name in filter(is_metric, expected.columns if "block_scores" in expected else []):
+        ours, theirs = (
+            unpacked(
+                runs["block_scores"],
+                name,
+                runs.get(held_out_column(name), runs[name]).fillna(runs[name]).to_numpy(float),
+            )
+            for runs in (found, expected)
+        )
+        np.testing.assert_array_equal(ours.n_rows, theirs.n_rows)
+        size = np.nan_to_num(expected[name].abs().max())
+        np.testing.assert_allclose(ours.deviations, theirs.deviations, atol=tolerance["rtol"] * max(size, 1))
 
 
 def frame(cells, metric="test_accuracy", **columns):

@@ -10,8 +10,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-import pandas as pd
 import pytest
+from frames import assert_same_runs
 from tables import amounts, customers
 from test_planning import GPU, plan_of
 
@@ -135,7 +135,7 @@ def test_large_tiles_on_all_devices_give_the_same_runs(monkeypatch, tmp_path):
     )  # the last piece overlaps
     monkeypatch.setattr(schedule, "_SLICE_SECONDS", 0)
     monkeypatch.setattr(planner.Plan, "compile_seconds", 0)  # or one device would do all
-    pd.testing.assert_frame_equal(run(grid, tmp_path, device="virtual"), ordinary, rtol=1e-5)
+    assert_same_runs(run(grid, tmp_path, device="virtual"), ordinary, rtol=1e-5)
 
     def holders():
         return sorted(each.id for array in jax.live_arrays() for each in array.devices())
@@ -170,7 +170,7 @@ def test_tiles_that_do_not_fit_are_halved_even_midway(force_plan, monkeypatch, t
 
     monkeypatch.setattr(schedule._Scheduler, "_receive", cramped)
     monkeypatch.setattr(schedule, "_SLICE_SECONDS", 0)
-    pd.testing.assert_frame_equal(run(grid, tmp_path), whole, rtol=1e-5)
+    assert_same_runs(run(grid, tmp_path), whole, rtol=1e-5)
     assert sizes == {8, 4, 2} and "is halved" in caplog.text
 
 

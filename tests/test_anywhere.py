@@ -8,6 +8,7 @@ import pandas as pd
 import psutil
 import pyarrow.parquet as pq
 import pytest
+from frames import assert_same_runs
 from services import dask_cluster, ended, has_ended, started, until
 from tables import customers
 
@@ -54,7 +55,7 @@ def run(project, out, *options):
 def check_same(project, out):
     for name in ("runs.parquet", "curves.parquet"):
         expected, found = pd.read_parquet(project / "one" / name), pd.read_parquet(f"{out}/{name}")
-        pd.testing.assert_frame_equal(found, expected, rtol=1e-4, atol=1e-6)
+        assert_same_runs(found, expected, rtol=1e-4, atol=1e-6)
     assert found["run_id"].nunique() == N_RUNS
 
 

@@ -117,6 +117,17 @@ def test_block_scores_survive_a_file_and_not_an_edit(tmp_path):
         assert expected["ci_over"][0].endswith("rows and 3 seeds") and expected.notna().all(axis=None)
         again = sweep.summarize(pd.read_csv(tmp_path / "runs.csv"), metric=metric)
         pd.testing.assert_frame_equal(again[columns], expected)
+    assert (
+        sweep.summarize(runs.assign(block_scores=runs["block_scores"].str[:100]), metric="val_auc")[
+            "ci_over"
+        ][0]
+        == "nothing"
+    )
+    with pytest.raises(sweep.InputError, match="best="):
+        sweep.summarize(
+            pd.read_csv(tmp_path / "runs.csv").eval("test_accuracy_gap = 1 - test_accuracy"),
+            metric="test_accuracy_gap",
+        )
     assert np.isnan(
         unpacked(runs["block_scores"], "test_loss", 2 * runs["test_loss"].to_numpy()).n_rows
     ).all()

@@ -74,7 +74,7 @@ def test_show_says_when_rows_cannot_be_compared(command, tmp_path):
     )
     shown = command("run", "g.toml").stdout
     assert re.findall(r"^\w+_rmse", shown, re.M) == ["train_rmse", "test_rmse"]
-    assert "do not all have the same seeds" in shown
+    assert "Some rows lack seeds or folds" in shown
     for metric, is_comparable in [("test_rmse", True), ("test_loss", False)]:
         shown = command("show", "outputs/g", "--by", "scale", "--metric", metric).stdout
         assert ("not a ranking" not in shown) == is_comparable and "same seeds" not in shown

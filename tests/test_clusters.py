@@ -11,8 +11,8 @@ from types import SimpleNamespace
 from unittest.mock import MagicMock
 
 import numpy as np
-import pandas as pd
 import pytest
+from frames import assert_same_runs
 from services import dask_cluster, ended, started, until
 from tables import customers
 
@@ -34,7 +34,7 @@ def run(grid, out, executor=None, **options):
 
 def check_same(grid, out, executor, **options):
     far = run(grid, out / "far", executor, **options)
-    pd.testing.assert_frame_equal(far, run(grid, out / "near"), rtol=1e-5)
+    assert_same_runs(far, run(grid, out / "near"), rtol=1e-5)
 
 
 @pytest.fixture(scope="module")
@@ -94,7 +94,7 @@ def test_plugins_need_no_shared_disk(client, monkeypatch, tmp_path):
         train(*arguments)
 
     monkeypatch.setattr(schedule, "train", train_without_files)
-    pd.testing.assert_frame_equal(run(grid, "far", client), near, rtol=1e-5)
+    assert_same_runs(run(grid, "far", client), near, rtol=1e-5)
     assert {each.data.settings["source"] for each in drawn} == {"file", "ONLY_HERE"}
     assert not any(client.run(lambda: os.environ.get("ONLY_HERE")).values())
 
@@ -219,7 +219,7 @@ def test_workers_may_come_late_pause_and_be_replaced(tmp_path, caplog):
         client.run(pause)
         until(lambda: caplog.text.count("Waiting for a worker") == 2)
         client.cluster.scale(2)
-        pd.testing.assert_frame_equal(far.result(300), run(grid, tmp_path / "near"), rtol=1e-5)
+        assert_same_runs(far.result(300), run(grid, tmp_path / "near"), rtol=1e-5)
 
 
 @pytest.mark.parametrize("kind", ["threads", "processes"])

@@ -134,3 +134,20 @@ def test_two_versions_of_a_function_keep_apart(tmp_path):
         sweep.run(tmp_path / "grid.toml", out=tmp_path / "out", progress=False)
     counts = sweep.load(tmp_path / "out", all=True)["activation"].value_counts().to_dict()
     assert counts == {"relu": 2, "mine:ramp": 1, "mine:ramp (earlier 1)": 2}
+
+
+def test_leaving_one_site_out_covers_the_sites(tmp_path):
+    frame = weak_table(0, 120).assign(site=np.arange(120) % 6).eval("y = y + 2 * site")
+    runs = run(
+        {"data": frame, "group": "site", "folds": 5, "hidden": 0, "seeds": 3, "keep": "best"}, tmp_path
+    )
+    tested = sweep.summarize(runs, metric="test_rmse")
+    assert tested["ci_low"].isna().all() and "one group" in tested.attrs["interval_notes"][0]
+    last = sweep.load(tmp_path, "curves").query("epoch == epochs")
+    np.testing.assert_allclose(runs["val_heldout_rmse"], last["val_rmse"], rtol=1e-4)
+    by_site, [row] = (
+        runs.groupby("fold")["val_heldout_mae"].mean(),
+        sweep.summarize(runs, metric="val_mae").itertuples(),
+    )
+    low, high = stats.ttest_1samp(by_site, 0).confidence_interval()
+    assert high - low < row.ci_high - row.ci_low < 3 * (high - low)

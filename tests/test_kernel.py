@@ -5,6 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
+from frames import assert_same_runs
 from kernels import KERNEL_DEVICE
 from test_accelerators import BASE, KINDS, run, staged
 from test_planning import GPU
@@ -30,7 +31,7 @@ def test_every_kind_of_program_agrees_with_vmap(kind, force_plan, tmp_path):
     force_plan("kernel", threads=32, chunk=8, merged=True)
     found = run(grid, tmp_path / "kernel")
     force_plan("matrix", merged=True)
-    pd.testing.assert_frame_equal(found, run(grid, tmp_path / "vmap"), rtol=1e-4)
+    assert_same_runs(found, run(grid, tmp_path / "vmap"), rtol=1e-4)
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -74,7 +75,7 @@ def test_an_operation_without_a_rule_is_reported_once(force_plan, tmp_path, capl
     found = run(grid, tmp_path / "kernel")
     assert caplog.text.count("kernel cannot be used") == 1 and 'gamma"' in caplog.text
     force_plan("matrix")
-    pd.testing.assert_frame_equal(found, run(grid, tmp_path / "vmap"), rtol=1e-4)
+    assert_same_runs(found, run(grid, tmp_path / "vmap"), rtol=1e-4)
 
 
 @pytest.mark.parametrize(
@@ -93,7 +94,7 @@ def test_a_faulty_kernel_trains_nothing(expression, reason, force_plan, tmp_path
     force_plan("kernel", may_fall_back=True)
     warm_pool(KERNEL_DEVICE).call(spoil)
     try:
-        pd.testing.assert_frame_equal(run(grid, tmp_path), expected, rtol=1e-4)
+        assert_same_runs(run(grid, tmp_path), expected, rtol=1e-4)
     finally:
         stop_workers()
     assert caplog.text.count("kernel cannot be used") == 1 and reason in caplog.text
@@ -118,7 +119,7 @@ def test_a_lack_of_memory_keeps_the_kernel_and_a_failed_launch_does_not(force_pl
     force_plan("kernel", may_fall_back=True)
     warm_pool(KERNEL_DEVICE).call(spoil)
     try:
-        pd.testing.assert_frame_equal(run(grid, tmp_path, workers=1), expected, rtol=1e-4)
+        assert_same_runs(run(grid, tmp_path, workers=1), expected, rtol=1e-4)
     finally:
         stop_workers()
     assert "is halved" in caplog.text and "kernel cannot be used: CUDA_ERROR_LAUNCH_TIMEOUT" in caplog.text

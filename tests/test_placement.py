@@ -5,9 +5,9 @@ import os
 import threading
 
 import numpy as np
-import pandas as pd
 import psutil
 import pytest
+from frames import assert_same_runs
 from kernels import KERNEL_DEVICE
 from test_accelerators import BASE, run
 from test_planning import CPU, GPU
@@ -116,7 +116,7 @@ def test_a_sweep_times_its_layouts_once_and_resumes_in_the_same_one(monkeypatch,
     seconds = timings.Timings(stored, plan.hardware, None).of
     assert all(0 < seconds(each) < math.inf for each in candidates)
     assert [*plan.compiles] == [min(candidates, key=seconds)] and not plan.to_time
-    pd.testing.assert_frame_equal(run(grid, tmp_path, **device), expected, rtol=1e-4)
+    assert_same_runs(run(grid, tmp_path, **device), expected, rtol=1e-4)
     assert Folder(tmp_path).timings() == stored
 
 

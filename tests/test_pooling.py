@@ -165,3 +165,27 @@ def test_a_value_without_the_setting_joins_every_group(baseline):
     assert table["beta"].tolist()[1:] == [1, 2] and table["difference"].tolist() == pytest.approx(
         [0, 0.1, 0.2]
     )
+
+
+def test_a_figure_uses_the_folds_that_every_cell_has():
+    runs = crossed(
+        lambda name, fold, seed: 1 + fold + (name == "late") / 10,
+        metric="val_rmse",
+        name=["a", "late"],
+        fold=range(3),
+    )
+    some = runs.eval("cell_id = name").query("name == 'a' or fold == 0")
+    assert sweep.plot.effect(some, "name", ax=Figure().subplots()).lines[0].get_xdata() == pytest.approx(
+        [1, 1.1]
+    )
+    assert "lack seeds or folds" in sweep.summarize(some).attrs["notes"][0]
+
+
+def test_a_figure_has_room_for_every_unit():
+    drawn = sweep.plot.effect(four_data_sets(), "method", ax=Figure().subplots())
+    assert drawn.get_xlim()[0] < UNITS.min() and UNITS.max() < drawn.get_xlim()[1]
+
+
+def test_the_only_shared_data_set_is_named():
+    [row] = sweep.compare(four_data_sets().query("method == 'old' or degree == 2"), "method").itertuples()
+    assert row.degree == 2 and row.difference == pytest.approx(0.1, abs=0.01)

@@ -225,7 +225,10 @@ REFUSED = {
     "no rows": (lines(HEADER), "no rows"),
     "nothing": ("", "empty"),
     "one class": (saved(FRAME.assign(churn="no")), "only one class"),
-    "a tiny class": (with_cell("churn", "maybe"), 'the class "maybe" has 1 row'),
+    "many tiny classes": (
+        saved(FRAME.assign(churn=[*"abcdef", *FRAME["churn"][6:]])),
+        'the class "a" has 1 row',
+    ),
     "no inputs": (saved(FRAME[["churn"]].assign(one=1)), "no column is left"),
     "a few integers as target": (
         saved(FRAME.assign(churn=np.arange(120) % 3)),

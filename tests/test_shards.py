@@ -4,6 +4,7 @@ import shutil
 import numpy as np
 import pandas as pd
 import pytest
+from frames import assert_same_runs
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from tables import customers
@@ -75,7 +76,7 @@ def test_shards_can_be_retried_or_rerun_with_another_count(tmp_path):
     plan = sweep.plan(GRID, out=tmp_path, shard="0/2")
     assert (plan.n_runs, plan.n_share, plan.n_done, plan.n_missing) == (10, 5, 3, 2)
     run(tmp_path, "1/2")
-    pd.testing.assert_frame_equal(run(tmp_path, "0/2"), whole, rtol=1e-5)
+    assert_same_runs(run(tmp_path, "0/2"), whole, rtol=1e-5)
     assert len(tables.stored_ids(Folder(tmp_path))) == 10
 
 
@@ -101,7 +102,7 @@ def test_folders_merge_by_copying_parts(tmp_path):
         run(tmp_path / str(index), (index, 2))
         shutil.copytree(tmp_path / f"{index}/parts", tmp_path / "merged/parts", dirs_exist_ok=True)
     assert sweep.plan(GRID, out=tmp_path / "merged").n_missing == 0
-    pd.testing.assert_frame_equal(sweep.load(tmp_path / "merged"), run(tmp_path / "whole"), rtol=1e-5)
+    assert_same_runs(sweep.load(tmp_path / "merged"), run(tmp_path / "whole"), rtol=1e-5)
 
 
 def test_a_share_may_be_empty(command):

@@ -250,12 +250,13 @@ def test_splits_are_the_unit_where_split_seed_varies(tmp_path):
         own.groupby("split_seed")["test_accuracy"].mean(),
         (own["rows_test"] / own["rows_train"]).mean(),
     )
-    assert summary["ci_high"]["2"] - means.mean() == pytest.approx(
-        3.182446 * means.std() * (1 / 4 + overlap) ** 0.5
-    )
+    margin = 3.182446 * means.std() * (1 / 4 + overlap) ** 0.5
+    without_blocks = sweep.summarize(own.drop(columns="block_scores"), metric="test_accuracy")
+    assert without_blocks["ci_high"][0] - means.mean() == pytest.approx(margin)
+    assert summary["ci_high"]["2"] - summary["ci_low"]["2"] > 2 * margin
     assert len(sweep.model(tmp_path).models) == 8
     ordered = run(CHURN | {"split": "ordered", "seeds": 2}, customers(), tmp_path)
-    assert sweep.summarize(ordered)["ci_over"].tolist() == ["2 seeds on one split"]
+    assert sweep.summarize(ordered)["ci_over"].tolist() == ["validation rows and 2 seeds"]
 
 
 def test_init_writes_a_grid_that_runs(command, tmp_path):

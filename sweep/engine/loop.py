@@ -20,7 +20,7 @@ from sweep.engine.rows import Evaluate, RowResults, score_rows
 from sweep.engine.sources import Placed, place
 from sweep.engine.staging import filled, stage, starting_params, unpadded_weights
 from sweep.engine.state import State
-from sweep.metrics import TargetFacts, late_gain, measure
+from sweep.metrics import TargetFacts, late_loss_ratio, measure
 from sweep.planning.hardware import MOST_TILES_AT_ONCE
 from sweep.planning.tile import Tile
 from sweep.results import NEVER, Paused, Ragged, Results
@@ -131,10 +131,11 @@ class Trainer:
         losses = np.nan_to_num(losses, nan=np.inf, posinf=np.inf)
         first = Best(np.full(self._n_runs, index), np.full(self._n_runs, np.inf), params)
         bests = bests or [first] * len(losses)
-        return [self._better(best, index, loss, params) for best, loss in zip(bests, losses, strict=True)]
+        are_better = (losses < [best.loss for best in bests]) | [best.loss == np.inf for best in bests]
+        are_better[1:] |= losses[1:] == 0  # a half without rows picks the last epoch
+        return [self._updated(index, params, *each) for each in zip(bests, losses, are_better, strict=True)]
 
-    def _better(self, best: Best, index: int, loss: np.ndarray, params: Any) -> Best:
-        is_better = (loss < best.loss) | (best.loss == np.inf)
+    def _updated(self, index: int, params: Any, best: Best, loss: np.ndarray, is_better: np.ndarray) -> Best:
         if not is_better.any():
             return best
         return Best(
@@ -152,7 +153,7 @@ class Trainer:
         kept = (best.record, np.arange(self._n_runs)) if best else -1
         by_rows = self._score_rows(params, bests[1:])
         metrics = {name: values[kept] for name, values in measured.items()} | by_rows.metrics
-        metrics["late_gain"] = late_gain(measured.get("val_loss", measured["train_loss"]), epochs)
+        metrics["late_loss_ratio"] = late_loss_ratio(measured.get("val_loss", measured["train_loss"]), epochs)
         curves = [f"{split}_{name}" for split, _ in data.splits for name in curve_measures(data.problem)]
         return Results(
             tile.names,

@@ -57,7 +57,8 @@ def effect(
 
 
 def draw_effect(effect: Effect, ax: Axes | None = None) -> Axes:
-    table, axis, keys, metric, is_ranking = effect
+    table, axis, keys, metric, is_ranking, data = effect
+    table = table.assign(rank=data)  # no axis can have this name
     name, ax = style.plain(axis), style.canvas(ax)
     if not is_ranking:
         table = table.drop(columns="paired_margin")
@@ -180,7 +181,7 @@ def _draw(
 ) -> None:
     """Lines with their intervals. A value that is off the scale is a triangle at its worse end."""
     mean, low, high = (table[name].to_numpy() for name in ("mean", "ci_low", "ci_high"))
-    scale = MetricScale.of(mean[scaled_to], metric)
+    scale = MetricScale.of_each(mean[scaled_to], table.get("rank"), metric)
     is_shown = scale.holds(mean)
     margin = table["paired_margin"].to_numpy() if "paired_margin" in table else np.nan
     ends = np.where(is_shown, [low, high, mean - margin, mean + margin], np.nan)

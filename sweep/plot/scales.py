@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 from matplotlib import ticker
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
@@ -34,6 +35,15 @@ class MetricScale(NamedTuple):
             return cls(0.0, 1.0, False)
         low, high = kept.min(), kept.max()
         return cls(low, high, bool(direction(metric) < 0 < low and high >= _LOG_FROM * low))
+
+    @classmethod
+    def of_each(cls, values: np.ndarray, data: pd.Series | None, metric: str) -> MetricScale:
+        """Makes room for the usual values of each data set, since their units may differ."""
+        if data is None or data.nunique() < 2:
+            return cls.of(values, metric)
+        parts = [some for _, some in pd.Series(values).groupby(data.to_numpy())]
+        usual = [some[cls.of(some.to_numpy(), metric).holds(some.to_numpy())] for some in parts]
+        return cls.of(np.concatenate(usual), metric, reach=np.inf)
 
     def holds(self, values: np.ndarray) -> np.ndarray:
         return (values >= self.low) & (values <= self.high)

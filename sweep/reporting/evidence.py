@@ -15,7 +15,6 @@ from sweep.reporting.table import Column, Table, counts, intervals, labels, numb
 from sweep.stats.design import (
     SPLIT,
     as_numbers,
-    cells_of,
     codes,
     count,
     data_columns,
@@ -101,13 +100,12 @@ def axis_effects(
 
 def _apart_from(runs: pd.DataFrame, tune: Sequence[str], shown: Sequence[str]) -> list[str]:
     """Picks the axes to tune that a figure of these axes leaves a choice of."""
-    cells = cells_of(runs)
-    return [name for name in tune if not decides(cells, shown, name)]
+    return [name for name in tune if not decides(runs, shown, name)]
 
 
 def _differences(effect: Effect) -> Table:
     """An effect's figure as numbers."""
-    table, axis, by, _, is_ranking = effect
+    table, axis, by, _, is_ranking, _ = effect
     table = table.iloc[np.argsort(codes(table, by), kind="stable")]
     gap, margin = table["difference"], table["paired_margin"]
     columns = [*labels(table, [*by, axis]), *run_counts(table), numbers("typical", table["mean"])]

@@ -7,7 +7,7 @@ from sweep.reporting.table import Column, Table, intervals, labels, numbers, run
 from sweep.settings.registry import CLASSIFICATION
 from sweep.stats import summarize
 from sweep.stats.cautions import convergence_notes, edge_notes
-from sweep.stats.design import SPLIT, cells_of, count, data_columns, is_crossed, repeats_of
+from sweep.stats.design import SPLIT, cells_of, count, data_columns
 from sweep.stats.ranking import Ranking, has_survivors, is_level
 from sweep.stats.scores import divergence_notes, has_metric, is_diverged, on_split, split_of
 from sweep.store.schema import trivial_key
@@ -80,10 +80,6 @@ def notes_on(ranking: Ranking) -> list[str]:
     if _is_undecided(ranking.summary).any() and not is_level(ranking.summary):
         notes.append(
             "Undecided: these runs cannot show that it is worse than the best, nor that it is as good."
-        )
-    if not is_crossed(runs, ranking.keys, repeats_of(runs), within=ranking.data):
-        notes.append(
-            "Some rows lack seeds or folds, so they are ranked on those that they share, not by their means."
         )
     if ranking.chooses_by_split and (text := test_score_over_splits(ranking)):
         notes.append(text)

@@ -9,7 +9,7 @@ from sweep.stats.design import as_numbers, cells_of, codes, nesting, varying
 from sweep.stats.scores import is_diverged, split_of
 from sweep.text import assignments, counted, label, listed
 
-_STILL_IMPROVING = 0.003  # the `late_gain` of a cell's median run
+_STILL_IMPROVING = 0.997  # the `late_loss_ratio` of a cell's median run
 _MOST_NAMED = 4
 _NO_CHOICE = ("n_train",)  # more is always better
 _CROSSED = "Each half of the validation rows is scored at the epoch that the other half found best."
@@ -42,11 +42,11 @@ def convergence_notes(
     runs: pd.DataFrame, axes: Sequence[str], best: pd.DataFrame | None = None
 ) -> Iterator[str]:
     """Says which cells were still improving at their last epoch, and whether any of the `best` runs' were."""
-    if "late_gain" not in runs:
+    if "late_loss_ratio" not in runs:
         return
     cells = cells_of(runs)
-    gain = runs["late_gain"].astype(float).groupby(runs["cell_id"]).median()
-    is_improving = cells["cell_id"].map(gain) > _STILL_IMPROVING
+    ratio = runs["late_loss_ratio"].astype(float).groupby(runs["cell_id"]).median()
+    is_improving = cells["cell_id"].map(ratio) < _STILL_IMPROVING
     if not is_improving.any():
         return
     which = []

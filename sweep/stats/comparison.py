@@ -14,11 +14,14 @@ from sweep.stats.chance import Chance, Over
 from sweep.stats.design import (
     Names,
     axes_of,
+    cells_of,
     codes,
     column_names,
     data_axes,
     data_columns,
+    decides,
     first_rows,
+    has_value,
     repeats_of,
 )
 from sweep.stats.inference import Difference, difference_of
@@ -99,16 +102,15 @@ def compare(
 
     named = first_rows(side)[pairs.T]
     table, gaps = _rows(tuning, chance, [*by, axis], [], named, values, baselines)
-    data: list[str] = []
-    if (is_pooled := gaps.gap.over == Over.DATA_SETS).any():
-        data = [
-            name for name in data_axes(runs, [*others.shared, *others.own], metric) if name not in (*by, axis)
-        ]
+    is_pooled, notes = gaps.gap.over == Over.DATA_SETS, list[str]()
+    data = [
+        name for name in data_axes(runs, [*others.shared, *others.own], metric) if name not in (*by, axis)
+    ]
+    data = [name for name in data if not decides(cells_of(runs), [*by, axis], name)]
+    if data:
         table, notes = _with_each_data_set(
-            tuning, chance, [*by, axis], data, named, (values, baselines), table, is_pooled
+            tuning, chance, [*by, axis], data, named[2], (values, baselines), table
         )
-    else:
-        notes = []
     table["p_holm"] = holm(table["p_value"].to_numpy())
 
     averaged = [
@@ -120,7 +122,12 @@ def compare(
         *(tuning.notes or ["Nothing was tuned."]),
         *convergence_notes(runs, axes_of(runs)),
         *picked_epoch_notes(runs, metric),
-        *_pairing_notes([name for name in averaged if name not in data], others, matches),
+        *_pairing_notes(
+            [name for name in averaged if name not in data],
+            others,
+            matches,
+            [name for name in repeats_of(runs) if has_value(runs, name).any()],
+        ),
     ]
     if is_pooled.any():
         table.attrs["notes"].append(
@@ -183,23 +190,24 @@ def _with_each_data_set(
     chance: Chance,
     keys: list[str],
     data: list[str],
-    named: np.ndarray,
+    of_group: np.ndarray,
     samples: tuple[Sample, Sample],
-    table: pd.DataFrame,
-    is_pooled: np.ndarray,
+    overall: pd.DataFrame,
 ) -> tuple[pd.DataFrame, list[str]]:
-    """Puts a row for each data set before each pooled row. Also returns the notes on their intervals."""
-    values, baselines = (sample.take(np.flatnonzero(is_pooled[samples[0].group])) for sample in samples)
+    """Gives each comparison a row for each of its data sets, and then its pooled row.
+
+    `of_group` has a run of each comparison's `by` group. The notes on the new rows' intervals come second.
+    """
+    values, baselines = samples
     part = combined(values.group, values.data)
     first = first_rows(part)
     comparison = values.group[first]
-    its_runs = np.array([values.run[first], baselines.run[first], named[2][comparison]])
-    parts, gaps = _rows(tuning, chance, keys, data, its_runs, values._replace(group=part), baselines)
-    labels = tuning.runs[data].iloc[named[0]].reset_index(drop=True)
-    table = table.join(labels[~is_pooled])
-    order = np.argsort(np.concatenate([comparison, np.arange(len(table))]), kind="stable")
-    joined = pd.concat([parts, table])
-    return joined.iloc[order].reset_index(drop=True), chance.notes(gaps.gap.over, gaps.gap.n)
+    named = np.array([values.run[first], baselines.run[first], of_group[comparison]])
+    parts, gaps = _rows(tuning, chance, keys, data, named, values._replace(group=part), baselines)
+    pooled = np.flatnonzero(np.bincount(comparison, minlength=len(overall)) != 1)
+    order = np.argsort(np.concatenate([comparison, pooled]), kind="stable")
+    table = pd.concat([parts, overall.iloc[pooled]]).iloc[order].reset_index(drop=True)
+    return table, chance.notes(gaps.gap.over, gaps.gap.n)
 
 
 def _rows(
@@ -249,10 +257,12 @@ def _rows(
     ), found
 
 
-def _pairing_notes(averaged: list[str], others: Others, matches: list[Match]) -> Iterator[str]:
+def _pairing_notes(
+    averaged: list[str], others: Others, matches: list[Match], repeats: list[str]
+) -> Iterator[str]:
     names = [label(name) + " (each side over its own values)" * (name in others.own) for name in averaged]
     yield f"Averaged over {listed(names or ['no other axis'])}."
     if unpaired := max(match.n_unpaired for match in matches):
         narrowed = sorted({label(name) for match in matches for name in match.narrowed})
-        alike = listed([*narrowed, "seed"])
+        alike = listed([*narrowed, *repeats])
         yield f"Left out: up to {counted(unpaired, 'run')} a row, with no counterpart of equal {alike}."

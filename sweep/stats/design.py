@@ -36,6 +36,17 @@ def as_numbers(values: pd.Series) -> pd.Series | None:
     return values.astype(float) if is_numeric_dtype(values) and not is_bool_dtype(values) else None
 
 
+def has_value(runs: pd.DataFrame, name: str) -> np.ndarray:
+    """Tells the runs that have this column, and no null in it."""
+    return runs[name].notna().to_numpy() if name in runs else np.zeros(len(runs), bool)
+
+
+def numbers_of(runs: pd.DataFrame, name: str, default: float | np.ndarray) -> np.ndarray:
+    """Returns a column as floats, with the default for the runs that lack it."""
+    values = runs[name].to_numpy(float, na_value=np.nan) if name in runs else np.full(len(runs), np.nan)
+    return np.where(np.isnan(values), default, values)
+
+
 def codes(runs: pd.DataFrame, names: Iterable[str]) -> np.ndarray:
     """Each row's combination of these columns, numbered in order of appearance. Null is a value too."""
     keys = [*dict.fromkeys(names)]

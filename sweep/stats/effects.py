@@ -17,6 +17,8 @@ from sweep.stats.design import (
     n_distinct,
     other_axes,
     parents,
+    repeats_of,
+    splits_of,
 )
 from sweep.stats.inference import difference_of, mean_of
 from sweep.stats.intervals import holm, nearest_to_quantile
@@ -43,6 +45,7 @@ class Effect(NamedTuple):
     by: Sequence[str]
     metric: str
     is_ranking: bool  # whether all values of the axis are scored on the same data
+    data: np.ndarray  # a number for the first data set of each row
 
     @classmethod
     def of(cls, runs: pd.DataFrame, axis: str, by: Sequence[str], metric: str) -> Effect:
@@ -50,6 +53,7 @@ class Effect(NamedTuple):
         table, chance, sample = _effects(runs, [*dict.fromkeys([*by, axis])], metric)
         line, mean = codes(table, by), table["mean"].to_numpy()
         baseline = leaders(np.lexsort((-direction(metric) * mean if is_ranking else line, line)), line)
+        data = sample.data[first_rows(sample.group)]
         if not is_ranking:  # only seeds and splits are shared
             sample = sample._replace(data=0 * sample.data)
             sample = sample.averaged(
@@ -66,13 +70,14 @@ class Effect(NamedTuple):
             table = table.assign(
                 difference=gap * scale, paired_margin=margin * scale, p_holm=holm(found.p_value)
             )
-        return cls(table, axis, by, metric, is_ranking)
+        return cls(table, axis, by, metric, is_ranking, data)
 
 
 def _effects(runs: pd.DataFrame, keys: Sequence[str], metric: str) -> tuple[pd.DataFrame, Chance, Sample]:
     require_one_problem(runs, metric, [*keys])
     group, chance = codes(runs, keys), Chance.of(runs, metric)
-    kept = np.flatnonzero(~_is_hopeless(runs, keys, group))
+    counts = ~_is_hopeless(runs, keys, group) & _is_shared(runs, chance.runs.data)
+    kept = np.flatnonzero(counts | (np.bincount(group, counts) == 0)[group])
     cells = chance.grouped(group).take(kept)
     cells = cells.averaged(combined(cells.group, codes(runs, ["cell_id", "seed"])[kept]))  # over folds
     repeat = combined(cells.group, cells.data, chance.seed[cells.run], chance.split[cells.run])
@@ -81,6 +86,14 @@ def _effects(runs: pd.DataFrame, keys: Sequence[str], metric: str) -> tuple[pd.D
     table = tally(runs, keys, group)
     found = mean_of(chance, medians, len(table))
     return table.assign(mean=found.mean, ci_low=found.low, ci_high=found.high), chance, medians
+
+
+def _is_shared(runs: pd.DataFrame, data: np.ndarray) -> np.ndarray:
+    """Tells the runs whose seed and fold every cell of their data set has. If there are none, all count."""
+    cell, contest = codes(runs, ["cell_id"]), combined(data, codes(runs, repeats_of(runs)))
+    split = combined(data, codes(runs, splits_of(runs)))  # each has cells of its own
+    is_shared = n_distinct(contest, cell)[contest] == n_distinct(split, cell)[split]
+    return is_shared | (np.bincount(split, is_shared) == 0)[split]
 
 
 def _is_hopeless(runs: pd.DataFrame, keys: Sequence[str], group: np.ndarray) -> np.ndarray:

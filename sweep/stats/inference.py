@@ -13,6 +13,7 @@ from sweep.stats.scores import direction, is_rate, shortfall
 from sweep.stats.variation import Variation, variation
 
 _TINY = np.finfo(np.float32).tiny
+_MOST_RELATIVE = 2  # a difference over the mean of its two sides
 
 
 class Inference(NamedTuple):
@@ -42,20 +43,20 @@ def differs_by_factors(metric: str, sample: Sample) -> bool:
 
 
 def mean_of(chance: Chance, sample: Sample, size: int) -> Inference:
-    """Estimates each group's mean. Over several data sets, that of an error is the geometric mean."""
+    """Estimates each group's mean. Over several data sets, that of an error is geometric, with no interval."""
     parts = _Parts.of(sample, size)
     found = variation(chance, len(parts.group), sample._replace(group=parts.of_entry))
     alone = Inference(found.total.n, found.over, found.total.mean, *_interval(chance, found))
     result = Inference(*map(parts.of_first, alone))
     if parts.is_pooled.any():
         values = found.total.mean
-        is_geometric = differs_by_factors(chance.metric, sample)
-        scale = _usable(values) if is_geometric else np.ones(len(values))
-        values = np.log(np.maximum(values, _TINY)) if is_geometric else values
-        pooled = parts.pooled(chance, values, scale, sample)
-        ends = pooled.mean + np.array([[0], [-1], [1]]) * np.where([[0], [1], [1]], pooled.margin(), 0)
-        with np.errstate(over="ignore"):
-            result = parts.with_pooled(result, pooled.n, *(np.exp(ends) if is_geometric else ends))
+        if differs_by_factors(chance.metric, sample):  # an interval would show only how their units differ
+            pooled = estimate(parts.group, np.log(np.maximum(values, _TINY)), size)
+            mean, margin = np.exp(pooled.mean), np.full(size, np.nan)
+        else:
+            pooled = parts.pooled(chance, values, np.ones(len(values)), sample)
+            mean, margin = pooled.mean, pooled.margin()
+        result = parts.with_pooled(result, pooled.n, mean, mean - margin, mean + margin)
     return result._replace(low=result.low.clip(*chance.limits), high=result.high.clip(*chance.limits))
 
 
@@ -78,7 +79,8 @@ def difference_of(
         scale = np.ones(len(gap)) if are_relative else scale
         pooled = parts.pooled(chance, gap / scale, scale, sample, baseline)
         margin = pooled.margin()
-        result = parts.with_pooled(result, pooled.n, pooled.mean, pooled.mean - margin, pooled.mean + margin)
+        ends = np.clip([pooled.mean - margin, pooled.mean + margin], -_MOST_RELATIVE, _MOST_RELATIVE)
+        result = parts.with_pooled(result, pooled.n, pooled.mean, *ends)
         p_value = np.where(parts.is_pooled, pooled.p_value(), p_value)
         is_alone, is_unit = ~parts.is_pooled[unit_group], parts.is_pooled[parts.group] & ~np.isnan(gap)
         unit_group = np.concatenate([unit_group[is_alone], parts.group[is_unit]])

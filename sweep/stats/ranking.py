@@ -96,4 +96,4 @@ def has_survivors(rows: pd.DataFrame) -> pd.Series:
 
 def is_level(rows: pd.DataFrame) -> bool:
     """Whether several rows of a summary have the very same result, so that none is the best."""
-    return len(rows) > 1 and bool((rows[["mean", "median", "n_diverged"]].nunique() == 1).all())
+    return len(rows) > 1 and bool((rows[["mean", "median", "n_diverged"]].nunique(dropna=False) == 1).all())

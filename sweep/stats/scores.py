@@ -69,7 +69,7 @@ def _directed(runs: pd.DataFrame, metric: str, best: str | None) -> str:
         raise InputError(f'best: expected "min" or "max", got {best!r:.40}.')
     if not is_numeric_dtype(runs[metric]):
         raise InputError(f"metric: {label(metric)} does not hold numbers.")
-    is_built_in = _BUILT_IN.fullmatch(metric) and metric in runs.attrs.get("columns", [metric])
+    is_built_in = _BUILT_IN.fullmatch(metric) and metric in _own_columns(runs)
     if (is_built_in or isinstance(metric, OwnMetric)) and (best is None or _SIGNS[best] == direction(metric)):
         return metric
     if best is None:
@@ -80,6 +80,14 @@ def _directed(runs: pd.DataFrame, metric: str, best: str | None) -> str:
     own = OwnMetric(metric)
     own.sign = _SIGNS[best]
     return own
+
+
+def _own_columns(runs: pd.DataFrame) -> list[str]:
+    """Lists sweep's columns. In a table that has lost its `attrs`, the user's follow the last of them."""
+    if "columns" in runs.attrs:
+        return runs.attrs["columns"]
+    names = [*runs.columns]
+    return names[: names.index("late_loss_ratio")] if "late_loss_ratio" in names else names
 
 
 def _nearest_metric(word: str, known: list[str], splits: tuple[str, ...]) -> str:

@@ -41,7 +41,8 @@ def select(runs: pd.DataFrame, where: str | None) -> tuple[pd.DataFrame, str]:
         values = (_values(runs[name]) for name in runs if name in named)
         raise InputError(" ".join([f"{option}: no run matches.", *values]))
     if not any(
-        is_metric(name) or name in ("status", "diverged_epoch", "best_epoch", "late_gain") for name in named
+        is_metric(name) or name in ("status", "diverged_epoch", "best_epoch", "late_loss_ratio")
+        for name in named
     ):
         return runs[meets], ""
     note = "A condition on results picks each cell in which some run meets it, with all its runs."

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from sweep.stats.chance import Chance, Over
-from sweep.stats.design import first_rows
+from sweep.stats.design import first_rows, n_distinct
 from sweep.stats.inference import difference_of, differs_by_factors
 from sweep.stats.intervals import ALPHA, benjamini_hochberg, estimate, quantiles
 from sweep.stats.samples import Sample, combined
@@ -27,6 +27,16 @@ class Contests:
         self._is_logarithmic = differs_by_factors(metric, sample)
         if self._is_logarithmic:
             self._entries = self._entries.logarithms()
+
+    @property
+    def are_complete(self) -> bool:
+        """Whether each group takes part in every contest of its league."""
+        group = self._entries.group
+        if not len(group):
+            return True
+        return bool(
+            (np.bincount(group) == n_distinct(self._league[group], self._contest)[self._league]).all()
+        )
 
     def order(self, mean: np.ndarray, failures: np.ndarray) -> np.ndarray:
         """Sorts the groups by league, and then best first.

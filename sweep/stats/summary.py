@@ -85,6 +85,13 @@ def summarize(
     )
     table.loc[table["n_diverged"] == table["n"], ["ci_low", "ci_high"]] = np.nan
 
+    interval_notes = chance.notes(found.over, found.n)
+    if (is_pooled := found.over == Over.DATA_SETS).any() and differs_by_factors(metric, sample):
+        table.loc[is_pooled, ["std", "median", "iqm"]] = np.nan
+        interval_notes.append(
+            "Their mean is geometric, and has no interval: `compare` gives those of differences."
+        )
+
     league = _leagues(runs, group, [*data_columns(runs, metric), *({SPLIT} & {*keys})])
     failures = (table["n_diverged"] / table["n"]).to_numpy()
     contests = Contests(metric, sample, combined(sample.data, codes(runs, repeats_of(runs))), league)
@@ -93,9 +100,11 @@ def summarize(
     rank = np.arange(len(order)) - first_rows(league[order])[league[order]] + 1
     summary = table.iloc[order].reset_index(drop=True).assign(rank=rank, tied_with_best=undecided[order])
     notes = [*tuning.notes, *picked_epoch_notes(runs, metric), *divergence_notes(runs)]
-    if (found.over == Over.DATA_SETS).any() and differs_by_factors(metric, sample):
-        notes.append("A mean over data sets is geometric, so that their units do not matter.")
-    summary.attrs.update(metric=metric, notes=notes, interval_notes=chance.notes(found.over, found.n))
+    if not contests.are_complete:
+        notes.append(
+            "Some rows lack seeds or folds. Rows are ranked on those that they share, and last without any."
+        )
+    summary.attrs.update(metric=metric, notes=notes, interval_notes=interval_notes)
     return summary
 
 

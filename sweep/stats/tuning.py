@@ -67,7 +67,8 @@ def tuned(runs: pd.DataFrame, keys: Sequence[str], tune: Names, metric: str) -> 
     cases = [name for name in tuned_within(runs, axes) if name not in keys]
     chooser = codes(runs, [*keys, *cases, *data])
     choice = codes(runs, [*keys, *cases, *data, *axes])
-    chosen = runs[np.isin(choice, _best_choices(runs, chooser, choice, axes, tuned_on))]
+    kept = np.flatnonzero(np.isin(choice, _best_choices(runs, chooser, choice, axes, tuned_on)))
+    chosen = runs.iloc[kept[np.argsort(chooser[kept], kind="stable")]]  # groups keep the grid's order
     return Tuned(
         chosen, axes, tuned_on, [_note(keys, axes, tuned_on, cases), *edge_notes(runs, chosen, axes)]
     )
@@ -77,7 +78,10 @@ def untuned_axes(runs: pd.DataFrame, tune: Sequence[str]) -> list[str]:
     """Lists the axes that still tell cells apart once these are tuned."""
     cells, sampled = cells_of(runs), sampled_axes(runs)
     along = sampled if {*tune} & {*sampled} else []  # a sampled point gives all of its values at once
-    return [name for name in axes_of(runs) if name not in along and not decides(cells, tune, name)]
+    above = tuned_within(runs, tune)
+    return [
+        name for name in axes_of(runs) if name in above or not (name in along or decides(cells, tune, name))
+    ]
 
 
 def tuned_within(runs: pd.DataFrame, tune: Sequence[str]) -> list[str]:

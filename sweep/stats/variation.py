@@ -52,9 +52,13 @@ def variation(chance: Chance, size: int, sample: Sample, baseline: Sample | None
     lacks_rows = np.isnan(means(units.group, units.deviations.sum(1), size))
     if baseline is not None:
         lacks_rows |= np.isnan(means(units.group, others.deviations.sum(1), size))
-    deviations = np.where((lacks_rows | ~np.isfinite(of_units.mean))[unit_group, None], 0, deviations)
+    row_degrees = largest(chance.row_degrees)
+    is_one_block = row_degrees < 1
+    deviations = np.where(
+        (is_one_block | lacks_rows | ~np.isfinite(of_units.mean))[unit_group, None], 0, deviations
+    )
     overlap = np.where(by_split, means(group, chance.overlap[run], size), 0)
-    total, of_rows = _crossed(of_units, unit_group, deviations, largest(chance.row_degrees), overlap)
+    total, of_rows = _crossed(of_units, unit_group, deviations, row_degrees, overlap)
 
     over = np.where(by_split, Over.SPLITS, np.nan_to_num(largest(chance.over), nan=Over.SEEDS)).astype(int)
     is_uncovered = lacks_rows & ~redraws_rows
@@ -63,6 +67,8 @@ def variation(chance: Chance, size: int, sample: Sample, baseline: Sample | None
         over[is_uncovered & (n_rows > 0)] = Over.BINOMIAL
         is_alone = (of_units.n == 1) & (over == Over.ROWS) & np.isfinite(total.mean)
         total = _where(is_alone, of_rows, total)
+    over[is_one_block & ~redraws_rows] = Over.ONE_BLOCK
+    is_uncovered |= over == Over.ONE_BLOCK
     total = _where(
         is_uncovered, total._replace(error=np.nan * total.error, by_sign=np.nan * total.error), total
     )
@@ -89,7 +95,7 @@ def _crossed(
         units = np.where(overlap > 0, np.maximum(units, corrected - rows), units)
         share = np.where(rows > 0, rows / (rows + units), 0)
         degrees = 1 / (np.where(rows > 0, share**2 / row_degrees, 0) + (1 - share) ** 2 / (n - 1))
-    error = np.where(row_degrees == 0, np.nan, np.sqrt(rows + units))  # a single block shows nothing
+    error = np.sqrt(rows + units)
     return of_units._replace(error=error, degrees=degrees), of_units._replace(
         error=np.sqrt(rows), degrees=row_degrees
     )

@@ -48,7 +48,7 @@ def result_columns(grids: list[StoredGrid], cells: pa.Table, runs: pa.Table) -> 
         if held_out is not None and held_out.null_count < len(runs):
             columns[held_out_column(name)] = held_out
             scores[name] = pc.coalesce(held_out, columns[name])
-    columns["late_gain"] = runs["late_gain"]
+    columns["late_loss_ratio"] = runs["late_loss_ratio"]
     found = {name: _gathered(runs, origins[name], BLOCKS.__add__) for name in origins}
     blocks = {name: _as_matrix(lists) for name, lists in found.items() if lists is not None}
     if blocks and len(runs):

@@ -46,7 +46,7 @@ def runs_table(folder: Folder, grids: list[StoredGrid]) -> pa.Table:
     types = dict(zip(RUN_FIELDS.names, RUN_FIELDS.types, strict=True))
     if not any("best" in grid.cells["keep"].unique().to_pylist() for grid in grids):
         del types["best_epoch"]
-    numbers = dict.fromkeys([*stored_keys(grids).values(), "late_gain"], pa.float64())
+    numbers = dict.fromkeys([*stored_keys(grids).values(), "late_loss_ratio"], pa.float64())
     cells, runs = _finished(grids, _read_parts(folder, pa.schema(types | numbers), also=is_optional))
     if "best_epoch" in types:
         runs = _with_last_epochs(folder, grids, runs)

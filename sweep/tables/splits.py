@@ -15,6 +15,7 @@ from sweep.text import ROWS, counted
 Rows = np.ndarray
 
 _ORDERED_BLOCKS = 6
+_MOST_UNSCORED = 0.03
 
 
 class Units(NamedTuple):
@@ -50,6 +51,11 @@ class Units(NamedTuple):
         fold = np.empty(len(self.ids), int)
         fold[np.lexsort((-self.sizes, self.classes))] = np.arange(len(fold)) % folds
         return fold
+
+
+def may_go_unscored(n_rare_rows: int, n_rows: int) -> bool:
+    """Tells whether scores may leave out so many rows of rare classes. More would flatter every network."""
+    return n_rare_rows <= max(1, _MOST_UNSCORED * n_rows)
 
 
 def blocks_of(table: Table, splits: list[Rows], is_ordered: bool) -> list[np.ndarray]:
@@ -94,7 +100,7 @@ class Splitter:
             self._fold = np.repeat([0, 1], [len(val.ids), len(train.ids)])
 
     def _rarest_absent_class(self) -> int | None:
-        """Finds a class that misses some split, as long as two others would be left to score."""
+        """Finds a class that misses some split, if two others and nearly all rows would be left to score."""
         n_classes = len(self._table.classes)
         if not self._is_random or n_classes - len(self.rare_classes) <= 2:
             return None
@@ -102,7 +108,14 @@ class Splitter:
             rows for fold in range(self._settings.get("folds", 1)) for rows in self._splits(fold).values()
         )
         absent = {each for rows in splits for each in self._absent_classes(rows)}
-        return min(sorted(absent), key=np.bincount(self._classes).__getitem__, default=None)
+        counts = np.bincount(self._classes)
+        rarest = min(sorted(absent), key=counts.__getitem__, default=None)
+        return (
+            rarest
+            if rarest is not None
+            and may_go_unscored(counts[[*self.rare_classes, rarest]].sum(), counts.sum())
+            else None
+        )
 
     def _absent_classes(self, rows: Rows) -> list[int]:
         counts = np.bincount(self._classes[rows], minlength=len(self._table.classes))

@@ -1,0 +1,77 @@
+"""What the runs of a table show of how their scores depend on the sample of rows."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from sweep.block_scores import RowScores, unpacked
+from sweep.blocks import N_BLOCKS
+from sweep.columns import BLOCK_SCORES, HELD_OUT
+from sweep.stats.design import codes, has_value, n_distinct, numbers_of
+from sweep.stats.intervals import means
+from sweep.stats.scores import OwnMetric, is_diverged, is_rate, measure_of, split_of
+
+# These are set so that `tests/simulation.py` finds about 95% on small tables.
+_FOLD_DEPENDENCE = 1.5  # times the variance: each fold trains on the rows that score the others
+_EXCESS_KURTOSIS = 8  # of a row's error
+_MOST_DEPENDENT_ROWS = 40  # that rows in groups or in order are taken to be worth, for that kurtosis
+
+_LEAST_BLOCKS_IN_A_FOLD = 3  # with fewer, the folds themselves serve as blocks
+
+
+class ScoredRows(NamedTuple):
+    """Has an entry per run."""
+
+    deviations: np.ndarray  # a column for each block. NaN where they are needed and unknown
+    count: np.ndarray  # of the rows that are scored, in all folds together. NaN where it is of no use
+    degrees: np.ndarray  # of freedom, of the variance over those rows. 0 where a single block holds them all
+
+    @classmethod
+    def of(cls, runs: pd.DataFrame, metric: str, values: np.ndarray, are_needed: np.ndarray) -> ScoredRows:
+        """`are_needed` tells the runs whose rows are a sample that a reader would generalise over."""
+        if not are_needed.any():
+            return cls(np.empty((len(runs), 0)), *np.full((2, len(runs)), np.nan))
+        count, deviations = _stored(runs, metric, values)
+        n_blocks = np.where(np.isnan(count), np.nan, np.maximum((~np.isnan(deviations)).sum(1), 1))
+        is_unknown = are_needed & np.isnan(count) & ~is_diverged(runs)
+        deviations[np.isnan(deviations)] = 0
+        if measure_of(metric) == "accuracy" and not isinstance(metric, OwnMetric):
+            is_binomial = is_unknown & ~has_value(runs, "group")
+            count = np.where(is_binomial, numbers_of(runs, f"rows_{split_of(metric)}", np.nan), count)
+        if split_of(metric) == "val" and has_value(runs, "fold").any():
+            cell, repeat = codes(runs, ["cell_id"]), codes(runs, ["cell_id", "seed"])
+            n_folds = n_distinct(cell, codes(runs, ["fold"]))[cell]
+            is_thin = (np.bincount(cell, n_blocks < _LEAST_BLOCKS_IN_A_FOLD) > 0)[cell] & (n_folds > 1)
+            if is_thin.any():
+                deviations[is_thin] = _between_folds(runs, values, repeat)[is_thin]
+            count, n_blocks = count * n_folds, np.minimum(np.where(is_thin, 1, n_blocks) * n_folds, N_BLOCKS)
+            deviations[n_folds > 1] *= np.sqrt(_FOLD_DEPENDENCE)
+        deviations[is_unknown] = np.nan
+        return cls(deviations, count, _degrees(runs, metric, count, n_blocks))
+
+
+def _stored(runs: pd.DataFrame, metric: str, values: np.ndarray) -> RowScores:
+    texts = runs[BLOCK_SCORES] if BLOCK_SCORES in runs else pd.Series(np.nan, runs.index)
+    return unpacked(texts, f"val_{measure_of(metric)}" if metric.startswith(HELD_OUT) else metric, values)
+
+
+def _between_folds(runs: pd.DataFrame, values: np.ndarray, repeat: np.ndarray) -> np.ndarray:
+    """Makes each fold a block, as when one site is left out at a time. `repeat` joins the folds of a seed."""
+    n_folds, deviations = np.bincount(repeat)[repeat], np.zeros((len(runs), N_BLOCKS))
+    with np.errstate(all="ignore"):
+        pulls = (values - means(repeat, values)[repeat]) * np.sqrt(n_folds / (n_folds - 1))
+    block = numbers_of(runs, "fold", 0).astype(int) % N_BLOCKS
+    deviations[np.arange(len(runs)), block] = np.where(np.isfinite(pulls), pulls, 0)
+    return deviations
+
+
+def _degrees(runs: pd.DataFrame, metric: str, count: np.ndarray, n_blocks: np.ndarray) -> np.ndarray:
+    """Counts degrees of freedom. Rare large errors make a variance less certain than normal values would."""
+    degrees = np.minimum(n_blocks, np.round(count)) - 1
+    if is_rate(metric):
+        return degrees
+    is_ordered = runs["split"].isin(["ordered"]).to_numpy() if "split" in runs else False
+    count = np.where(has_value(runs, "group") | is_ordered, count.clip(max=_MOST_DEPENDENT_ROWS), count)
+    with np.errstate(all="ignore"):
+        return np.maximum(1 / (1 / degrees + _EXCESS_KURTOSIS / (2 * count)), np.minimum(degrees, 1))
