@@ -60,7 +60,7 @@ class Chance(NamedTuple):
             np.select([needs_rows, is_table], [Over.ROWS, Over.FIXED_ROWS], Over.SEEDS),
             ~scores_the_same_rows,
             _overlap(runs, metric) if SPLIT in runs else np.zeros(len(runs)),
-            rows.count,
+            rows.n_rows,
             rows.degrees,
         )
 

@@ -13,6 +13,7 @@ from sweep.stats.design import (
     count,
     data_axes,
     data_columns,
+    first_rows,
     is_crossed,
     n_distinct,
     other_axes,

@@ -43,7 +43,7 @@ def differs_by_factors(metric: str, sample: Sample) -> bool:
 
 
 def mean_of(chance: Chance, sample: Sample, size: int) -> Inference:
-    """Estimates each group's mean. Over several data sets, that of an error is geometric, with no interval."""
+    """Estimates each group's mean. Over data sets, that of an error is geometric and has no interval."""
     parts = _Parts.of(sample, size)
     found = variation(chance, len(parts.group), sample._replace(group=parts.of_entry))
     alone = Inference(found.total.n, found.over, found.total.mean, *_interval(chance, found))

@@ -24,7 +24,7 @@ class ScoredRows(NamedTuple):
     """Has an entry per run."""
 
     deviations: np.ndarray  # a column for each block. NaN where they are needed and unknown
-    count: np.ndarray  # of the rows that are scored, in all folds together. NaN where it is of no use
+    n_rows: np.ndarray  # of the rows that are scored, in all folds together. NaN where it is of no use
     degrees: np.ndarray  # of freedom, of the variance over those rows. 0 where a single block holds them all
 
     @classmethod
@@ -32,23 +32,26 @@ class ScoredRows(NamedTuple):
         """`are_needed` tells the runs whose rows are a sample that a reader would generalise over."""
         if not are_needed.any():
             return cls(np.empty((len(runs), 0)), *np.full((2, len(runs)), np.nan))
-        count, deviations = _stored(runs, metric, values)
-        n_blocks = np.where(np.isnan(count), np.nan, np.maximum((~np.isnan(deviations)).sum(1), 1))
-        is_unknown = are_needed & np.isnan(count) & ~is_diverged(runs)
+        n_rows, deviations = _stored(runs, metric, values)
+        n_blocks = np.where(np.isnan(n_rows), np.nan, np.maximum((~np.isnan(deviations)).sum(1), 1))
+        is_unknown = are_needed & np.isnan(n_rows) & ~is_diverged(runs)
         deviations[np.isnan(deviations)] = 0
         if measure_of(metric) == "accuracy" and not isinstance(metric, OwnMetric):
             is_binomial = is_unknown & ~has_value(runs, "group")
-            count = np.where(is_binomial, numbers_of(runs, f"rows_{split_of(metric)}", np.nan), count)
+            n_rows = np.where(is_binomial, numbers_of(runs, f"rows_{split_of(metric)}", np.nan), n_rows)
         if split_of(metric) == "val" and has_value(runs, "fold").any():
             cell, repeat = codes(runs, ["cell_id"]), codes(runs, ["cell_id", "seed"])
             n_folds = n_distinct(cell, codes(runs, ["fold"]))[cell]
             is_thin = (np.bincount(cell, n_blocks < _LEAST_BLOCKS_IN_A_FOLD) > 0)[cell] & (n_folds > 1)
             if is_thin.any():
                 deviations[is_thin] = _between_folds(runs, values, repeat)[is_thin]
-            count, n_blocks = count * n_folds, np.minimum(np.where(is_thin, 1, n_blocks) * n_folds, N_BLOCKS)
+            n_rows, n_blocks = (
+                n_rows * n_folds,
+                np.minimum(np.where(is_thin, 1, n_blocks) * n_folds, N_BLOCKS),
+            )
             deviations[n_folds > 1] *= np.sqrt(_FOLD_DEPENDENCE)
         deviations[is_unknown] = np.nan
-        return cls(deviations, count, _degrees(runs, metric, count, n_blocks))
+        return cls(deviations, n_rows, _degrees(runs, metric, n_rows, n_blocks))
 
 
 def _stored(runs: pd.DataFrame, metric: str, values: np.ndarray) -> RowScores:
@@ -66,12 +69,12 @@ def _between_folds(runs: pd.DataFrame, values: np.ndarray, repeat: np.ndarray) -
     return deviations
 
 
-def _degrees(runs: pd.DataFrame, metric: str, count: np.ndarray, n_blocks: np.ndarray) -> np.ndarray:
+def _degrees(runs: pd.DataFrame, metric: str, n_rows: np.ndarray, n_blocks: np.ndarray) -> np.ndarray:
     """Counts degrees of freedom. Rare large errors make a variance less certain than normal values would."""
-    degrees = np.minimum(n_blocks, np.round(count)) - 1
+    degrees = np.minimum(n_blocks, np.round(n_rows)) - 1
     if is_rate(metric):
         return degrees
     is_ordered = runs["split"].isin(["ordered"]).to_numpy() if "split" in runs else False
-    count = np.where(has_value(runs, "group") | is_ordered, count.clip(max=_MOST_DEPENDENT_ROWS), count)
+    n_rows = np.where(has_value(runs, "group") | is_ordered, n_rows.clip(max=_MOST_DEPENDENT_ROWS), n_rows)
     with np.errstate(all="ignore"):
-        return np.maximum(1 / (1 / degrees + _EXCESS_KURTOSIS / (2 * count)), np.minimum(degrees, 1))
+        return np.maximum(1 / (1 / degrees + _EXCESS_KURTOSIS / (2 * n_rows)), np.minimum(degrees, 1))

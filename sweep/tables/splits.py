@@ -109,13 +109,11 @@ class Splitter:
         )
         absent = {each for rows in splits for each in self._absent_classes(rows)}
         counts = np.bincount(self._classes)
-        rarest = min(sorted(absent), key=counts.__getitem__, default=None)
-        return (
-            rarest
-            if rarest is not None
-            and may_go_unscored(counts[[*self.rare_classes, rarest]].sum(), counts.sum())
-            else None
-        )
+        if not absent:
+            return None
+        rarest = min(sorted(absent), key=counts.__getitem__)
+        n_rare_rows = int(counts[[*self.rare_classes, rarest]].sum())
+        return rarest if may_go_unscored(n_rare_rows, len(self._classes)) else None
 
     def _absent_classes(self, rows: Rows) -> list[int]:
         counts = np.bincount(self._classes[rows], minlength=len(self._table.classes))
