@@ -227,7 +227,7 @@ REFUSED = {
     "one class": (saved(FRAME.assign(churn="no")), "only one class"),
     "many tiny classes": (
         saved(FRAME.assign(churn=[*"abcdef", *FRAME["churn"][6:]])),
-        'the class "a" has 1 row',
+        "has 1 row, and none is among",
     ),
     "no inputs": (saved(FRAME[["churn"]].assign(one=1)), "no column is left"),
     "a few integers as target": (
