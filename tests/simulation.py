@@ -96,7 +96,7 @@ def _scores_on_new_rows(scenario: Scenario, out: str, runs: pd.DataFrame) -> lis
 
 
 def report(n_tables: int) -> None:
-    print("| Rows | Split | Target | Signal | Test: mean, difference, found | Validation |")
+    print("| Rows | Split | Target | Signal | Test rows: mean, difference, found | Validation rows |")
     print("|--:|---|---|---|--:|--:|")
     cases = [
         *itertools.product((100, 1000, 10_000), ("holdout", "folds")),
