@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from sweep.blocks import N_BLOCKS
 
@@ -43,11 +44,11 @@ def packed(values: Mapping[str, np.ndarray], blocks: Mapping[str, np.ndarray]) -
 def unpacked(texts: pd.Series, metric: str, values: np.ndarray) -> RowScores:
     """Decodes one metric's records. One does not count if the run's value has been changed since."""
     texts = texts.astype("str")
-    texts = texts.where(
-        (texts.str.len() % _CHARACTERS == 0) & texts.str.isascii()
-    )  # a spreadsheet cuts long text
-    lengths = texts.str.len().fillna(0).to_numpy(np.int64)
-    characters = np.frombuffer("".join(texts.dropna().tolist()).encode(), np.uint8).reshape(-1, _CHARACTERS)
+    is_whole = (texts.str.len() % _CHARACTERS == 0) & texts.str.isascii()  # a spreadsheet cuts long text
+    text = pa.table({"text": texts.where(is_whole, "")})["text"].combine_chunks()
+    lengths = pc.binary_length(text).to_numpy()
+    content = np.frombuffer(text.buffers()[2] or b"", np.uint8, lengths.sum())
+    characters = content.reshape(-1, _CHARACTERS)
     run = np.repeat(np.arange(len(texts)), lengths // _CHARACTERS)
     # Five characters hold 30 bits of the key. Decoding every record would take ten times as long.
     start = np.frombuffer(base64.b64encode(_key(metric).to_bytes(4, "little"))[:5], np.uint8)

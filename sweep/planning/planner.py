@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from sweep.columns import run_measures, target_measures
+from sweep.dataset import DataShape
 from sweep.errors import InputError
 from sweep.grid import Grid
 from sweep.memory import gigabytes, machine_memory
@@ -33,6 +35,7 @@ _START_SECONDS = 1.5  # for a worker to import JAX
 _ACCELERATOR_START_SECONDS = 3.5  # and to start a device
 _LEAST_COMPILE_SECONDS = 1.5  # for a program on an accelerator
 _RUN_BYTES, _CELL_BYTES = 1100, 3500  # that the parent needs for each, at the most
+_BLOCK_BYTES = 600  # and for each validation or test metric of a table's run
 
 
 @dataclass(frozen=True, repr=False)
@@ -224,7 +227,17 @@ def _parent_bytes(grid: Grid) -> int:
     held = sum(8 * len(table) * len(table.inputs) for table in {each.table for each in tables})
     shapes = (shape for each in tables for shape in each.shapes)
     sent = max((8 * each.n_rows * (each.n_inputs + each.n_outputs) for each in shapes), default=0)  # 2 copies
-    return PROCESS_BYTES // 2 + held + sent + _RUN_BYTES * grid.n_runs + _CELL_BYTES * len(grid.cells)
+    run_bytes = _RUN_BYTES + _BLOCK_BYTES * max(
+        (_count_scored_metrics(each.shapes[0]) for each in tables), default=0
+    )
+    return PROCESS_BYTES // 2 + held + sent + run_bytes * grid.n_runs + _CELL_BYTES * len(grid.cells)
+
+
+def _count_scored_metrics(shape: DataShape) -> int:
+    of_targets = [] if shape.classes else target_measures(range(shape.n_outputs))
+    return (len(shape.splits) - 1) * len(
+        run_measures(shape.problem, shape.classes, shape.has_auc) + of_targets
+    )
 
 
 def _check_memory(program: Program, needed: int, room: int) -> None:

@@ -19,6 +19,7 @@ from sweep.settings.values import columns_in
 from sweep.store.schema import BLOCKS, StoredGrid
 
 _OF_TARGET = re.compile(r"((?:train|val|test)_(?:rmse|mae|r2))_(\d+)")
+_RUNS_AT_ONCE = 2048
 
 
 class _Origin(NamedTuple):
@@ -50,12 +51,22 @@ def result_columns(grids: list[StoredGrid], cells: pa.Table, runs: pa.Table) -> 
             scores[name] = pc.coalesce(held_out, columns[name])
     columns["late_loss_ratio"] = runs["late_loss_ratio"]
     found = {name: _gathered(runs, origins[name], BLOCKS.__add__) for name in origins}
-    blocks = {name: _as_matrix(lists) for name, lists in found.items() if lists is not None}
-    if blocks and len(runs):
-        text = packed({name: scores[name].to_numpy() for name in blocks}, blocks)
-        if text.null_count < len(runs):
-            columns[BLOCK_SCORES] = text
+    blocks = {
+        name: lists for name, lists in found.items() if lists is not None and lists.null_count < len(runs)
+    }
+    if blocks:
+        columns[BLOCK_SCORES] = _block_scores(scores, blocks)
     return columns
+
+
+def _block_scores(scores: dict[str, pa.ChunkedArray], blocks: dict[str, pa.ChunkedArray]) -> pa.ChunkedArray:
+    """Encodes some runs at a time, since that needs several times the memory of its result."""
+    pieces = []
+    for start in range(0, len(next(iter(blocks.values()))), _RUNS_AT_ONCE):
+        some = slice(start, start + _RUNS_AT_ONCE)
+        values = {name: scores[name][some].to_numpy() for name in blocks}
+        pieces.append(packed(values, {name: _as_matrix(lists[some]) for name, lists in blocks.items()}))
+    return pa.chunked_array(pieces)
 
 
 def _of_targets(cells: pa.Table, runs: pa.Table) -> dict[str, list[_Origin]]:
