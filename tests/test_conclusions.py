@@ -6,6 +6,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import assume, given, settings
+from hypothesis import strategies as st
 from scipy import stats
 from simulation import Scenario, simulate
 
@@ -151,3 +153,34 @@ def test_leaving_one_site_out_covers_the_sites(tmp_path):
     )
     low, high = stats.ttest_1samp(by_site, 0).confidence_interval()
     assert high - low < row.ci_high - row.ci_low < 3 * (high - low)
+
+
+@pytest.fixture(scope="module")
+def mixed(tmp_path_factory):
+    """Two tables, with folds, splits, a picked epoch, and a rate at which runs diverge."""
+    tables = {"one": {"data": weak_table(0)}, "other": {"data": weak_table(1).eval("y = 1000 * y")}}
+    axes = {"table": tables, "split_seed": [0, 1], "learning_rate": [0.01, 0.1, 1e9], "init_scale": [1, 2]}
+    grid = {"hidden": 0, "optimizer": "sgd", "epochs": 3, "seeds": 2, "folds": 2, "keep": "best"}
+    return run(grid | {"axes": axes}, tmp_path_factory.mktemp("mixed"))
+
+
+@settings(max_examples=25)
+@given(
+    st.integers(0, 2**32 - 1),
+    st.sampled_from([0.03, 0.2, 0.9]),
+    st.sampled_from(["val_rmse", "test_r2", "train_loss"]),
+    st.sampled_from([None, "learning_rate"]),
+)
+def test_any_part_of_a_sweep_gives_sound_tables(mixed, seed, share, metric, tune):
+    runs = mixed.sample(frac=share, random_state=seed)
+    assume(not tune or runs.groupby(["table", "split_seed"])[tune].nunique().max() > 1)
+    for by in (None, "init_scale"):
+        summary = sweep.summarize(runs, by, metric, tune=tune)
+        assert (
+            not (summary["mean"] < summary["ci_low"]).any()
+            and not (summary["mean"] > summary["ci_high"]).any()
+        )
+        assert summary["rank"][0] == 1 and (tune or summary["n"].sum() == len(runs))
+    if runs["init_scale"].nunique() > 1:
+        table = sweep.compare(runs, "init_scale", tune=tune, metric=metric).dropna(subset="ci_low")
+        assert ((table["p_value"] < 0.05) == (table["ci_low"] * table["ci_high"] > 0)).all()

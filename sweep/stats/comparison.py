@@ -1,14 +1,12 @@
 """Paired differences between the values of an axis."""
 
-import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from sweep.errors import InputError, suggest
-from sweep.settings.declared import SETTINGS
+from sweep.errors import InputError
 from sweep.stats.cautions import convergence_notes, picked_epoch_notes
 from sweep.stats.chance import Chance, Over
 from sweep.stats.design import (
@@ -37,10 +35,9 @@ from sweep.stats.scores import (
     scored,
     tally,
 )
+from sweep.stats.sides import comparisons_of, find_value
 from sweep.stats.tuning import Tuned, tuned
 from sweep.text import counted, label, listed
-
-MAX_PAIRS = 10_000
 
 
 def compare(
@@ -85,14 +82,14 @@ def compare(
     if runs[axis].nunique() < 2:
         have = f"the finished runs with {label(metric)} have {runs[axis].nunique()}"
         raise InputError(f"axis: {label(axis)} needs two values to compare, and {have}.")
-    baseline = None if baseline is None else _find_value(runs[axis], baseline)
+    baseline = None if baseline is None else find_value(runs[axis], baseline)
     others = Others.of(runs, axis, by, tune)
     tuning = tuned(runs, [*by, axis], tune, metric)
     runs, chance = tuning.runs, Chance.of(tuning.runs, metric)
 
     side = codes(runs, [*by, axis])
     sides = tally(runs, [*by, axis], side)
-    pairs = _pairs(sides, by, axis, baseline, data_columns(runs, metric))
+    pairs = comparisons_of(sides, by, axis, baseline, data_columns(runs, metric))
     rows = np.split(np.argsort(side, kind="stable"), sides["n"].to_numpy().cumsum()[:-1])
     matcher = Matcher(runs, others)
     matches = [matcher.match(rows[value], rows[base]) for value, base, _ in pairs]
@@ -103,10 +100,7 @@ def compare(
     named = first_rows(side)[pairs.T]
     table, gaps = _rows(tuning, chance, [*by, axis], [], named, values, baselines)
     is_pooled, notes = gaps.gap.over == Over.DATA_SETS, list[str]()
-    data = [
-        name for name in data_axes(runs, [*others.shared, *others.own], metric) if name not in (*by, axis)
-    ]
-    data = [name for name in data if not decides(cells_of(runs), [*by, axis], name)]
+    data = _data_sets(runs, [*by, axis], others, metric)
     if data:
         table, notes = _with_each_data_set(
             tuning, chance, [*by, axis], data, named[2], (values, baselines), table
@@ -142,47 +136,10 @@ def compare(
     return table
 
 
-def _find_value(values: pd.Series, wanted: Any) -> Any:
-    """The baseline as the column holds it: "ReLU" is "relu", and 8 is the layout "8"."""
-    known = values.drop_duplicates().tolist()
-    spellings = [wanted]
-    if values.name in SETTINGS:
-        try:
-            spellings.append(SETTINGS[values.name].parse(wanted))
-        except ValueError:
-            spellings.append(None)
-    for value in known:
-        if any(value == spelling or label(value) == str(spelling) for spelling in spellings):
-            return value
-    fix = suggest(str(wanted), map(label, known[:50]))
-    raise InputError(f'baseline: no run has {label(values.name)} = "{label(str(wanted))}". {fix}')
-
-
-def _pairs(sides: pd.DataFrame, by: list[str], axis: str, baseline: Any, data: Sequence[str]) -> np.ndarray:
-    """Lists each comparison's rows in `sides`: its value, its baseline, and one that names its group."""
-    is_baseline, value = sides[axis].isin([baseline]).to_numpy(), codes(sides, [axis])
-    setting = np.array([pd.factorize(sides[name])[0] for name in by], int).reshape(len(by), len(sides)).T
-    is_open = (setting < 0) & np.array([name not in data for name in by], bool)
-    may_join = np.flatnonzero(is_open.any(1))  # a column of `by` does not apply to them
-    group = codes(sides, by)
-    pairs: list[tuple[int, int, int]] = []
-    found: Iterator[tuple[int, int]]
-    for own in pd.Series(group).groupby(group).indices.values():
-        fits = (is_open[may_join] | (setting[may_join] == setting[own[0]])).all(1)
-        guests = may_join[fits & ~np.isin(value[may_join], value[own])]
-        members = np.union1d(own, guests)
-        if baseline is None:
-            found = itertools.combinations(members, 2)
-        else:
-            found = itertools.product(members[is_baseline[members]], members[~is_baseline[members]])
-        at_home = ((one, base, own[0]) for base, one in found if group[own[0]] in (group[one], group[base]))
-        pairs += itertools.islice(at_home, MAX_PAIRS + 1)
-        if len(pairs) > MAX_PAIRS:
-            fix = "Name a baseline" if baseline is None else "Pick fewer runs or groups"
-            raise InputError(f"axis: {label(axis)} makes over {MAX_PAIRS:,} comparisons, the limit. {fix}.")
-    if not pairs:
-        raise InputError(f"by: none of its groups has two values of {label(axis)} to compare.")
-    return np.array(pairs)
+def _data_sets(runs: pd.DataFrame, keys: list[str], others: Others, metric: str) -> list[str]:
+    """Lists the columns that name the data sets which a comparison spans, and both of its sides share."""
+    cells, names = cells_of(runs), data_axes(runs, [*others.shared, *others.own], metric)
+    return [name for name in names if name not in others.own and not decides(cells, keys, name)]
 
 
 def _with_each_data_set(
