@@ -133,8 +133,7 @@ def _sums(
 
 def _whole_and_rests(sums: Float[np.ndarray, "block *item"]) -> Float[np.ndarray, "sample *item"]:
     """Returns the sum over all blocks, and then the sum without each block in turn."""
-    is_included = 1 - np.eye(
-        1 + N_BLOCKS, N_BLOCKS, -1
-    )  # subtracting would lose small sums beside a huge one
+    # Subtracting a block from the whole would lose small sums beside a huge one.
+    is_included = 1 - np.eye(1 + N_BLOCKS, N_BLOCKS, -1)
     with np.errstate(invalid="ignore"):
         return np.tensordot(is_included, sums, 1)

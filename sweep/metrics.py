@@ -64,9 +64,10 @@ def measures_of(
         measures["rmse"] = np.sqrt(squared.mean(-1))
         measures["mae"] = absolute.mean(-1)
         measures["r2"] = np.where(varies, r2, 0).sum(-1) / varies.sum(-1)
-        by_target = np.concatenate([np.sqrt(squared), absolute, r2], axis=-1)
-    names = target_measures(range(data.n_outputs))
-    return measures | dict(zip(names, np.moveaxis(by_target, -1, 0), strict=False))
+        if names := target_measures(range(data.n_outputs)):
+            by_target = np.concatenate([np.sqrt(squared), absolute, r2], axis=-1)
+            measures.update(zip(names, np.moveaxis(by_target, -1, 0), strict=True))
+    return measures
 
 
 def auc(

@@ -65,7 +65,8 @@ def score_rows(
             metrics["train_auc"].append(auc(terms[:, 2, slices["train"]], table.is_positive))
         for split, scorer in table.scorers.items():
             rows = slices[split]
-            if split == "val" and terms_of_halves:
+            is_held_out = split == "val" and bool(best_on_halves)
+            if is_held_out:
                 first, second = (each[..., rows] for each in terms_of_halves)
                 scored = scorer.score(np.where(table.halves[rows] == 1, first, second))
                 for measure, found in scored.items():
@@ -75,8 +76,7 @@ def score_rows(
             for measure, found in scored.items():
                 blocks[f"{split}_{measure}"].append(found.stored())
             if data.has_auc:
-                is_own = not (split == "val" and terms_of_halves)
-                own = scored["auc"].values if is_own else scorer.auc(terms[:, 2, rows])
+                own = scorer.auc(terms[:, 2, rows]) if is_held_out else scored["auc"].values
                 metrics[f"{split}_auc"].append(own)
     return RowResults(
         *({name: np.concatenate(parts) for name, parts in each.items()} for each in (metrics, blocks))

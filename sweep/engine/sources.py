@@ -17,7 +17,7 @@ from sweep.engine.evaluation import EvaluationRows
 from sweep.engine.rows import TableRows
 from sweep.engine.state import TrainingRows
 from sweep.metrics import TargetFacts
-from sweep.planning.program import FULL
+from sweep.planning.program import FULL, Program
 from sweep.planning.tile import Tile
 from sweep.tasks import drawing
 from sweep.tasks.generated import Drawn
@@ -107,12 +107,7 @@ def _place(tile: Tile, sources: list[Source]) -> Placed:
         split_of_row[rows] = index
     evaluation.append(jax.device_put(split_of_row.reshape(-1, program.eval_rows)))
     tables = [TableRows.of(source, data) for source in sources] if data.is_table else []
-    halves = np.full((program.sources, n_rows), -1, np.int32) if tables else None
-    for own, table in zip(() if halves is None else halves, tables, strict=False):
-        own[: data.n_rows] = table.halves
-    evaluation.append(
-        None if halves is None else jax.device_put(halves.reshape(len(halves), -1, program.eval_rows))
-    )
+    evaluation.append(jax.device_put(_halves(program, tables, n_rows)) if tables else None)
     scalers = {
         f"{side}_{part}": _stacked(
             [getattr(getattr(each, f"{side}_scaler"), part) for each in sources], (len(sources), width)
@@ -128,6 +123,14 @@ def _place(tile: Tile, sources: list[Source]) -> Placed:
         scalers,
         tables,
     )
+
+
+def _halves(program: Program, tables: list[TableRows], n_rows: int) -> np.ndarray:
+    """Lays out each source's halves of the validation rows in chunks, with -1 for filling."""
+    halves = np.full((program.sources, n_rows), -1, np.int32)
+    for index, table in enumerate(tables):
+        halves[index, : len(table.halves)] = table.halves
+    return halves.reshape(program.sources, -1, program.eval_rows)
 
 
 def _stacked(arrays: list[np.ndarray], shape: tuple[int, ...]) -> np.ndarray:

@@ -64,8 +64,6 @@ def trivial(ranking: Ranking, rows: pd.DataFrame) -> str:
 
 def pooling(ranking: Ranking) -> str:
     """What the title of a table of groups must add."""
-    if ranking.data:
-        return ""
     if len(ranking.leaders) > 1:
         return " (scored on different data or scales, so not a ranking)"
     n_data_sets = count(ranking.runs, data_columns(ranking.runs, ranking.metric))

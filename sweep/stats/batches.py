@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from sweep.stats.design import cells_of, is_crossed
+from sweep.stats.design import cells_of, is_crossed, numbers_of
 
 FULL = "full"
 
@@ -27,5 +27,4 @@ def with_full_batches(runs: pd.DataFrame) -> pd.DataFrame:
 
 def _training_rows(runs: pd.DataFrame) -> np.ndarray:
     """A table's runs count theirs, and a generated task has `n_train`."""
-    counts = runs.reindex(columns=["rows_train", "n_train"]).astype(float)
-    return counts["rows_train"].fillna(counts["n_train"]).to_numpy()
+    return numbers_of(runs, "rows_train", numbers_of(runs, "n_train", np.nan))

@@ -15,6 +15,7 @@ from sweep.stats.design import (
     cells_of,
     codes,
     column_names,
+    combined,
     data_axes,
     data_columns,
     decides,
@@ -25,7 +26,7 @@ from sweep.stats.design import (
 from sweep.stats.inference import Difference, difference_of
 from sweep.stats.intervals import holm, quantiles
 from sweep.stats.pairing import Match, Matcher, Others, paired_samples
-from sweep.stats.samples import Sample, combined
+from sweep.stats.samples import Sample
 from sweep.stats.scores import (
     direction,
     divergence_notes,

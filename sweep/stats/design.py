@@ -55,6 +55,14 @@ def codes(runs: pd.DataFrame, names: Iterable[str]) -> np.ndarray:
     return runs.groupby(keys, dropna=False, sort=False, observed=True).ngroup().to_numpy(np.int64)
 
 
+def combined(*keys: np.ndarray) -> np.ndarray:
+    """Numbers the combinations of these numbers from 0, in order of appearance."""
+    found = np.zeros(len(keys[0]), np.int64)
+    for key in keys:
+        found = pd.factorize(found << 32 | key)[0]
+    return found
+
+
 def count(runs: pd.DataFrame, names: Iterable[str]) -> int:
     return int(codes(runs, names).max(initial=-1)) + 1
 
@@ -124,7 +132,7 @@ def other_axes(runs: pd.DataFrame, known: Sequence[str], *, prefer_settings: boo
     names = _conditional_last(cells, varying(runs))
     group = codes(cells, [name for name in known if name not in RUN_COLUMNS])
     for name in sorted(names, key=lambda name: prefer_settings and name not in SETTINGS):
-        finer = pd.factorize(group << 32 | codes(cells, [name]))[0]
+        finer = combined(group, codes(cells, [name]))
         if finer.max() > group.max():
             group = finer
             found.append(name)

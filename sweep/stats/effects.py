@@ -10,6 +10,7 @@ from sweep.stats.chance import Chance, Over
 from sweep.stats.design import (
     cells_of,
     codes,
+    combined,
     count,
     data_axes,
     data_columns,
@@ -23,7 +24,7 @@ from sweep.stats.design import (
 )
 from sweep.stats.inference import difference_of, mean_of
 from sweep.stats.intervals import holm, nearest_to_quantile
-from sweep.stats.samples import Sample, combined
+from sweep.stats.samples import Sample
 from sweep.stats.sampling import sampled_axes
 from sweep.stats.scores import direction, is_diverged, require_one_problem, shortfall, tally
 from sweep.stats.standings import leaders

@@ -6,13 +6,12 @@ import numpy as np
 from scipy.special import ndtri
 
 from sweep.stats.chance import Chance, Over
-from sweep.stats.design import first_rows
+from sweep.stats.design import combined, first_rows
 from sweep.stats.intervals import ALPHA, Estimate, estimate, wilson_interval
-from sweep.stats.samples import Sample, combined
+from sweep.stats.samples import TINY, Sample
 from sweep.stats.scores import direction, is_rate, shortfall
 from sweep.stats.variation import Variation, variation
 
-_TINY = np.finfo(np.float32).tiny
 _MOST_RELATIVE = 2  # a difference over the mean of its two sides
 
 
@@ -51,7 +50,7 @@ def mean_of(chance: Chance, sample: Sample, size: int) -> Inference:
     if parts.is_pooled.any():
         values = found.total.mean
         if differs_by_factors(chance.metric, sample):  # an interval would show only how their units differ
-            pooled = estimate(parts.group, np.log(np.maximum(values, _TINY)), size)
+            pooled = estimate(parts.group, np.log(np.maximum(values, TINY)), size)
             mean, margin = np.exp(pooled.mean), np.full(size, np.nan)
         else:
             pooled = parts.pooled(chance, values, np.ones(len(values)), sample)

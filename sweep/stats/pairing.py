@@ -10,6 +10,7 @@ from sweep.stats.design import (
     axes_of,
     cells_of,
     codes,
+    combined,
     decides,
     nesting,
     other_axes,
@@ -83,7 +84,7 @@ class Matcher:
             here, there = ({*np.unique(column[some])} for some in (these, those))
             applies_to_both = {0} not in (here, there)
             if applies_to_both and (self._others.are_recorded or here & there):
-                key = pd.factorize(key << 32 | column[rows])[0]
+                key = combined(key, column[rows])
                 narrowed |= {name} if here != there else set()
         return np.split(key, [len(these)]), narrowed
 

@@ -8,7 +8,7 @@ import pandas as pd
 from sweep.stats.design import first_rows
 from sweep.stats.intervals import Scores, means
 
-_TINY = np.finfo(np.float32).tiny
+TINY = np.finfo(np.float32).tiny  # stands for an error of 0 in a logarithm
 
 
 class Sample(NamedTuple):
@@ -35,7 +35,7 @@ class Sample(NamedTuple):
         return self._replace(scores=scores, deviations=self.deviations / scale[:, None])
 
     def logarithms(self) -> Sample:
-        values = np.maximum(self.scores.finite, _TINY)
+        values = np.maximum(self.scores.finite, TINY)
         logs = np.where(abs(self.scores.infinite) == 1, 0, np.log(values))
         return self._replace(
             scores=self.scores._replace(finite=logs), deviations=self.deviations / values[:, None]
@@ -46,11 +46,3 @@ class Sample(NamedTuple):
         partner = pd.Index(self.group << 32 | contest).get_indexer(baseline[self.group] << 32 | contest)
         paired = np.flatnonzero((partner >= 0) & (baseline[self.group] != self.group))
         return self.take(paired), self.take(partner[paired])
-
-
-def combined(*keys: np.ndarray) -> np.ndarray:
-    """Numbers the combinations of these numbers from 0, in order of appearance."""
-    found = np.zeros(len(keys[0]), np.int64)
-    for key in keys:
-        found = pd.factorize(found << 32 | key)[0]
-    return found

@@ -4,10 +4,10 @@ import numpy as np
 import pandas as pd
 
 from sweep.stats.chance import Chance, Over
-from sweep.stats.design import first_rows, n_distinct
+from sweep.stats.design import combined, first_rows, n_distinct
 from sweep.stats.inference import difference_of, differs_by_factors
 from sweep.stats.intervals import ALPHA, benjamini_hochberg, estimate, quantiles
-from sweep.stats.samples import Sample, combined
+from sweep.stats.samples import Sample
 from sweep.stats.scores import direction, is_r2, shortfall
 
 _BLOWN_UP = 10  # times the best error
@@ -48,8 +48,9 @@ class Contests:
         ties = worse * quantiles(self._group, self._values, 0.5), failures
         n_contests = np.bincount(self._entries.group, minlength=self._size)
         yardstick = leaders(np.lexsort((*ties, worse * mean, -n_contests, np.isinf(mean), league)), league)
-        group, gaps = self._gaps(yardstick)
-        gap = estimate(group, np.nan_to_num(gaps, nan=0, posinf=np.inf, neginf=-np.inf), self._size)
+        own, theirs = self._entries.against(yardstick, self._contest)
+        gaps = own.scores.minus(theirs.scores)
+        gap = estimate(own.group, np.where(np.isnan(gaps), 0, gaps), self._size)  # NaN where both diverged
         is_alike = (gap.n == n_contests) & (n_contests == n_contests[yardstick])
         is_alike |= (yardstick == np.arange(self._size)) | np.isinf(mean)
         with np.errstate(all="ignore"):
@@ -60,16 +61,16 @@ class Contests:
         self, chance: Chance, best: np.ndarray, mean: np.ndarray, failures: np.ndarray
     ) -> pd.arrays.BooleanArray:
         """Tells whether each group may be as good as its `best`. It is null where there is no test."""
-        pairs = self._entries.against(best, self._contest)
-        found = difference_of(chance, *pairs, self._size, are_relative=self._is_logarithmic)
+        own, theirs = self._entries.against(best, self._contest)
+        found = difference_of(chance, own, theirs, self._size, are_relative=self._is_logarithmic)
         # Holm's correction would leave nearly all of some hundred cells open, even those that learnt nothing.
         p_value, p_of_rows = (benjamini_hochberg(p, self._league) for p in (found.p_value, found.p_of_rows))
         is_behind = direction(self._metric) * found.gap.mean < 0
         # A few seeds that fail by very different amounts vary too much for a t test.
         factor = self._error_factor(mean, best)
-        group, gaps = self._gaps(best)
-        n_pairs = np.bincount(group, minlength=self._size)
-        n_lost = np.bincount(group, direction(self._metric) * gaps < 0, self._size)
+        is_lost = direction(self._metric) * own.scores.minus(theirs.scores) < 0
+        n_pairs = np.bincount(own.group, minlength=self._size)
+        n_lost = np.bincount(own.group, is_lost, self._size)
         is_telling = (n_pairs >= _MANY_RUNS) | ((n_pairs >= _FEW_RUNS) & (factor >= _CLEAR_FACTOR))
         holds_on_new_rows = (p_of_rows < ALPHA) | (found.gap.over == Over.SEEDS)
         is_worse = (is_behind & (p_value < ALPHA)) | ((n_lost == n_pairs) & is_telling & holds_on_new_rows)
@@ -78,11 +79,6 @@ class Contests:
             is_worse |= factor > _BLOWN_UP
         is_open = np.isnan(p_value) & ~is_worse & (best != np.arange(self._size))
         return pd.arrays.BooleanArray(~is_worse, is_open)
-
-    def _gaps(self, baseline: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Returns the group and the difference of each pair with the group that `baseline` names."""
-        own, theirs = self._entries.against(baseline, self._contest)
-        return own.group, own.scores.minus(theirs.scores)
 
     def _error_factor(self, mean: np.ndarray, best: np.ndarray) -> np.ndarray:
         """Computes how many times the best group's error each group has."""

@@ -11,6 +11,7 @@ from sweep.stats.design import (
     cell_keys,
     codes,
     column_names,
+    combined,
     data_columns,
     first_rows,
     redraws_test_rows,
@@ -19,7 +20,6 @@ from sweep.stats.design import (
 )
 from sweep.stats.inference import differs_by_factors, mean_of
 from sweep.stats.intervals import deviations, means, quantiles
-from sweep.stats.samples import combined
 from sweep.stats.scores import (
     divergence_notes,
     keep_problems_apart,

@@ -58,8 +58,9 @@ def variance_shares(
     require_one_epoch(runs, [])
     require_one_problem(runs, metric, [])
     if tune := column_names(runs, tune, "tune"):
-        axes = [name for name in axes_of(runs, axes) if name in untuned_axes(runs, tune)]
-        runs = tuned(runs, untuned_axes(runs, tune), tune, metric).runs
+        untuned = untuned_axes(runs, tune)
+        axes = [name for name in axes_of(runs, axes) if name in untuned]
+        runs = tuned(runs, untuned, tune, metric).runs
     names = axes_of(runs, axes) + [name for name in splits_of(runs) if runs[name].nunique() > 1]
     runs, values, of = binned(runs), values_of(runs, metric), metric
     if _is_blown_up(values, metric):

@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from sweep.stats.chance import Chance, Over
-from sweep.stats.design import first_rows
+from sweep.stats.design import combined, first_rows
 from sweep.stats.intervals import Estimate, estimate, maxima, means
-from sweep.stats.samples import Sample, combined
+from sweep.stats.samples import Sample
 
 
 class Variation(NamedTuple):
