@@ -3,7 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from sweep.errors import InputError, SweepError
+from sweep.errors import DataWarning, InputError, SweepError
 
 if TYPE_CHECKING:
     from sweep import plot
@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from sweep.trained.exporting import export
 
 __all__ = [
+    "DataWarning",
     "Ensemble",
     "InputError",
     "Model",

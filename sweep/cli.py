@@ -247,8 +247,12 @@ def report(
 @app.command()
 def predict(
     out: Results,
-    file: Annotated[str, typer.Argument(metavar="FILE", help="Raw rows: CSV, TSV or Parquet.")],
+    file: Annotated[str, typer.Argument(metavar="FILE", help="Raw rows: text, Excel or Parquet.")],
     to: Annotated[str, typer.Option("--out", metavar="FILE", help="A .csv, .tsv or .parquet file to write.")],
+    settings: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[KEY=VALUE]...", help="How to read FILE, such as decimal=, or skip_rows=2."),
+    ] = None,
     run_id: Run = None,
     where: Where = None,
     metric: Metric = None,
@@ -260,10 +264,12 @@ def predict(
 
     Example: sweep predict outputs/mine new.csv --out predicted.csv --keep id
     """
+    from sweep.grid.overrides import split_arguments
     from sweep.trained.predictions import write_predictions
 
     with _messages():
-        print(write_predictions(out, file, to, run_id, where, metric, keep or ""))
+        overrides = split_arguments(settings or [])
+        print(write_predictions(out, file, to, run_id, where, metric, keep or "", overrides))
 
 
 @app.command()
@@ -288,6 +294,13 @@ def export(
 @app.command()
 def init(
     name: Annotated[str, typer.Argument(metavar="NAME", help="The grid is written to NAME.toml.")],
+    settings: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[KEY=VALUE]...",
+            help="Settings to write in place of its guesses, such as drop=notes or hidden=16,64.",
+        ),
+    ] = None,
     data: Annotated[str | None, typer.Option(metavar="FILE", help="A table to write the grid for.")] = None,
     target: Annotated[
         str | None, typer.Option(metavar="COLUMN", help="Its column to predict, or A,B.")
@@ -297,10 +310,11 @@ def init(
 
     Example: sweep init mine --data sales.csv --target churned
     """
+    from sweep.grid.overrides import split_arguments
     from sweep.starter import write_starter
 
     with _messages():
-        path, findings = write_starter(name, data, target)
+        path, findings = write_starter(name, data, target, split_arguments(settings or []))
     print(f"{findings}Wrote {path}. Edit it, then: sweep run {shlex.quote(str(path))}")
 
 

@@ -57,6 +57,7 @@ class Scaler(NamedTuple):
 
     @classmethod
     def fit(cls, scale: str, rows: Rows) -> Scaler:
+        """Under "robust", the rows have been clipped already, and are then scaled as under "standard"."""
         if scale == "none":
             return cls(np.zeros(rows.shape[1]), np.ones(rows.shape[1]))
         extent = np.ptp(rows, axis=0)

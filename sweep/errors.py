@@ -2,7 +2,9 @@
 
 import contextlib
 import difflib
+import os
 import sys
+import warnings
 from collections.abc import Iterable, Iterator
 
 _MOST_NAMES = 80
@@ -14,6 +16,10 @@ class SweepError(Exception):
 
 class InputError(SweepError, ValueError):
     """A grid, an option or a folder cannot be used as given. The command exits with status 2."""
+
+
+class DataWarning(UserWarning):
+    """Something in a table that its user should check, such as a stray value or an unseen category."""
 
 
 class MissingExtra(SweepError, ImportError):
@@ -33,6 +39,11 @@ def tell(text: str) -> None:
     """A line on standard error. A sweep goes on if that is closed, or is a log on a full disk."""
     with contextlib.suppress(OSError):
         print(text, file=sys.stderr, flush=True)
+
+
+def warn_of_data(text: str) -> None:
+    """Issues a `DataWarning` from the line that called sweep."""
+    warnings.warn(text, DataWarning, skip_file_prefixes=(os.path.dirname(__file__) + os.sep,))  # noqa: PTH120
 
 
 def suggest(word: str, known: Iterable[str]) -> str:

@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from sweep import schedule
 from sweep.buckets import Outage, hurrying
-from sweep.errors import SweepError, tell
+from sweep.errors import SweepError, tell, warn_of_data
 from sweep.grid import Grid, GridSource, read_grid
 from sweep.planning.planner import Plan, check_parent_memory, make_plan
 from sweep.planning.shards import Shard
@@ -32,7 +32,7 @@ from sweep.store import (
     stored_ids,
 )
 from sweep.text import counted
-from sweep.understanding import understood
+from sweep.understanding import cautions_of, understood
 from sweep.workers.crew import Crew
 from sweep.workers.hiring import hired
 
@@ -81,6 +81,8 @@ class Launch:
         """Trains what is missing, and returns the content of runs.parquet."""
         if progress and (found := "".join(understood(self._grid))):
             tell(found.removesuffix("\n"))
+        for caution in () if progress else cautions_of(self._grid):
+            warn_of_data(caution)
         (outbox := Outbox(self.folder)).send()
         if self.plan.jobs:
             outbox.check_usable()

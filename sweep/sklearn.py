@@ -17,8 +17,9 @@ from sweep.settings.registry import CLASSIFICATION, REGRESSION
 from sweep.stats.design import cell_keys, codes, first_rows, repeats_of
 from sweep.stats.scores import direction, is_diverged, scored, split_of, values_of
 from sweep.store import Folder
-from sweep.tables.cells import is_absent, labels
-from sweep.tables.opening import from_memory
+from sweep.tables.frames import from_memory
+from sweep.tables.kinds import is_absent
+from sweep.tables.labels import labels
 from sweep.tables.splits import may_go_unscored
 from sweep.trained.loading import load_models
 from sweep.trained.networks import Ensemble
@@ -34,6 +35,7 @@ __all__ = ["SweepClassifier", "SweepRegressor"]
 DEFAULT_GRID = {"keep": "best", "axes": {"learning_rate": [0.003, 0.03], "weight_decay": [0.0001, 0.01]}}
 _FOLDS = 5
 _TARGET = "<y>"
+_ALIKE = "y has labels that count as one, or as missing. Make them one, rename some, or leave their rows out."
 
 
 class _Sweep(BaseEstimator):
@@ -143,16 +145,17 @@ class SweepClassifier(ClassifierMixin, _Sweep):
         sheet = from_memory(self.classes_, "y")
         self._places = labels(sheet, "0").codes  # of each among the model's classes
         if len({*self._places}) < len(self.classes_):
-            raise InputError(
-                "y has labels that differ only in their spelling. Make them one, or rename some."
-            )
+            raise InputError(_ALIKE)
         if is_absent(sheet, "0").any():
             raise InputError(
                 "y has a label that stands for a missing value. Leave its rows out, or rename it."
             )
         scorable = counts[counts > 1]  # a class of one row stays in training
         can_validate = len(scorable) > 1 and may_go_unscored(int((counts == 1).sum()), len(y))
-        return self._fit(X, y, CLASSIFICATION, int(scorable.min()) if can_validate else 1)
+        self._fit(X, y, CLASSIFICATION, int(scorable.min()) if can_validate else 1)
+        if len(self.model_.classes) < len(self.classes_):  # under `ignore_case` or `missing`
+            raise InputError(_ALIKE)
+        return self
 
     def predict(self, X: Any) -> np.ndarray:
         indexes = self.predict_proba(X).argmax(axis=1)

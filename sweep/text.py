@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import pandas as pd
@@ -20,6 +20,11 @@ def counted(count: int, noun: str) -> str:
 def listed(words: Iterable[str]) -> str:
     *first, last = words
     return f"{', '.join(first)} and {last}" if first else last
+
+
+def first_few(words: Sequence[str], count: int = 4) -> str:
+    """As in "a, b, c, d and 7 more"."""
+    return listed([*words[:count], f"{len(words) - count:,} more"] if len(words) > count else words)
 
 
 def number(value: float) -> str:

@@ -6,27 +6,32 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 
 from sweep.grid import Grid
-from sweep.tables.cells import Labels, Numbers
+from sweep.tables.encoding import Column
+from sweep.tables.labels import Labels
+from sweep.tables.leaks import gives_target, n_copied_test_rows
+from sweep.tables.numbers import Numbers
+from sweep.tables.strays import stray_rows
 from sweep.tables.table import Table
 from sweep.tasks.generated import Generated
-from sweep.tasks.table import TableData
-from sweep.text import ROWS, counted, label, listed
+from sweep.tasks.table import TableData, has_clipped_targets
+from sweep.text import ROWS, counted, first_few, label, listed
 
 _MOST_NAMES, _MOST_TABLES, _MOST_SPLITS = 4, 12, 4
+_STRAY_GAPS = "If such a value stands for a gap, list it in `missing`."
+_STRAY_INPUTS = f'They are clipped, unless scale = "standard". {_STRAY_GAPS}'
+_STRAY_TARGETS = f'They are clipped in training and validation rows, unless scale = "standard". {_STRAY_GAPS}'
 
 
 def understood(grid: Grid) -> Iterator[str]:
     """Lines, each with its end."""
-    uses: defaultdict[Table, list[TableData]] = defaultdict(list)
-    for data in grid.data:
-        if isinstance(data, TableData):
-            uses[data.table].append(data)
+    uses = _uses(grid)
     for table, some in [*uses.items()][:_MOST_TABLES]:
         yield from describe(table)
         splits = [*dict.fromkeys(map(_split, some))]
-        yield from (_line("Split", text) for text in splits[:_MOST_SPLITS])
+        yield from (line("Split", text) for text in splits[:_MOST_SPLITS])
         if len(splits) > _MOST_SPLITS:
-            yield _line("", f"and {len(splits) - _MOST_SPLITS:,} more")
+            yield line("", f"and {len(splits) - _MOST_SPLITS:,} more")
+        yield from (line("Warning", text) for text in cautions(table, some))
     if len(uses) > _MOST_TABLES:
         yield f"And {counted(len(uses) - _MOST_TABLES, 'more table')}.\n"
     tasks = dict.fromkeys(_task(each) for each in grid.data if isinstance(each, Generated) and each.plugin)
@@ -35,24 +40,71 @@ def understood(grid: Grid) -> Iterator[str]:
         yield f"Merged: {counted(grid.n_merged, 'cell')} whose files or functions differ only in name.\n"
 
 
+def cautions_of(grid: Grid) -> Iterator[str]:
+    """Yields the warnings about a grid's tables, each with its table's name."""
+    for table, some in [*_uses(grid).items()][:_MOST_TABLES]:
+        yield from (f"{label(table.name)}: {text}" for text in cautions(table, some))
+
+
+def cautions(table: Table, uses: Sequence[TableData] = ()) -> Iterator[str]:
+    """Yields a sentence for each thing in a table that may spoil a score."""
+    if names := gives_target(table):
+        yield (
+            f"{first_few([*map(label, names)])} can give the target alone, which often is a leak. "
+            "Put what is not known before the target in `drop`."
+        )
+    tests = [*dict.fromkeys(data.test for data in uses if data.test)]
+    for test in tests:
+        if count := n_copied_test_rows(table, test):
+            yield f"{count:,} rows of {label(test.name)} are in this table too, which flatters test scores."
+    scales = {data.settings["scale"] for data in uses} or {"robust"}
+    for columns, treatment in [(table.used, _STRAY_INPUTS), (table.targets, _STRAY_TARGETS)]:
+        if cells := [text for name, column in columns.items() if (text := _strays(table, name, column))]:
+            is_clipped = scales == {"robust"} and (columns is not table.targets or has_clipped_targets(table))
+            yield f"Far from all other values: {first_few(cells)}. {treatment if is_clipped else _STRAY_GAPS}"
+
+
+def _uses(grid: Grid) -> dict[Table, list[TableData]]:
+    uses = defaultdict[Table, list[TableData]](list)
+    for data in grid.data:
+        if isinstance(data, TableData):
+            uses[data.table].append(data)
+    return uses
+
+
+def _strays(table: Table, name: str, column: Column) -> str:
+    if not isinstance(column, Numbers) or not len(rows := stray_rows(column.values)):
+        return ""
+    more = f" (and {counted(len(rows) - 1, 'more row')})" if len(rows) > 1 else ""
+    return f"{label(name)} = {column.values[rows[0]]:.10g} in row {table.row_numbers[rows[0]]}{more}"
+
+
 def describe(table: Table) -> Iterator[str]:
     yield f"{label(table.name)}: {_rows(table)}\n"
+    if table.remark:
+        yield line("Read as", table.remark)
     used = table.used
     numbers = [name for name, column in used.items() if isinstance(column, Numbers)]
     texts = {name: len(column.keys) for name, column in used.items() if isinstance(column, Labels)}
     kinds = [f"{counted(len(numbers), 'number column')} ({_some(numbers)})"] * bool(numbers)
     if texts:
         kinds.append(f"{counted(len(texts), 'column')} of categories ({_tally(texts.items())})")
-    yield _line("Inputs", "; ".join(kinds))
+    yield line("Inputs", "; ".join(kinds))
     if idle := [name for name in table.inputs if name not in used]:
-        yield _line("Left out", f"{counted(len(idle), 'constant or empty column')} ({_some(idle)})")
+        yield line("Left out", f"{counted(len(idle), 'constant or empty column')} ({_some(idle)})")
     missing = {name: count for name, column in used.items() if (count := int(column.is_missing.sum()))}
     gaps = f"{counted(sum(missing.values()), 'cell')} ({_tally(missing.items())})"
-    yield _line("Missing", gaps if missing else "none")
-    yield _line("Target", _target(table))
+    yield line("Missing", gaps if missing else "none")
+    if table.copies is not None:
+        repeats = counted(len(table) - int(table.copies.max()) - 1, "row")
+        yield line(
+            "Repeats", f"{repeats} repeat earlier ones; copies stay in one split unless group_repeats = false"
+        )
+    yield line("Target", _target(table))
 
 
-def _line(heading: str, text: str) -> str:
+def line(heading: str, text: str) -> str:
+    """Gives a line of a table's description."""
     return f"  {heading:<10}{text}\n"
 
 

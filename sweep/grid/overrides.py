@@ -9,7 +9,7 @@ from sweep.grid.files import is_file
 from sweep.grid.parsing import Keys, parse_control, parse_value, require_setting, value_axis
 from sweep.grid.sample import CONTROLS
 from sweep.grid.tree import Block
-from sweep.settings.declared import COLUMN_LISTS, NAMES, PATHS
+from sweep.settings.declared import GRID_KEYS, LISTS, NAMES, PATHS
 from sweep.settings.values import is_list, json_list, shown
 
 # A quoted value, or else a bracket or a comma. An apostrophe within a name opens nothing.
@@ -21,7 +21,7 @@ def split_arguments(arguments: Iterable[str]) -> dict[str, str]:
     overrides: dict[str, str] = {}
     for argument in arguments:
         key, equals, value = (part.strip() for part in argument.partition("="))
-        if not (key and equals and (value or key in COLUMN_LISTS)):
+        if not (key and equals and (value or key in LISTS)):
             raise InputError(f"{shown(argument)} is no override. Write key=value, such as epochs=20.")
         if overrides.setdefault(key, value) != value:
             raise InputError(
@@ -51,7 +51,7 @@ def overridden_paths(written: Block, overrides: Mapping[str, Any]) -> set[tuple[
     """The files that overrides name, but for those that only pick a named case."""
     cases = {(axis.name, name) for axis in written.all_axes() if axis.named for name in axis.cases}
     given = (
-        (key, each) for key in PATHS if key in overrides for each in _alternatives(key, overrides[key], key)
+        (key, each) for key in PATHS if key in overrides for each in alternatives(key, overrides[key], key)
     )
     return {(key, str(value).strip()) for key, value in given} - cases
 
@@ -75,7 +75,8 @@ def _replace(root: Block, keys: Keys, key: str, value: Any, path: str) -> None:
     for axis in root.all_axes():
         if axis.name != key and any(key in case.settings for case in axis.cases.values()):
             raise InputError(f'{path}: the cases of "{axis.name}" set {key}. Change it in the grid file.')
-    values = _alternatives(key, value, path)
+    is_option = keys[key] is not GRID_KEYS.get(key)
+    values = alternatives("option" if is_option else key, value, path)
     if root.sample:
         root.sample.quantiles.pop(key, None)
     if key == "seeds":
@@ -93,9 +94,21 @@ def _replace(root: Block, keys: Keys, key: str, value: Any, path: str) -> None:
         [root.settings[key]] = new.cases
 
 
-def _alternatives(key: str, value: Any, path: str) -> Any:
+def one_value(key: str, text: str) -> Any:
+    """Returns the value of an override that cannot be an axis."""
+    first, *others = alternatives(key, text, key)
+    if others:
+        raise InputError(f"{key}: it takes one value here, not {shown(text)}.")
+    return first
+
+
+def alternatives(key: str, value: Any, path: str) -> Any:
     """The values that an override lists; a list that is itself the value comes back as the only one."""
-    if key in COLUMN_LISTS:
+    if key in ("separator", "decimal") and value == ",":
+        return [value]
+    if key == "skip_rows" and is_list(value):
+        return [value]
+    if key in LISTS:
         if isinstance(value, str):
             value = [*filter(None, _split_commas(re.sub(r"^\[(.*)]$", r"\1", value)))]
         return [value]

@@ -10,9 +10,10 @@ from sweep.columns import CELL_COLUMNS, OPTION_COLUMNS, RUN_COLUMNS, STATISTICS,
 from sweep.errors import InputError, suggest
 from sweep.grid.sample import CONTROLS, Quantile, Sample, among, distribution, is_distribution
 from sweep.grid.tree import Axis, Block
-from sweep.settings.declared import COLUMN_LISTS, NAMES, Setting
+from sweep.settings.declared import LISTS, NAMES, Setting
 from sweep.settings.limits import MAX_NESTING
 from sweep.settings.ranges import expand_range, is_range
+from sweep.settings.registry import OVERRULING
 from sweep.settings.values import is_list, shown
 
 Keys = Mapping[str, Setting]  # what a grid may set: sweep's own settings, and the options of its plug-ins
@@ -68,7 +69,12 @@ def parse_value(keys: Keys, key: str, value: Any, path: str, *, on_axis: bool = 
     try:
         return keys[key].parse(value)
     except ValueError as error:
-        is_many = (is_list(value) or is_range(value)) and key not in ("seeds", "frequencies", *COLUMN_LISTS)
+        is_many = (is_list(value) or is_range(value)) and key not in (
+            "seeds",
+            "frequencies",
+            "skip_rows",
+            *LISTS,
+        )
         if is_many and not on_axis:
             raise InputError(
                 f"{path}: takes one value. A list of alternatives belongs under [axes]."
@@ -168,7 +174,7 @@ def _parse_axis(keys: Keys, key: Any, content: Any, path: str, nesting: int) -> 
 def _setting_meant(axis: Axis, keys: Keys) -> str | None:
     """The setting that a label resembles, if its cases are named after values of it but do not set it."""
     label = axis.name.lower()
-    keys = {name: each for name, each in keys.items() if name not in NAMES}
+    keys = {name: each for name, each in keys.items() if name not in (*NAMES, *OVERRULING)}
     alike = difflib.get_close_matches(_OTHER_NAMES.get(label, label), keys)
     for name in alike + [name for name in keys if len(label) > 2 and name.startswith(label)]:
         with contextlib.suppress(ValueError):

@@ -8,7 +8,7 @@ from sweep.errors import InputError
 from sweep.locations import Location, locate
 from sweep.plugins.collection import Examiner, Plugins
 from sweep.settings.declared import DATA_SETTINGS, GRID_KEYS, PATHS, ROLES, Setting
-from sweep.settings.registry import PLUGIN_NAME, TASKS
+from sweep.settings.registry import OVERRULING, PLUGIN_NAME, TASKS
 from sweep.settings.resolve import resolve
 from sweep.settings.values import Settings, is_table, shown
 from sweep.tasks.catalog import Catalog
@@ -22,11 +22,13 @@ class Resources:
         self.plugins = Plugins(self.folders, examine)
         self.overridden: set[tuple[str, str]] = set()  # paths that start at the working directory instead
         self.catalog = Catalog(self.plugins, self._locate)
+        self._labels: set[str] = set()  # axes of named cases that go by the name of an overruling setting
         self._data: dict[tuple[tuple[str, Any], ...], Data] = {}
 
     @property
     def keys(self) -> dict[str, Setting]:
-        return GRID_KEYS | self.plugins.settings
+        ours = {name: setting for name, setting in GRID_KEYS.items() if name not in self._labels}
+        return ours | self.plugins.settings
 
     def adopt(self, table: Mapping[Any, Any]) -> dict[Any, Any]:
         """The same with names in place of objects. The plug-ins that it names are loaded."""
@@ -36,6 +38,8 @@ class Resources:
                 value = self._functions(ROLES[key], value)
             elif key in PATHS:
                 value = self._tables(value)
+            elif key == "axes" and isinstance(value, Mapping):
+                self._labels |= {name for name in OVERRULING if isinstance(value.get(name), Mapping)}
             adopted[key] = self.adopt(value) if isinstance(value, Mapping) else value
         return adopted
 
@@ -49,7 +53,8 @@ class Resources:
                 raise ValueError(
                     f'task: it is missing. Give data = "FILE", or choose from: {", ".join(TASKS)}.'
                 )
-            self._data[key] = self.catalog.open(resolve(DATA_SETTINGS, given, {}, self.plugins.defaults))
+            declared = {name: setting for name, setting in DATA_SETTINGS.items() if name not in roles}
+            self._data[key] = self.catalog.open(resolve(declared, given, {}, self.plugins.defaults))
         return self._data[key]
 
     def _functions(self, role: str, value: Any) -> Any:

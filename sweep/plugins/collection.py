@@ -15,7 +15,7 @@ from sweep.plugins.modules import Module
 from sweep.plugins.packing import Bound, Packed, Traits
 from sweep.plugins.plugin import Function, Option, as_setting, keywords, name_of, options_of, with_imported
 from sweep.settings.declared import GRID_KEYS, ROLES, Default, Setting
-from sweep.settings.registry import PLUGIN_NAME
+from sweep.settings.registry import OVERRULING, PLUGIN_NAME
 from sweep.settings.values import Settings
 
 # Functions that were given as objects, for models of this process: a lambda or a closure has no import.
@@ -85,7 +85,7 @@ class Plugins:
             packed, options = with_imported(name, self._path, pack)
         self._loaded[role, name] = packed, options
         for key, option in options.items():
-            if key not in GRID_KEYS:
+            if key not in GRID_KEYS or key in OVERRULING:
                 self._add_setting(key, as_setting(option, name), role, name)
 
     def code_digests(self) -> dict[str, str]:

@@ -16,7 +16,7 @@ from sweep.plugins.faults import Misfit, blaming, definition_of, without_partial
 from sweep.plugins.modules import fresh_imports, is_kept
 from sweep.processes.helper import in_helper
 from sweep.settings.declared import GRID_KEYS, Default, Setting
-from sweep.settings.registry import OPTIMIZERS, TASKS, NoDefault
+from sweep.settings.registry import OPTIMIZERS, OVERRULING, TASKS, NoDefault
 from sweep.settings.values import Settings, boolean, number, shown
 
 Function = Callable[..., Any]
@@ -148,6 +148,8 @@ def _option(parameter: inspect.Parameter) -> Option | None:
 
 def _is_free(name: str, option: Option, role: str) -> bool:
     """An argument that can do without a value stays out of the way of a name that is taken."""
+    if name in OVERRULING:
+        return True
     if name in _SHARED.get(role, ()):
         kind = GRID_KEYS[name].kind
         if option.kind in (kind, object) or (kind is int and option.takes_int):

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from sweep.settings import architecture, limits, ranges, values
+from sweep.settings import architecture, limits, ranges, reading, values
 from sweep.settings.registry import (
     ACTIVATIONS,
     CLASSIFICATION,
@@ -97,6 +97,12 @@ def _fit_loss(loss: str, cell: Settings) -> str:
     return loss
 
 
+def _fit_scale(scale: str, cell: Settings) -> str:
+    if scale == "robust" and cell["task"] != TABLE:
+        raise ValueError('"robust" is for tables. Use "standard", "minmax" or "none".')
+    return scale
+
+
 def _fit_keep(keep: str, cell: Settings) -> str:
     if keep == "best" and not cell["has_validation"]:
         raise ValueError(
@@ -119,13 +125,52 @@ DATA_SETTINGS: dict[str, Setting] = {
         "The data: `table` (the default, given `data`), `multifrequency`, `polynomial` or `module:function`.",
     ),
     **_of_task(
-        "data", str, values.file_name, "A CSV, TSV or Parquet file. In Python also a DataFrame or `(X, y)`."
+        "data",
+        str,
+        values.file_name,
+        "A text, Excel or Parquet file. In Python also a DataFrame or `(X, y)`.",
+    ),
+    **_of_task(
+        "encoding",
+        str,
+        reading.encoding,
+        "Of a text file. By default UTF-8, UTF-16 or Windows-1252 is found.",
+    ),
+    **_of_task(
+        "separator",
+        str,
+        reading.separator,
+        'Of a text file: one sign, `"tab"` or `"whitespace"`. By default, what its first rows agree on.',
+    ),
+    **_of_task("sheet", str, values.text, "The name of a workbook's sheet. By default the first."),
+    **_of_task(
+        "skip_rows",
+        str,
+        reading.skipped_rows,
+        "Of a text file or a workbook: a count of rows above the table, or a list of rows counted from 0.",
     ),
     **_of_task("header", bool, boolean, 'Default true. If false, columns are named `"0"`, `"1"`, and so on.'),
+    **_of_task("check_totals", bool, boolean, "Default true: a first or last row of totals is refused."),
+    **_of_task("decimal", str, reading.decimal, '`"."` or `","`. By default, what the numbers show.'),
+    **_of_task(
+        "missing", str, reading.markers, 'More values that stand for a gap, such as `[-999, "unknown"]`.'
+    ),
     **_of_task("target", str, values.column_list, "The column to predict, or a list of number columns."),
     **_of_task("drop", str, values.column_list, "Columns that are not inputs."),
     **_of_task(
         "categorical", str, values.column_list, "Columns that hold categories, whatever they look like."
+    ),
+    **_of_task(
+        "numeric",
+        str,
+        values.column_list,
+        "Columns that hold numbers, whatever they look like. Units are ignored, and a word is a gap.",
+    ),
+    **_of_task(
+        "ignore_case",
+        bool,
+        boolean,
+        "Whether labels that differ only in letter case are one. A text file that has such labels needs it.",
     ),
     **_of_task(
         "problem",
@@ -134,6 +179,13 @@ DATA_SETTINGS: dict[str, Setting] = {
         "`classification` or `regression`. By default, what the target shows.",
     ),
     **_of_task("group", str, values.text, "A column, not an input, whose equal values stay in one split."),
+    **_of_task(
+        "group_repeats",
+        bool,
+        boolean,
+        "Whether rows with the same inputs stay in one split. By default, if they are too many for chance.",
+        unless=("`group` is given", lambda cell: "group" in cell),
+    ),
     **_of_task(
         "split",
         str,
@@ -202,8 +254,10 @@ DATA_SETTINGS: dict[str, Setting] = {
         str,
         choice(SCALES),
         lambda cell: TASKS.get(cell["task"], PLUGGED_TASK)["scale"],
-        "Scaling of inputs and numeric targets, fitted on training rows: `standard` (default), `minmax`, "
-        "`none` (default for `multifrequency`).",
+        "Scaling of inputs and numeric targets, fitted on training rows: `robust` (only for tables, and "
+        "their default), `standard` (default for other tasks), `minmax`, `none` (default for "
+        "`multifrequency`).",
+        fit=_fit_scale,
     ),
 }
 
@@ -339,9 +393,10 @@ TRAINING_SETTINGS: dict[str, Setting] = {
 SETTINGS = DATA_SETTINGS | TRAINING_SETTINGS
 SEEDS = Setting(tuple, ranges.seed_list, 1, 'Runs per cell: a count (default 1), a list or `"range(a, b)"`.')
 GRID_KEYS = {**SETTINGS, "seeds": SEEDS}
-COLUMN_LISTS = ("target", "drop", "categorical")
+COLUMN_LISTS = ("target", "drop", "categorical", "numeric")
+LISTS = (*COLUMN_LISTS, "missing")  # the settings whose one value is a list of texts
 PATHS = ("data", "test_data")
-NAMES = (*PATHS, *COLUMN_LISTS, "group")  # the settings that take any text
+NAMES = (*PATHS, *LISTS, "group", "sheet")  # the settings that take any text
 # The settings that can name a plug-in, each with the kind of function that it takes.
 ROLES = {
     "task": "task",

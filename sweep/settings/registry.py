@@ -61,6 +61,14 @@ OPTIMIZERS = {
     "lion": OptimizerEntry(0.09, {"learning_rate": 0.001, "b1": 0.9, "b2": 0.99, "weight_decay": 1e-3}),
 }
 
+# These overrule a guess about a table. A grid may use their names for its own labels and options instead.
+OVERRULING = (
+    *("encoding", "separator", "sheet", "skip_rows", "check_totals"),
+    *("decimal", "missing", "numeric", "ignore_case", "group_repeats"),
+)
+# Ids hold the content that came of these settings, and not their values.
+HOW_TO_READ = ("header", "target", "drop", "categorical", "group", *OVERRULING)
+
 # Each task's settings, with their defaults.
 TASKS: dict[str, Settings] = {
     "multifrequency": {
@@ -85,13 +93,13 @@ TASKS: dict[str, Settings] = {
         "data": NoDefault.REQUIRED,
         "header": True,
         **dict.fromkeys(["target", "drop", "categorical", "problem", "group"], NoDefault.OPTIONAL),
-        **dict.fromkeys(["test_data", "folds", "n_train"], NoDefault.OPTIONAL),
+        **dict.fromkeys(["test_data", "folds", "n_train", *OVERRULING], NoDefault.OPTIONAL),
         "test_fraction": 0.2,
         "val_fraction": 0.2,
         "split": "random",
         "split_seed": 0,
         "label_noise": 0.0,
-        "scale": "standard",
+        "scale": "robust",
     },
 }
 
@@ -103,7 +111,7 @@ PLUGGED_TASK: Settings = {"problem": NoDefault.OPTIONAL, "scale": "standard"}
 LOSSES = ("cross_entropy", "mse", "mae", "huber")
 INITS = ("glorot", "he", "lecun", "uniform", "midpoint")
 SCHEDULES = ("constant", "cosine", "linear")
-SCALES = ("standard", "minmax", "none")
+SCALES = ("robust", "standard", "minmax", "none")
 
 
 def activation_entry(name: str) -> ActivationEntry:

@@ -9,7 +9,7 @@ from pandas.api.types import is_bool_dtype, is_numeric_dtype
 from sweep.columns import CELL_COLUMNS, RUN_COLUMNS, STATISTICS, is_metric
 from sweep.errors import InputError, suggest
 from sweep.settings.declared import SETTINGS
-from sweep.settings.registry import OPTIMIZERS, REGRESSION, TASKS
+from sweep.settings.registry import OPTIMIZERS, OVERRULING, REGRESSION, TASKS
 from sweep.text import label
 
 SPLIT = "split_seed"  # cells that differ only in it are repeats of one cell
@@ -189,7 +189,8 @@ def parents(cells: pd.DataFrame, axis: str, candidates: Iterable[str]) -> list[s
 def data_columns(runs: pd.DataFrame, metric: str) -> list[str]:
     """Cells can be ranked against each other only if they agree in these."""
     names = dict.fromkeys(["task", *(name for defaults in TASKS.values() for name in defaults), "data_id"])
-    del names["header"], names["drop"], names["categorical"]  # other inputs, but the same rows and target
+    for name in ("header", "drop", "categorical", *OVERRULING):
+        del names[name]  # if they change the rows or the target, `data_id` shows it
     is_scaled = metric.endswith("_loss") and (runs["problem"] == REGRESSION).any()  # by the training rows
     if not (metric.startswith("train_") or is_scaled):
         del names["n_train"]  # the other rows are the same whatever it is

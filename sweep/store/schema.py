@@ -128,8 +128,9 @@ def _cells_table(grid: Grid, own: list[Data]) -> pa.Table:
     columns = {name: pa.array([cell.labels.get(name) for cell in cells], pa.string()) for name in grid.labels}
     present = {*grid.axes}.union(*{(*cell.settings,) for cell in cells})
     for name in (*SETTINGS, *grid.options):
-        if name in present and name != "problem":
-            kind = _ARROW_TYPES[SETTINGS[name].kind] if name in SETTINGS else None  # its values have one type
+        if name in present and name not in ("problem", *grid.labels):
+            # An option's values have one type, which Arrow finds.
+            kind = None if name in grid.options else _ARROW_TYPES[SETTINGS[name].kind]
             columns[name] = pa.array([cell.settings.get(name) for cell in cells], kind)
         if name == "task":
             columns["problem"] = pa.array([cell.data.shapes[0].problem for cell in cells])

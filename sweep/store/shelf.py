@@ -17,7 +17,7 @@ from sweep.errors import InputError
 from sweep.identity import digest
 from sweep.locations import Location, replacing
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 _AT_ONCE = 32  # files read from a bucket, where each request waits for tens of milliseconds
 

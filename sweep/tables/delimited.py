@@ -1,10 +1,13 @@
-"""CSV and TSV files. Libraries find the separator and split the fields; this checks what comes back."""
+"""Text with separators. Libraries find the separator and split the fields; this checks what comes back."""
 
 import contextlib
 import csv
+import io
 import itertools
 import re
+import statistics
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -12,41 +15,149 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from sweep.errors import InputError
+from sweep.settings.reading import WHITESPACE
 from sweep.settings.values import shown
-from sweep.tables.cells import matches
-from sweep.tables.sheet import Sheet, column_names, is_number
+from sweep.tables.reading import FileFormat
+from sweep.tables.sheet import Sheet, column_names, is_number, rows_to_skip
 from sweep.text import counted
 
-_SEPARATORS = "\t;,"  # names hold commas more often than the other two
-_CLEAR_DECIMAL = r"^\s*[+-]?(0M\d+|\d+M(\d\d?|\d{4,})|\d{4,}M\d+)([eE][+-]?\d+)?\s*$"  # unlike 1M234
-_SAMPLED_ROWS, _SAMPLED_CHARACTERS = 10_000, 1 << 20
+Text = Path | bytes  # in UTF-8
+
+HEAD_ROWS = 30  # within which the table must begin
+OTHER_SEPARATOR = ' If the columns are split wrongly, set `separator`, such as separator = "whitespace".'
+
+_SEPARATORS = "\t;,|"  # names hold commas more often than the first two
+_SAMPLED_CHARACTERS = 1 << 20
 
 
-def read_delimited(path: Path, name: str, header: bool) -> Sheet:
-    separator, head = _head(path, name)
-    (first_number, first), (second_number, second) = head[0], head[-1]
+class _Row(NamedTuple):
+    number: int  # from 1
+    fields: list[str]
+
+    @property
+    def n_filled(self) -> int:
+        """How many fields there are, up to the last that is not empty."""
+        return max((place for place, text in enumerate(self.fields, 1) if text.strip()), default=0)
+
+
+def read_delimited(text: Text, name: str, form: FileFormat) -> Sheet:
+    """Reads every field as text. Raises `UnicodeError` unless the text is UTF-8."""
+    separator = form.separator or _find_separator(text, form)
+    if separator == WHITESPACE:
+        text, separator = _with_tabs(text), "\t"
+    head = _head(text, name, separator, form)
+    first, second = head[0], head[:2][-1]
+    # Either the names or the rows below them may end with a separator that the other lacks.
+    width = len(second.fields)
+    names = [*_names(head, name, form), *[""] * width][:width] if form.header else [*map(str, range(width))]
+    unwanted = {*(row + 1 for row in form.skip_rows), *[first.number] * form.header}
+    table, numbers = _split(text, name, separator, form, second, unwanted)
+    sheet = Sheet(
+        name,
+        column_names(names),
+        table.columns,
+        numbers,
+        separator=separator,
+        form=form,
+        has_names=form.header,
+    )
+    _require_closed_quotes(sheet, second.fields)
+    return sheet.without(_blank_rows(table) | np.isin(numbers, [*unwanted]))
+
+
+def _opened(text: Text) -> io.TextIOWrapper:
+    file = text.open("rb") if isinstance(text, Path) else io.BytesIO(text)
+    return io.TextIOWrapper(file, encoding="utf-8-sig", newline="")
+
+
+def _find_separator(text: Text, form: FileFormat) -> str:
+    """Finds what the first rows agree on."""
+    skipped = {*form.skip_rows}
+    with _opened(text) as file:
+        start = "".join(
+            line for row, line in enumerate(file.readlines(_SAMPLED_CHARACTERS)) if row not in skipped
+        )
+    if "\0" in start[:8]:  # UTF-16 without its mark
+        raise UnicodeError
+    unquoted = re.split("[\r\n]+", re.sub('"([^"]*)"', lambda cell: "_" * bool(cell[1].strip()), start))
+    lines = [*itertools.islice(itertools.filterfalse(_is_blank, unquoted), HEAD_ROWS)]
+    widths = {len(line.split()) for line in lines[1:]}
+    is_spaced = len(widths) == 1 and min(widths) > 1 and len(lines[0].split()) > 1
+    separator, sniffer = WHITESPACE if is_spaced else ",", csv.Sniffer()
+    sniffer.preferred = [*_SEPARATORS]
+    for sample in (lines[:1], lines[:2], lines[10:], lines[:10]):  # later ones overrule, and titles mislead
+        with contextlib.suppress(csv.Error):
+            separator = sniffer.sniff("\n".join(sample).replace("'", ""), _SEPARATORS).delimiter
+    return separator
+
+
+def _with_tabs(text: Text) -> bytes:
+    """Rewrites columns that runs of spaces or tabs separate. NumPy puts a # before their names."""
+    rewritten = io.StringIO()
+    with _opened(text) as file:
+        lines = (line.replace("\t", " ").strip() for line in file)
+        first = next(lines, "").removeprefix("# ")
+        rows = csv.reader(itertools.chain([first], lines), delimiter=" ", skipinitialspace=True)
+        csv.writer(rewritten, delimiter="\t").writerows(rows)
+    return rewritten.getvalue().encode()
+
+
+def _head(text: Text, name: str, separator: str, form: FileFormat) -> list[_Row]:
+    """Reads the first rows that are neither blank nor skipped."""
+    skipped, head = {*form.skip_rows}, list[_Row]()
+    with _opened(text) as file, contextlib.suppress(csv.Error):  # after a stray quote, which is named later
+        for index, fields in enumerate(csv.reader(file, delimiter=separator)):
+            row = _Row(index + 1, [re.sub(r'^\s+"(.*)"\s*$', r"\1", field) for field in fields])
+            if row.n_filled and index not in skipped:
+                head.append(row)
+            if len(head) == HEAD_ROWS:
+                break
+    if not head:
+        raise InputError(f"{name}: it is empty{', after skip_rows' if skipped else ''}.")
+    return head
+
+
+def _names(head: list[_Row], name: str, form: FileFormat) -> list[str]:
+    """Returns the column names. They must be in the first row, and no fewer than the fields below."""
+    first, second = head[0], head[:2][-1]
+    counts_rows = len(head) > 2 and all(row.fields[0] == str(index) for index, row in enumerate(head[1:], 1))
+    if counts_rows and len(first.fields) == second.n_filled - 1:  # as R writes its row numbers
+        return ["", *first.fields]
+    usual = statistics.median_high(row.n_filled for row in head)
+    titles = [
+        *itertools.takewhile(lambda row: row.n_filled < 2 <= usual or 2 * len(row.fields) < usual, head)
+    ]
+    if titles:
+        start = head[len(titles)].number
+        fault = f"row {first.number} seems to be a title, since the table begins in row {start}"
+        raise rows_to_skip(name, form, range(1, start), fault)
+    if max(first.n_filled, second.n_filled) > min(len(first.fields), len(second.fields)):
+        raise InputError(
+            f"{name}: row {first.number} has {counted(first.n_filled, 'column name')}, but row "
+            f"{second.number} has {counted(len(second.fields), 'field')}. The names must come first, one for "
+            f"each column: remove any rows above, or list them in `skip_rows`.{OTHER_SEPARATOR}"
+        )
+    return first.fields
+
+
+def _split(
+    text: Text, name: str, separator: str, form: FileFormat, example: _Row, unwanted: set[int]
+) -> tuple[pa.Table, np.ndarray]:
+    """Splits all rows into as many fields as the example has. Returns them with their numbers."""
     skipped: list[int] = []
     faults: list[pyarrow.csv.InvalidRow] = []
 
     def on_uneven_row(row: pyarrow.csv.InvalidRow) -> str:
-        if (header and row.number == first_number) or _is_blank(row.text):
+        if row.number in unwanted or _is_blank(row.text):
             skipped.append(row.number)
             return "skip"
         faults.append(row)
         return "error"
 
-    # Either the names or the rows below them may end with a separator that the other lacks.
-    width, filled = len(second), max(_n_filled(first), _n_filled(second))
-    if header and (filled > min(len(first), width) or _n_filled(first) < 2 < filled):
-        raise InputError(
-            f"{name}: row {first_number} has {_n_filled(first)} of the column names, but row {second_number} "
-            f"has {counted(width, 'field')}. The names must come first, one for each column: remove any "
-            "title above."
-        )
-    places = [str(place) for place in range(width)]
+    places = [str(place) for place in range(len(example.fields))]
     try:
         table = pyarrow.csv.read_csv(
-            path,
+            text if isinstance(text, Path) else pa.BufferReader(text),
             pyarrow.csv.ReadOptions(use_threads=False, block_size=8 << 20, column_names=places),
             pyarrow.csv.ParseOptions(
                 delimiter=separator,
@@ -56,66 +167,22 @@ def read_delimited(path: Path, name: str, header: bool) -> Sheet:
             ),
             pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(places, pa.string())),
         )
-    except pa.ArrowInvalid:
+    except pa.ArrowInvalid as error:
+        if "invalid UTF8" in str(error):
+            raise UnicodeError from None
         if not faults:
             raise
-        fix = "Mend or remove it, or any lines above the column names. A field with a separator needs quotes."
-        if width == 1:
-            fix = "Remove any lines above the column names. Separate fields with commas, semicolons or tabs."
+        row = faults[0]
         raise InputError(
-            f"{name}: row {faults[0].number} has {counted(faults[0].actual_columns, 'field')}, but row "
-            f"{second_number} has {width}: {shown(faults[0].text)}. {fix}"
+            f"{name}: row {row.number} has {counted(row.actual_columns, 'field')}, but row {example.number} "
+            f"has {len(places)}: {shown(row.text)}. A field with a separator needs quotes. Mend the row, or "
+            f"set skip_rows = {sorted([*form.skip_rows, row.number - 1])}.{OTHER_SEPARATOR}"
         ) from None
-    numbers = np.delete(np.arange(1, len(table) + len(skipped) + 1), np.array(skipped, int) - 1)
-    names = column_names([*first, *[""] * width][:width]) if header else places
-    decimal = _decimal_mark(table, separator)
-    sheet = Sheet(name, names, table.columns, numbers, separator=separator, decimal=decimal, has_names=header)
-    _require_closed_quotes(sheet, second)
-    return sheet.without(_blank_rows(table) | (numbers < first_number + header))
-
-
-def _head(path: Path, name: str) -> tuple[str, list[tuple[int, list[str]]]]:
-    """The separator, and the first two rows that are not blank, each with its number."""
-    with path.open(encoding="utf-8-sig", newline="") as file:
-        start = file.read(_SAMPLED_CHARACTERS)
-        if "\0" in start[:8]:  # UTF-16 without its mark
-            raise UnicodeError
-        unquoted = re.split("[\r\n]+", re.sub('"([^"]*)"', lambda cell: "_" * bool(cell[1].strip()), start))
-        lines, separator = [*itertools.islice(itertools.filterfalse(_is_blank, unquoted), 10)], ","
-        sniffer = csv.Sniffer()
-        sniffer.preferred = [*_SEPARATORS]
-        for count in (1, 2, 10):  # what the most lines agree on
-            with contextlib.suppress(csv.Error):
-                separator = sniffer.sniff("\n".join(lines[:count]).replace("'", ""), _SEPARATORS).delimiter
-        file.seek(0)
-        rows = enumerate(csv.reader(file, delimiter=separator), 1)
-        if not (head := [*itertools.islice((row for row in rows if _n_filled(row[1])), 2)]):
-            raise InputError(f"{name}: the file is empty.")
-    return separator, [
-        (number, [re.sub(r'^\s+"(.*)"\s*$', r"\1", each) for each in row]) for number, row in head
-    ]
+    return table, np.delete(np.arange(1, len(table) + len(skipped) + 1), np.array(skipped, int) - 1)
 
 
 def _is_blank(line: str) -> bool:
     return not line.strip(f'{_SEPARATORS} "\r\n\ufeff')
-
-
-def _n_filled(fields: list[str]) -> int:
-    """How many fields there are, up to the last that is not empty."""
-    return max((place for place, text in enumerate(fields, 1) if text.strip()), default=0)
-
-
-def _decimal_mark(table: pa.Table, separator: str) -> str:
-    """The one that more columns clearly have."""
-    if separator == ",":
-        return "."
-
-    def n_columns(mark: str) -> int:
-        pattern = _CLEAR_DECIMAL.replace("M", re.escape(mark))
-        return sum(bool(matches(column[:_SAMPLED_ROWS], pattern).any()) for column in table)
-
-    commas, points = n_columns(","), n_columns(".")
-    return "," if commas > points else "." if points else ""
 
 
 def _require_closed_quotes(sheet: Sheet, example: list[str]) -> None:

@@ -1,13 +1,17 @@
 """From a table's columns to a network's inputs, as fitted on training rows alone."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
-from sweep.tables.cells import Column, Labels, Numbers
+from sweep.tables.labels import Labels
+from sweep.tables.numbers import Numbers, is_flat
 
 ALL = slice(None)
+
+Column = Numbers | Labels
+Bounds = Callable[[np.ndarray], tuple[float, float]]  # from a column's sorted training values
 
 
 class Input(NamedTuple):
@@ -18,23 +22,29 @@ class Input(NamedTuple):
     varies: bool = True  # numbers: their value is an input
     median: float = np.nan  # numbers: stands in for a missing one, unless it is NaN
     was_missing: bool = False  # numbers: an input says where one was missing
-    categories: Sequence[str] = ()  # text: an input for each
+    categories: Sequence[str] = ()  # text: an input for each of these keys
     spellings: Sequence[str] = ()
+    aliases: Mapping[str, str] = {}  # text: as in `Labels`
+    apart: Sequence[str] = ()
+    bounds: Sequence[float] = ()  # numbers: the least and the greatest value that the network sees
 
     @classmethod
-    def fit(cls, name: str, column: Column, train: np.ndarray) -> Input:
+    def fit(cls, name: str, column: Column, train: np.ndarray, bounds: Bounds | None) -> Input:
         if isinstance(column, Labels):
             seen = np.flatnonzero(np.bincount(column.codes[train]))
             seen = seen if len(seen) > 1 else seen[:0]
-            keys, spellings = ([each[index] for index in seen] for each in (column.keys, column.spellings))
-            return cls(name, True, False, 0.0, False, keys, spellings)
-        present = column.values[train[~column.is_missing[train]]]
-        if not len(present):
+            keys, spellings = ([texts[index] for index in seen] for texts in (column.keys, column.spellings))
+            known = {*keys}
+            aliases = {text: key for text, key in column.aliases.items() if key in known}
+            return cls(name, True, False, 0.0, False, keys, spellings, aliases, column.apart)
+        ordered = np.sort(column.values[train])
+        ordered = ordered[: ordered.searchsorted(np.nan)]
+        if not len(ordered):
             return cls(name, varies=False, median=0.0)
-        varies = bool(present.min() < present.max())
-        return cls(
-            name, False, varies, float(np.median(present, overwrite_input=True)), len(present) < len(train)
-        )
+        varies = not is_flat(ordered[0], ordered[-1])
+        median = float(ordered[[(len(ordered) - 1) // 2, len(ordered) // 2]].mean())
+        fitted = cls(name, False, varies, median, len(ordered) < len(train))
+        return fitted._replace(bounds=bounds(ordered)) if bounds and varies else fitted
 
     @property
     def width(self) -> int:
@@ -45,11 +55,12 @@ class Input(NamedTuple):
         if isinstance(column, Numbers):
             values, is_missing = column.values[rows], column.is_missing[rows]
             if self.varies:
-                yield np.where(is_missing, self.median, values) if is_missing.any() else values
+                values = np.where(is_missing, self.median, values) if is_missing.any() else values
+                yield values.clip(self.bounds[0], self.bounds[1]) if self.bounds else values
             if self.was_missing:
                 yield is_missing
         else:
-            codes = column.codes_in([*self.categories])[rows]
+            codes = column.codes_in(self.categories)[rows]
             yield from (codes == index for index in range(len(self.categories)))
 
 

@@ -1,8 +1,9 @@
 """A table as named columns of cells, before anything is made of them."""
 
+import json
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -11,6 +12,8 @@ import pyarrow as pa
 
 from sweep.errors import InputError, suggest
 from sweep.settings.values import shown
+from sweep.tables.doubts import Decision, Doubt
+from sweep.tables.reading import FileFormat, ValueRules
 
 NUMBER = r"[+-]?((\d+\.?\d*|\.\d+)([eE][+-]?\d+)?|(?i:inf|infinity))"
 UNNAMED = "Unnamed: {}"  # as pandas names such a column
@@ -25,12 +28,15 @@ class Sheet:
     columns: list[pa.ChunkedArray]
     row_numbers: np.ndarray  # of the rows that count, as a spreadsheet would show them
     kept: pa.Array | None = None  # which rows of `columns` those are, if not all
-    separator: str = ""  # of a text file
-    decimal: str = "."  # its decimal mark, or "" if no cell shows which it is
+    separator: str = ""  # of a text file; a workbook counts as one, with commas
+    form: FileFormat = field(default_factory=FileFormat)
+    remark: str = ""  # a guess about the file that its reader should know of
+    rules: ValueRules = field(default_factory=ValueRules)
+    decimal: str = ""  # the decimal mark, or "" while nothing shows which it is
     has_names: bool = True
     index: Sequence[str] = ()  # the columns that pandas saved as its index
     targets: tuple[str, ...] = ()  # the columns that came as y
-    parsed: dict[Any, Any] = field(default_factory=dict)  # columns, shared by all tables read from this
+    parsed: dict[Any, Any] = field(default_factory=dict)  # what is `remembered`
 
     def __len__(self) -> int:
         return len(self.row_numbers)
@@ -39,6 +45,13 @@ class Sheet:
         column = self.columns[self.names.index(name)]
         return column if self.kept is None else column.filter(self.kept)
 
+    def head(self, count: int) -> list[pa.ChunkedArray]:
+        """Gives the first rows of every column."""
+        if self.kept is None:
+            return [column[:count] for column in self.columns]
+        end = np.flatnonzero(self.kept)[:count].max(initial=-1) + 1
+        return [column[:end].filter(self.kept[:end]) for column in self.columns]
+
     def without(self, unwanted: np.ndarray) -> Sheet:
         if not unwanted.any():
             return self
@@ -46,9 +59,18 @@ class Sheet:
         kept[kept] = ~unwanted
         return replace(self, row_numbers=self.row_numbers[~unwanted], kept=pa.array(kept), parsed={})
 
-    def like(self, decimal: str) -> Sheet:
-        """With another table's decimal mark, unless it shows its own."""
-        return self if self.decimal else replace(self, decimal=decimal, parsed={})
+    def remembered[Result](self, read: Callable[..., Result], *arguments: Hashable) -> Result:
+        """Calls `read(self, *arguments)` once for all tables that read this sheet by the same rules."""
+        key = read, arguments, self.decimal, tuple(self.rules.missing), self.rules.ignore_case
+        if key not in self.parsed:
+            self.parsed[key] = read(self, *arguments)
+        return self.parsed[key]
+
+    def is_listed(self, name: str, listed: Sequence[str]) -> bool:
+        """Tells whether a setting's list of columns names this one."""
+        return any(
+            name == each or (each not in self.names and folded(name) == folded(each)) for each in listed
+        )
 
     def has(self, wanted: str) -> bool:
         return folded(wanted) in map(folded, self.names)
@@ -73,6 +95,16 @@ class Sheet:
     def cell_error(self, name: str, row: int | np.integer, text: str) -> InputError:
         cell = self.cells(name)[int(row)].as_py()
         return self.error(f"row {self.row_numbers[row]}, column {shown(name)}: {shown(cell)} {text}")
+
+
+def rows_to_skip(
+    name: str, form: FileFormat, numbers: Iterable[int], fault: str, other_fix: str = ""
+) -> Doubt:
+    """Makes the refusal of some rows that are no data. `numbers` count from 1, as a spreadsheet's do."""
+    rows = sorted({*form.skip_rows, *(int(number) - 1 for number in numbers)})
+    value = len(rows) if rows == [*range(len(rows))] else rows
+    message = f"{name}: {fault}. Remove it, or set skip_rows = {json.dumps(value)}.{other_fix}"
+    return Doubt(message, Decision("skip_rows", value, fault))
 
 
 def folded(text: str) -> str:

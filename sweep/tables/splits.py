@@ -64,7 +64,7 @@ def blocks_of(table: Table, splits: list[Rows], is_ordered: bool) -> list[np.nda
     At random, a row has the same block in every fold and for every `split_seed`. In order, each split is cut
     into a few long stretches, since neighbours resemble each other.
     """
-    unit = table.groups.codes if table.groups else np.arange(len(table))
+    unit = table.units
     if not is_ordered:
         dealt = (stream("blocks", 0).permutation(unit.max() + 1) % N_BLOCKS).astype(np.int8)
         return [dealt[unit[rows]] for rows in splits]
@@ -77,7 +77,7 @@ class Splitter:
         self._table, self._settings = table, settings
         self._is_random = settings["split"] == "random"
         self._classes = table.labels.codes if table.labels else np.zeros(len(table), np.int32)
-        self._unit = table.groups.codes if table.groups else np.arange(len(table))
+        self._unit = table.units
         units = self._units()
         self.rare_classes: list[int] = []  # too small to reach every split, so all their rows train
         self._divide(units)
@@ -172,7 +172,7 @@ class Splitter:
         else:  # the latest come first, to be test rows
             ids = np.argsort(-np.unique(self._unit, return_index=True)[1])
         classes = self._classes
-        if self._table.groups:
+        if self._table.is_grouped:
             pairs, counts = np.unique(self._unit.astype(np.int64) << 32 | classes, return_counts=True)
             commonest = pairs[np.lexsort((-counts, pairs >> 32))]
             classes = commonest[np.unique(commonest >> 32, return_index=True)[1]] & 0xFFFFFFFF
@@ -186,7 +186,7 @@ class Splitter:
     def _require_every_class(self, rows: Rows, where: str) -> None:
         table = self._table
         if not len(rows):
-            count = counted(len(table.groups.keys), "group") if table.groups else counted(len(table), "row")
+            count = counted(self._unit.max() + 1, "group" if table.is_grouped else "row")
             raise InputError(f"{table.name}: its {count} leave no {where}. Lower folds or the fractions.")
         if not (lacking := self._absent_classes(rows)):
             return
@@ -197,6 +197,9 @@ class Splitter:
             fix = 'If the rows are sorted by class, use split = "random".'
         elif table.groups:
             fix = "Each class needs enough groups for all the splits. Lower folds, or try another split_seed."
+        elif table.is_grouped:
+            fix = "Repeated rows stay in one split, so each class needs enough different ones. Lower folds, "
+            fix += "or set group_repeats = false."
         raise InputError(
             f"{table.name}: the class {shown(table.classes[absent])} has {counted(totals[absent], 'row')}, "
             f"and none is among the {where}. {fix}"

@@ -1,69 +1,72 @@
 """A table that can be learned from: its inputs, its targets and its groups."""
 
 import functools
-import re
+import hashlib
 from collections import Counter
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from sweep.errors import InputError
 from sweep.identity import digest
 from sweep.settings.declared import COLUMN_LISTS
 from sweep.settings.registry import CLASSIFICATION, MAX_GUESSED_CLASSES, REGRESSION
 from sweep.settings.values import Settings, columns_in, shown
-from sweep.tables import cells, kinds, layout
-from sweep.tables.cells import Column, Labels, Numbers, UnfitColumn
-from sweep.tables.kinds import DoubtfulInputs, FewMixedValues
-from sweep.tables.sheet import Sheet, is_unnamed, may_be_index
+from sweep.tables import kinds, layout
+from sweep.tables.doubts import Decision, Doubt
+from sweep.tables.encoding import Column
+from sweep.tables.inputs import MAX_ONE_HOT_CELLS, n_one_hot_cells, read_inputs
+from sweep.tables.labels import Labels, labels, labels_like, require_clear_case, typed
+from sweep.tables.notation import with_rules
+from sweep.tables.numbers import Numbers, numbers
+from sweep.tables.reading import FileFormat, ValueRules
+from sweep.tables.repeats import are_beyond_chance, count_repeats, first_copies
+from sweep.tables.sheet import Sheet
 from sweep.tables.totals import require_no_totals
 
-# Each category takes a float32 in every row. Columns of over 100 may take 4 GB between them.
-MANY_CATEGORIES, MAX_ONE_HOT_CELLS = 100, 10**9
-
-_ID_NAME = re.compile(r"(?i:(.*[\W_])?id|index|row|#)|.*[a-z](Id|ID)")
+_MOST_CODED_CLASSES = 20
 
 
 class Roles(NamedTuple):
-    """What a grid says of a table's columns."""
+    """What a grid says of a table's columns and rows."""
 
     target: tuple[str, ...]
     drop: tuple[str, ...] = ()
-    categorical: tuple[str, ...] = ()
     group: str | None = None
     problem: str | None = None
+    rules: ValueRules = ValueRules()
+    group_repeats: bool | None = None
+    check_totals: bool = True
 
     @classmethod
     def of(cls, settings: Settings) -> Roles:
-        target, drop, categorical = (columns_in(settings.get(name)) for name in COLUMN_LISTS)
-        return cls(target, drop, categorical, settings.get("group"), settings.get("problem"))
-
-
-class UnclearProblem(InputError):
-    """A target of a few whole numbers, which could be classes or amounts."""
-
-    def __init__(self, sheet: Sheet, name: str, values: np.ndarray) -> None:
-        super().__init__(
-            f"{sheet.name}: the target {shown(name)} has {len(values)} whole numbers, from "
-            f"{values[0]:.0f} to {values[-1]:.0f}, which could be classes or amounts. "
-            f'Add problem = "{CLASSIFICATION}" or problem = "{REGRESSION}".'
+        return cls(
+            columns_in(settings.get("target")),
+            columns_in(settings.get("drop")),
+            settings.get("group"),
+            settings.get("problem"),
+            ValueRules.of(settings),
+            settings.get("group_repeats"),
+            settings.get("check_totals", True),
         )
-        self.values = values
 
 
 @dataclass(frozen=True, eq=False)
 class Table:
     name: str
+    remark: str  # a guess about its file
+    form: FileFormat
+    roles: Roles
     columns: list[str]  # all of the sheet's, or of X
     has_names: bool
     decimal: str
+    row_numbers: np.ndarray
+    n_left_out: int  # rows without a target
     inputs: dict[str, Column]
     targets: dict[str, Column]
     classes: list[Any]  # the target's labels, in the order of its keys; none in regression
-    groups: Labels | None
-    n_left_out: int  # rows without a target
+    groups: Labels | None = None
+    copies: np.ndarray | None = None  # numbers the different rows, if copies are to stay in one split
 
     @property
     def problem(self) -> str:
@@ -79,18 +82,40 @@ class Table:
         """The inputs that are neither constant nor empty."""
         return {name: column for name, column in self.inputs.items() if not column.is_constant}
 
+    @property
+    def is_grouped(self) -> bool:
+        return self.groups is not None or self.copies is not None
+
+    @property
+    def units(self) -> np.ndarray:
+        """Numbers each row by what stays whole in a split: its group, its set of copies, or itself."""
+        if self.groups:
+            return self.groups.codes
+        return np.arange(len(self)) if self.copies is None else self.copies
+
     def __len__(self) -> int:
-        return len(next(iter(self.targets.values())).is_missing)
+        return len(self.row_numbers)
 
     @functools.cached_property
     def scored_digest(self) -> str:
         """Of what decides the splits and their targets."""
-        return digest([each.digest for each in self.targets.values()], self.groups and self.groups.digest)
+        units = self.groups and self.groups.digest
+        if self.copies is not None:
+            units = hashlib.sha256(self.copies.data).hexdigest()
+        return digest([column.digest for column in self.targets.values()], units)
 
     @functools.cached_property
     def digest(self) -> str:
         """Of the content as read. Names and the columns that do not count stay out."""
-        return digest(self.scored_digest, [each.digest for each in self.used.values()])
+        return digest(self.scored_digest, [column.digest for column in self.used.values()])
+
+    def ruled(self, sheet: Sheet) -> Sheet:
+        """Readies a sheet to be read by this table's rules. Its own decimal mark comes first."""
+        return with_rules(sheet, self.roles.rules._replace(decimal=None), self.decimal)
+
+    def input_values(self, rows_of: Table) -> list[np.ndarray]:
+        """Gives the used inputs of this table or its test table as numbers, by which rows count as copies."""
+        return [_values_like(rows_of.inputs[name], column) for name, column in self.used.items()]
 
 
 def read_table(sheet: Sheet, roles: Roles) -> Table:
@@ -98,68 +123,97 @@ def read_table(sheet: Sheet, roles: Roles) -> Table:
     if not (roles := roles._replace(target=sheet.targets or roles.target)).target:
         raise sheet.error(f"say which column to predict, such as target = {shown(sheet.names[-1])}.")
     layout.require_header(sheet, roles.target)
-    targets, drop, categorical = (
-        [*dict.fromkeys(sheet.find(name, key) for name in getattr(roles, key))] for key in COLUMN_LISTS
+    given = roles.target, roles.drop, roles.rules.categorical, roles.rules.numeric
+    targets, drop, categorical, numeric = (
+        [*dict.fromkeys(sheet.find(name, key) for name in names)]
+        for key, names in zip(COLUMN_LISTS, given, strict=True)
     )
     group = roles.group and sheet.find(roles.group, "group")
     if name := next((name for name in targets if name in (*drop, group)), None):
         raise sheet.error(f"{shown(name)} is the target, so it cannot be dropped or be the group.")
-    problem = roles.problem or (CLASSIFICATION if {*targets} & {*categorical} else None)
-    whole, sheet = sheet, _rows_with_targets(sheet, targets)
+    if both := {*categorical} & {*numeric}:
+        raise sheet.error(f"{shown(min(both))} is in `categorical` and in `numeric`. Take it out of one.")
+    problem = roles.problem
+    if problem is None and {*targets} & {*categorical, *numeric}:
+        problem = CLASSIFICATION if {*targets} & {*categorical} else REGRESSION
+
+    whole = with_rules(sheet, roles.rules)
+    sheet = rows_with_targets(whole, targets)
+    unread = {*drop, group, *sheet.index}
+    undeclared = [name for name in sheet.names if name not in {*unread, *categorical, *numeric}]
+    layout.require_no_units(sheet, undeclared)
     found = _targets(sheet, targets, problem)
-    others = {*targets, *drop, group, *sheet.index}
-    inputs = _inputs(sheet, [name for name in sheet.names if name not in others], categorical, drop)
-    if all(column.is_constant for column in inputs.values()):
-        raise sheet.error("no column is left to learn from: each is the target, dropped, constant or empty.")
-    require_no_totals(sheet, inputs | found)
-    groups = cells.labels(sheet, group) if group else None
-    if group and groups and groups.is_missing.any():
-        raise sheet.cell_error(group, groups.is_missing.argmax(), "is no group. Give every row its group.")
+    inputs = read_inputs(sheet, [name for name in sheet.names if name not in {*unread, *targets}], drop)
+    if roles.check_totals:
+        require_no_totals(sheet, inputs | found)
+    groups = {group: _groups(sheet, group)} if group else {}
+    read = found | inputs | groups
+    require_clear_case(sheet, {name: column for name, column in read.items() if isinstance(column, Labels)})
     first = found[targets[0]]
-    classes = cells.typed(sheet, targets[0], first) if isinstance(first, Labels) else []
-    columns, n_left_out = [name for name in sheet.names if name not in sheet.targets], len(whole) - len(sheet)
-    return Table(
-        sheet.name, columns, sheet.has_names, sheet.decimal, inputs, found, classes, groups, n_left_out
+    table = Table(
+        sheet.name,
+        sheet.remark,
+        sheet.form,
+        roles,
+        [name for name in sheet.names if name not in sheet.targets],
+        sheet.has_names,
+        sheet.decimal or ("" if sheet.separator not in ("", ",") else "."),
+        sheet.row_numbers,
+        len(whole) - len(sheet),
+        inputs,
+        found,
+        _classes(sheet, targets[0], first) if isinstance(first, Labels) else [],
+        groups[group] if group else None,
     )
+    return table if group or roles.group_repeats is False else replace(table, copies=_copies(table))
 
 
-def read_test_table(sheet: Sheet, table: Table, group: str | None) -> Table:
-    """More rows for a table. They have no say in what its columns and classes are."""
-    sheet = sheet.like(table.decimal)
-    whole, sheet = sheet, _rows_with_targets(sheet, [sheet.find(name, "target") for name in table.targets])
+def read_test_table(sheet: Sheet, table: Table) -> Table:
+    """Reads more rows for a table. They have no say in what its columns and classes are."""
+    whole = table.ruled(sheet)
+    sheet = rows_with_targets(whole, [sheet.find(name, "target") for name in table.targets])
 
-    def alike(columns: dict[str, Column], purpose: str) -> dict[str, Column]:
-        return {
-            name: (cells.labels if isinstance(column, Labels) else cells.numbers)(
-                sheet, sheet.find(name, purpose)
-            )
-            for name, column in columns.items()
-        }
+    def alike(name: str, column: Column, purpose: str) -> Column:
+        if isinstance(column, Labels):
+            return labels_like(sheet, sheet.find(name, purpose), column.keys, column.spellings, column.apart)
+        return numbers(sheet, sheet.find(name, purpose))
 
-    inputs, targets = alike(table.used, f"an input of {table.name}"), alike(table.targets, "target")
-    require_no_totals(sheet, inputs | targets)
-    test = replace(table, inputs=inputs, targets=targets, groups=None, n_left_out=len(whole) - len(sheet))
+    inputs = {name: alike(name, column, f"an input of {table.name}") for name, column in table.used.items()}
+    targets = {name: alike(name, column, "target") for name, column in table.targets.items()}
+    if table.roles.check_totals:
+        require_no_totals(sheet, inputs | targets)
+    test = replace(
+        table,
+        name=sheet.name,
+        remark=sheet.remark,
+        row_numbers=sheet.row_numbers,
+        n_left_out=len(whole) - len(sheet),
+        inputs=inputs,
+        targets=targets,
+        groups=None,
+        copies=None,
+    )
     if test.labels and table.labels and (is_new := test.labels.codes_in(table.labels.keys) < 0).any():
         fix = f"is a class that {table.name} lacks, so no network could learn it. Correct or remove the row."
         raise sheet.cell_error(sheet.find(next(iter(targets)), "target"), is_new.argmax(), fix)
-    if group and table.groups and sheet.has(group):
+    if (group := table.roles.group) and table.groups and sheet.has(group):
         name = sheet.find(group, "group")
-        groups = cells.labels(sheet, name)
-        test = replace(test, groups=groups)
+        groups = labels_like(sheet, name, table.groups.keys, table.groups.spellings, table.groups.apart)
         if (is_shared := groups.codes_in(table.groups.keys) >= 0).any():
             fix = f"is a group in {table.name} too, but a group must stay in one split. Remove it from one."
             raise sheet.cell_error(name, is_shared.argmax(), fix)
-    return replace(test, name=sheet.name)
+        return replace(test, groups=groups)
+    return test
 
 
-def _rows_with_targets(sheet: Sheet, targets: list[str]) -> Sheet:
+def rows_with_targets(sheet: Sheet, targets: list[str]) -> Sheet:
     [(name, count)] = Counter(sheet.names).most_common(1)
     if count > 1:
         raise sheet.error(f"{count} columns are named {shown(name)}. Give each its own name.")
     if not len(sheet):
         raise sheet.error("it has no rows.")
     layout.require_one_header(sheet)
-    sheet = sheet.without(np.any([cells.is_absent(sheet, name) for name in targets], axis=0))
+    sheet = sheet.without(np.any([kinds.is_absent(sheet, name) for name in targets], axis=0))
     if not len(sheet):
         raise sheet.error(f"no row has a value for {' and '.join(map(shown, targets))}.")
     return sheet
@@ -169,77 +223,59 @@ def _targets(sheet: Sheet, names: list[str], problem: str | None) -> dict[str, C
     if len(names) > 1 and problem == CLASSIFICATION:
         raise sheet.error("classification takes one target. For several, make `target` an axis.")
     if len(names) > 1 or problem == REGRESSION:
-        return {name: cells.numbers(sheet, name) for name in names}
+        return {name: numbers(sheet, name) for name in names}
     [name] = names
     if problem is None:
         column = kinds.target_column(sheet, name)
         if isinstance(column, Numbers) and len(values := np.unique(column.values)) > 2:
             if len(values) <= MAX_GUESSED_CLASSES and not (values % 1).any():
-                raise UnclearProblem(sheet, name, values)
+                raise _unclear_problem(sheet, name, values)
             return {name: column}
-    return {name: _classes(sheet, name)}
+    return {name: labels(sheet, name)}
 
 
-def _classes(sheet: Sheet, name: str) -> Labels:
-    column, target = cells.labels(sheet, name), f"the target {shown(name)}"
+def _unclear_problem(sheet: Sheet, name: str, values: np.ndarray) -> Doubt:
+    is_coded = len(values) <= _MOST_CODED_CLASSES and np.ptp(values) < len(values)
+    guess = CLASSIFICATION if is_coded else REGRESSION
+    return Doubt(
+        f"{sheet.name}: the target {shown(name)} has {len(values)} whole numbers, from "
+        f"{values[0]:.0f} to {values[-1]:.0f}, which could be classes or amounts. "
+        f'Add problem = "{CLASSIFICATION}" or problem = "{REGRESSION}".',
+        Decision("problem", guess, f"{guess} is a guess from {len(values)} whole numbers, so check it"),
+    )
+
+
+def _classes(sheet: Sheet, name: str, column: Labels) -> list[Any]:
+    target = f"the target {shown(name)}"
     if column.is_constant:
         raise sheet.error(
             f"{target} has only one class, {shown(column.spellings[0])}: nothing can be learned."
         )
-    if _n_one_hot_cells(column) > MAX_ONE_HOT_CELLS or len(column.keys) > max(20, len(sheet) / 2):
+    if n_one_hot_cells(column) > MAX_ONE_HOT_CELLS or len(column.keys) > max(20, len(sheet) / 2):
         raise sheet.error(
             f"{target} has {len(column.keys):,} classes in {len(sheet):,} rows, which is too many. "
             f'Merge the rare ones, or if they are amounts, set problem = "{REGRESSION}".'
         )
-    return column
+    return typed(sheet, name, column)
 
 
-def _inputs(sheet: Sheet, names: list[str], categorical: list[str], drop: list[str]) -> dict[str, Column]:
-    inputs, unfit, mixed = dict[str, Column](), list[UnfitColumn](), list[FewMixedValues]()
-    for name in names:
-        try:
-            if column := cells.labels(sheet, name) if name in categorical else _input(sheet, name):
-                inputs[name] = column
-        except UnfitColumn as fault:
-            unfit.append(fault)
-        except FewMixedValues as fault:
-            mixed.append(fault)
-    if (unfit := [*unfit, *_too_wide(sheet, inputs)]) or mixed:
-        raise DoubtfulInputs(unfit, mixed, drop)
-    return inputs
+def _groups(sheet: Sheet, name: str) -> Labels:
+    groups = labels(sheet, name)
+    if groups.is_missing.any():
+        raise sheet.cell_error(name, groups.is_missing.argmax(), "is no group. Give every row its group.")
+    return groups
 
 
-def _input(sheet: Sheet, name: str) -> Column | None:
-    """None for a saved pandas index."""
-    column = kinds.input_column(sheet, name)
-    if may_be_index(name) and _numbers_rows(column):
+def _copies(table: Table) -> np.ndarray | None:
+    """Numbers the different rows, unless no more repeat than chance explains."""
+    columns = table.input_values(table)
+    first = first_copies(columns, len(table))
+    if not (count_repeats(first) and (table.roles.group_repeats or are_beyond_chance(columns, first))):
         return None
-    if is_unnamed(name) and not column.is_constant:
-        raise UnfitColumn(sheet, name, "has no name of its own, as an index does")
-    if _ID_NAME.fullmatch(name) and _numbers_rows(column):
-        raise UnfitColumn(sheet, name, "numbers the rows, and could give the target away if they are sorted")
-    return column
+    return np.unique(first, return_inverse=True)[1].astype(np.int32)
 
 
-def _too_wide(sheet: Sheet, inputs: dict[str, Column]) -> Iterator[UnfitColumn]:
-    """The columns with the most categories, without which the others are within the limit."""
-    sizes = {name: _n_one_hot_cells(column) for name, column in inputs.items()}
-    total = sum(sizes.values())
-    memory = f"such columns would take {4e-9 * total:,.1f} GB, over the limit of {4e-9 * MAX_ONE_HOT_CELLS:g}"
-    for name, size in Counter(sizes).most_common():
-        if total > MAX_ONE_HOT_CELLS:
-            total -= size
-            counts = f"{size // len(sheet):,} categories in {len(sheet):,} rows"
-            yield UnfitColumn(sheet, name, f"has {counts}: {memory}, unless rare categories are merged")
-
-
-def _n_one_hot_cells(column: Column) -> int:
-    if isinstance(column, Labels) and len(column.keys) > MANY_CATEGORIES:
-        return len(column.keys) * len(column.codes)
-    return 0
-
-
-def _numbers_rows(column: Column) -> bool:
-    if isinstance(column, Labels) or (column.values % 1).any():
-        return False
-    return len(np.unique(column.values)) == len(column.values)
+def _values_like(column: Column, known: Column) -> np.ndarray:
+    if isinstance(column, Numbers):
+        return column.values
+    return column.codes_in(known.keys) if isinstance(known, Labels) else column.codes

@@ -9,7 +9,8 @@ from sweep.locations import Location
 from sweep.plugins.collection import Plugins
 from sweep.settings.registry import TABLE, TASKS
 from sweep.settings.values import Settings
-from sweep.tables.opening import open_sheet
+from sweep.tables.opening import in_any_format, open_sheet
+from sweep.tables.reading import FileFormat
 from sweep.tables.sheet import Sheet
 from sweep.tables.table import Roles, Table, read_table, read_test_table
 from sweep.tasks.generated import Generated
@@ -22,7 +23,7 @@ class Catalog:
         """`locate` gives the file that a setting's value stands for."""
         self._plugins, self._locate = plugins, locate
         self._objects: dict[str, Any] = {}
-        self._sheets: dict[tuple[Location, bool], Sheet] = {}
+        self._sheets: dict[tuple[Location, FileFormat], Sheet] = {}
         self._tables: dict[Any, Table] = {}
 
     def name(self, data: Any) -> str:
@@ -47,20 +48,23 @@ class Catalog:
         pa.default_memory_pool().release_unused()
 
     def _read(self, settings: Settings) -> tuple[Table, Table | None]:
-        key = settings["data"], settings["header"], (roles := Roles.of(settings))
+        form, roles = FileFormat.of(settings), Roles.of(settings)
+        key = settings["data"], form, roles
         if key not in self._tables:
-            self._tables[key] = read_table(self._sheet("data", settings, roles.target), roles)
+            self._tables[key] = read_table(self._sheet("data", settings, form, roles.target), roles)
         table = self._tables[key]
+
+        def read_test(form: FileFormat) -> Table:
+            return read_test_table(self._sheet("test_data", settings, form, (*table.targets,)), table)
+
         if (test := settings.get("test_data")) and (key, test) not in self._tables:
-            self._tables[key, test] = read_test_table(
-                self._sheet("test_data", settings, (*table.targets,)), table, roles.group
-            )
+            self._tables[key, test] = in_any_format(form, read_test)
         return table, self._tables.get((key, test))
 
-    def _sheet(self, key: str, settings: Settings, targets: tuple[str, ...]) -> Sheet:
-        name, header = settings[key], settings["header"]
+    def _sheet(self, key: str, settings: Settings, form: FileFormat, targets: tuple[str, ...]) -> Sheet:
+        name = settings[key]
         if name in self._objects:
-            return open_sheet(self._objects[name], name, header, targets)
-        if (file := (self._locate(key, name), header)) not in self._sheets:
-            self._sheets[file] = open_sheet(file[0], name, header, targets)
+            return open_sheet(self._objects[name], name, form, targets)
+        if (file := (self._locate(key, name), form)) not in self._sheets:
+            self._sheets[file] = open_sheet(file[0], name, form, targets)
         return self._sheets[file]

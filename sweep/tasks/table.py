@@ -12,15 +12,17 @@ from sweep.dataset import DataShape, Scaler
 from sweep.errors import InputError
 from sweep.identity import cell_id, digest
 from sweep.metrics import trivial_metrics
+from sweep.settings.registry import HOW_TO_READ
 from sweep.settings.values import Settings, column_list
-from sweep.tables.cells import Labels
 from sweep.tables.encoding import ALL, Input, features
+from sweep.tables.labels import Labels
+from sweep.tables.numbers import Numbers
 from sweep.tables.splits import Rows, Splitter, blocks_of
+from sweep.tables.strays import input_bounds, target_bounds
 from sweep.tables.table import Table
 from sweep.tasks.source import Data, Source, facts_of
 
-_HOW_TO_READ = ("header", "target", "drop", "categorical", "group")  # the digest holds what came of them
-_SAME_ROWS_SCORED = ("data", "split_seed", "n_train", "scale")
+_SAME_ROWS_SCORED = ("data", "split_seed", "n_train", "scale", "rounded")
 _KEPT = 64 << 20  # bytes
 
 
@@ -30,34 +32,26 @@ class TableData:
         self.settings = {**settings, "target": column_list([*table.targets]), "problem": table.problem}
         if not table.classes:
             self.settings.pop("label_noise", None)
-        self.content = {name: value for name, value in self.settings.items() if name not in _HOW_TO_READ}
-        self.content["data"] = table.digest
-        if test:
-            self.content["test_data"] = digest(
-                [each.digest for each in (test.inputs | test.targets).values()]
-            )
-        self.key = cell_id(self.content)
-        scored = {name: value for name, value in self.content.items() if name not in _SAME_ROWS_SCORED}
-        self.id = cell_id(scored | {"data": table.scored_digest, "test_data": test and test.scored_digest})
-
         splitter = Splitter(table, self.settings)
         self.rare_classes = [self.classes[index] for index in splitter.rare_classes]
+        self.target_bounds = self._bounds_of_targets(splitter.rows(0))
         self.encodings: list[list[Input]] = []
-        shapes, trivial = [], []
+        shapes, trivial, is_rounded = [], [], False
         for fold in range(settings.get("folds", 1)):
             rows = splitter.rows(fold)
             trivial.append(trivial_metrics(self._targets(rows), self._shape(rows, 0)))
             rows["train"] = splitter.subset(rows["train"])
-            inputs = [Input.fit(name, column, rows["train"]) for name, column in table.inputs.items()]
-            if not (n_inputs := sum(each.width for each in inputs)):
-                raise InputError(
-                    f"{table.name}: no input varies among the {len(rows['train']):,} training rows."
-                )
-            self.encodings.append(inputs)
-            shapes.append(self._shape(rows, n_inputs))
+            self.encodings.append(inputs := self._fit_inputs(rows["train"]))
+            shapes.append(self._shape(rows, sum(each.width for each in inputs)))
+            is_rounded |= self._varies_by_rounding(inputs, rows["train"])
+        self.content = self._content(is_rounded)
+        self.key = cell_id(self.content)
+        self.id = self._scored_id()
         self.shapes = tuple(shapes)
         # Groups make the count depend on `split_seed`, whose cells must agree in every other setting.
-        self.facts = facts_of(shapes[0], len(table) if table.groups else max(each.n_train for each in shapes))
+        self.facts = facts_of(
+            shapes[0], len(table) if table.is_grouped else max(each.n_train for each in shapes)
+        )
         self.trivial: dict[str, float] = pd.DataFrame(trivial).mean().to_dict()
 
     def reference(self, fold: int, seed: int) -> Hashable:
@@ -88,9 +82,54 @@ class TableData:
             "columns": self.table.columns,
             "has_names": self.table.has_names,
             "decimal": self.table.decimal,
+            "file": self.table.form._asdict(),
+            "values": self.table.roles.rules._asdict(),
+            "groups_repeats": self.table.copies is not None,
             "classes": self.classes,
             "folds": [[each._asdict() for each in inputs] for inputs in self.encodings],
         }
+
+    def _content(self, is_rounded: bool) -> dict[str, Any]:
+        content = {name: value for name, value in self.settings.items() if name not in HOW_TO_READ}
+        content["data"] = self.table.digest
+        if self.test:
+            columns = self.test.inputs | self.test.targets
+            content["test_data"] = digest([column.digest for column in columns.values()])
+        return content | {"rounded": True} if is_rounded else content
+
+    def _scored_id(self) -> str:
+        """Hashes what decides the rows and the targets that are scored."""
+        scored = {name: value for name, value in self.content.items() if name not in _SAME_ROWS_SCORED}
+        scored |= {"data": self.table.scored_digest, "test_data": self.test and self.test.scored_digest}
+        if self.target_bounds and has_clipped_targets(self.table):
+            scored["scale"] = self.settings["scale"]  # it clips validation targets
+        return cell_id(scored)
+
+    def _fit_inputs(self, train: Rows) -> list[Input]:
+        bounds = functools.partial(input_bounds, is_drifting=self.settings["split"] == "ordered")
+        is_robust = self.settings["scale"] == "robust"
+        inputs = [
+            Input.fit(name, column, train, bounds if is_robust else None)
+            for name, column in self.table.inputs.items()
+        ]
+        if not any(each.width for each in inputs):
+            raise InputError(f"{self.table.name}: no input varies among the {len(train):,} training rows.")
+        return inputs
+
+    def _varies_by_rounding(self, inputs: list[Input], train: Rows) -> bool:
+        """Tells whether an input counts as constant only up to rounding, which the table's digest misses."""
+        used = self.table.used
+        flat = (used.get(each.name) for each in inputs if not each.varies)
+        values = (column.values[train] for column in flat if isinstance(column, Numbers))
+        return any(np.fmin.reduce(some) < np.fmax.reduce(some) for some in values)
+
+    def _bounds_of_targets(self, rows: dict[str, Rows]) -> list[tuple[float, float]]:
+        """Finds the usual range of each target in the rows that are not test rows, if it is to be clipped."""
+        if self.classes or self.settings["scale"] != "robust":
+            return []
+        fitted = np.concatenate([some for split, some in rows.items() if split != "test"])
+        columns = self.table.targets.values()
+        return [target_bounds(column.values[fitted]) for column in columns if isinstance(column, Numbers)]
 
     def _blocks(self, rows: dict[str, Rows]) -> np.ndarray:
         is_ordered = self.settings["split"] == "ordered"
@@ -118,7 +157,11 @@ class TableData:
             )
             for table, some in self._parts(rows)
         ]
-        return self._one_hot(np.hstack(parts)[0]) if self.classes else np.hstack(parts)
+        targets = np.hstack(parts)
+        fitted = targets[:, : len(rows["train"]) + len(rows.get("val", ()))]
+        for values, bounds in zip(fitted, self.target_bounds, strict=False):
+            values.clip(*bounds, out=values)
+        return self._one_hot(targets[0]) if self.classes else targets
 
     def _one_hot(self, codes: np.ndarray) -> np.ndarray:
         return codes == np.arange(len(self.classes))[:, None]
@@ -126,8 +169,14 @@ class TableData:
     def _shape(self, rows: dict[str, Rows], n_inputs: int) -> DataShape:
         splits = [(split, len(some)) for split, some in rows.items()]
         splits += [("test", len(self.test))] if self.test else []
-        keys = tuple(self.table.labels.keys) if self.table.labels else ()
+        keys = tuple(self.table.labels.stored_names) if self.table.labels else ()
         return DataShape(n_inputs, len(keys) or len(self.table.targets), tuple(splits), keys, is_table=True)
+
+
+def has_clipped_targets(table: Table) -> bool:
+    """Tells whether a table has targets so far out and so few that robust scaling clips them."""
+    targets = (column.values for column in table.targets.values() if isinstance(column, Numbers))
+    return any(target_bounds(values) != (values.min(), values.max()) for values in targets)
 
 
 def supplier(data: Iterable[Data]) -> Callable[[Hashable], Source]:

@@ -1,7 +1,8 @@
 """Raw rows, from memory or a file, matched to the columns that a network was trained on."""
 
 import os
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -9,10 +10,15 @@ import pandas as pd
 
 from sweep.dataset import Scaler
 from sweep.locations import locate
-from sweep.tables import cells
-from sweep.tables.cells import Column
-from sweep.tables.encoding import Input, features
-from sweep.tables.opening import from_memory, read_file
+from sweep.settings.values import Settings, columns_in
+from sweep.tables.encoding import Column, Input, features
+from sweep.tables.files import read_file
+from sweep.tables.frames import from_memory
+from sweep.tables.labels import labels_like
+from sweep.tables.notation import with_rules
+from sweep.tables.numbers import numbers
+from sweep.tables.opening import in_any_format
+from sweep.tables.reading import FileFormat, ValueRules
 from sweep.tables.sheet import Sheet, is_number, may_be_index
 from sweep.text import listed
 
@@ -22,27 +28,73 @@ class Intake:
     """The stored preprocessing of one data set or fold."""
 
     inputs: list[Input]
-    columns: list[str]  # all of the table's, or of X
-    targets: tuple[str, ...]
-    has_names: bool
-    header: bool  # whether its files have one
-    decimal: str
     scaler: Scaler
+    columns: list[str]  # all of the table's, or of X
+    targets: tuple[str, ...] = ()
+    has_names: bool = False
+    decimal: str = "."
+    form: FileFormat = field(default_factory=FileFormat)
+    rules: ValueRules = field(default_factory=ValueRules)
+    groups_repeats: bool = False
 
     @classmethod
     def of_numbers(cls, scaler: Scaler) -> Intake:
         """For a generated task, whose rows are complete."""
         names = [str(place) for place in range(len(scaler.center))]
-        return cls([*map(Input, names)], names, (), False, True, ".", scaler)
+        return cls([*map(Input, names)], scaler, names)
 
-    def sheet(self, X: Any) -> Sheet:
-        """The rows, with their columns under the names that they had in training."""
+    @classmethod
+    def of_table(cls, record: Mapping[str, Any], settings: Settings, fold: int, scaler: Scaler) -> Intake:
+        """From a table's stored record. The defaults are how format version 1 read every table."""
+        form = FileFormat(**record.get("file", {"header": settings["header"]}))
+        rules = {"categorical": columns_in(settings.get("categorical")), "ignore_case": True}
+        return cls(
+            [Input(**stored) for stored in record["folds"][fold]],
+            scaler,
+            record["columns"],
+            columns_in(settings["target"]),
+            record["has_names"],
+            record["decimal"],
+            form._replace(skip_rows=tuple(form.skip_rows)),
+            ValueRules(**record.get("values", rules)),
+            record.get("groups_repeats", False),
+        )
+
+    def sheet(self, X: Any, settings: Settings | None = None) -> Sheet:
+        """The rows, with their columns under the names that they had in training.
+
+        `settings` overrule the guesses about a file.
+        """
         if isinstance(X, Sheet):
             return X
-        sheet = self._read(X).like(self.decimal) if isinstance(X, str | os.PathLike) else from_memory(X, "X")
+        if not isinstance(X, str | os.PathLike):
+            return self._named(from_memory(X, "X"), {}, isinstance(X, pd.DataFrame))
+        settings = settings or {}
+
+        def read(form: FileFormat) -> Sheet:
+            sheet = self._named(self._read(X, form), settings, is_frame=False)
+            self.columns_of(sheet)  # this refuses a file that was read in the wrong format
+            return sheet
+
+        if settings.keys() & FileFormat._fields:
+            return read(FileFormat.of({"header": self.form.header, **settings}))
+        return in_any_format(self.form, read)
+
+    def columns_of(self, sheet: Sheet) -> dict[str, Column]:
+        """Reads the columns that the network needs."""
+        return {wanted.name: column_for(sheet, wanted) for wanted in self.inputs if wanted.width}
+
+    def _named(self, sheet: Sheet, settings: Settings, is_frame: bool) -> Sheet:
         has_all = {each.name for each in self.inputs if each.width} <= {*sheet.names}
-        is_named = sheet.has_names or (self.has_names and has_all and isinstance(X, pd.DataFrame))
-        return sheet if is_named and (self.has_names or has_all) else self._by_place(sheet)
+        is_named = sheet.has_names or (self.has_names and has_all and is_frame)
+        sheet = sheet if is_named and (self.has_names or has_all) else self._by_place(sheet)
+        given = ValueRules.of(settings)
+        rules = self.rules._replace(
+            decimal=given.decimal,
+            missing=(*self.rules.missing, *given.missing),
+            numeric=(*self.rules.numeric, *given.numeric),
+        )
+        return with_rules(sheet, rules, self.decimal)
 
     def _by_place(self, sheet: Sheet) -> Sheet:
         others = [name for name in self.columns if name not in self.targets]
@@ -59,21 +111,20 @@ class Intake:
 
     def scaled(self, sheet: Sheet) -> np.ndarray:
         """The network's inputs, a row for each row."""
-        columns = {each.name: column_for(sheet, each) for each in self.inputs if each.width}
         scaled = np.empty((len(self.scaler.center), len(sheet)), np.float32)
-        for unit, values in enumerate(features(self.inputs, columns)):
+        for unit, values in enumerate(features(self.inputs, self.columns_of(sheet))):
             scaled[unit] = Scaler(*(part[unit] for part in self.scaler)).apply(values)
         return scaled.T
 
-    def _read(self, file: str | os.PathLike[str]) -> Sheet:
+    def _read(self, file: str | os.PathLike[str], form: FileFormat) -> Sheet:
         """After training on arrays, a first row of numbers is data, unless it counts the columns."""
         path, name = locate(file), os.fspath(file)
-        sheet = read_file(path, name, self.header)
+        sheet = read_file(path, name, form)
         is_data = sheet.separator and all(map(is_number, sheet.names)) and not self.has_names
-        if not (self.header and is_data):
+        if not (form.header and is_data):
             return sheet
         if sheet.names != [*map(str, range(len(sheet.names)))]:
-            return read_file(path, name, False)
+            return read_file(path, name, form._replace(header=False))
         if len(sheet.names) <= 2:
             raise sheet.error("its first row may be data or names. Begin it with names that are no numbers.")
         return sheet
@@ -83,8 +134,8 @@ def column_for(sheet: Sheet, wanted: Input) -> Column:
     """The column of this input, read as it was in training."""
     name = sheet.find(wanted.name, "the network needs an input")
     if wanted.is_text:
-        return cells.labels(sheet, name)
-    column = cells.numbers(sheet, name)
+        return labels_like(sheet, name, wanted.categories, wanted.spellings, wanted.apart)
+    column = numbers(sheet, name)
     if np.isnan(wanted.median) and column.is_missing.any():
         raise sheet.cell_error(name, column.is_missing.argmax(), "is missing, and this task has no stand-in.")
     return column

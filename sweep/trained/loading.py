@@ -13,10 +13,8 @@ from sweep.nn.initial import unflatten
 from sweep.planning.tile import Blueprint
 from sweep.plugins.plugin import Function
 from sweep.settings.declared import settings_of
-from sweep.settings.values import columns_in
 from sweep.store import Folder, StoredGrid
 from sweep.store.schema import MODEL
-from sweep.tables.encoding import Input
 from sweep.tasks.generated import Generated
 from sweep.trained.activations import find_activations
 from sweep.trained.choice import Choice, best_cell
@@ -126,19 +124,7 @@ class _Cell:
         if "folds" not in (table := self._data):
             return Intake.of_numbers(scaler)
         if fold not in self._intakes:
-            inputs, targets = (
-                [Input(**each) for each in table["folds"][fold]],
-                columns_in(self._settings["target"]),
-            )
-            self._intakes[fold] = Intake(
-                inputs,
-                table["columns"],
-                targets,
-                table["has_names"],
-                self._settings["header"],
-                table["decimal"],
-                scaler,
-            )
+            self._intakes[fold] = Intake.of_table(table, self._settings, fold, scaler)
         return self._intakes[fold]
 
 

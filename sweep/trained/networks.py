@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import softmax
 
 from sweep.dataset import Scaler
-from sweep.errors import InputError
+from sweep.errors import InputError, warn_of_data
 from sweep.nn.initial import HostParams, layer_units
 from sweep.planning.tile import Blueprint
 from sweep.plugins.packing import Bound
@@ -17,6 +17,7 @@ from sweep.settings.registry import LOSSES, TABLE, TASKS
 from sweep.tables.sheet import Sheet
 from sweep.tasks.generated import generate
 from sweep.trained.intake import Intake
+from sweep.trained.novelty import novelty
 from sweep.trained.origin import table_rows
 
 _INPUTS_AT_ONCE = 1 << 26
@@ -42,13 +43,25 @@ class Predictor(abc.ABC):
 
     def predict(self, X: Any) -> np.ndarray:
         """Class labels, or numbers in the target's own units, for raw rows."""
-        return self.decided(self.estimates(self.intake.sheet(X)))
+        return self.decided(self.estimates(self._checked(X)))
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """A column of probabilities for each of `classes`."""
         if not len(self.classes):
             raise InputError("This is a regression, which has no probabilities. Use predict.")
-        return self.estimates(self.intake.sheet(X))
+        return self.estimates(self._checked(X))
+
+    @property
+    def intakes(self) -> list[Intake]:
+        """The different preprocessings of its networks."""
+        return [self.intake]
+
+    def _checked(self, X: Any) -> Sheet:
+        """Reads the rows, and warns of values that training never saw the like of."""
+        sheet = self.intake.sheet(X)
+        for line in novelty(self.intakes, sheet).warnings:
+            warn_of_data(line)
+        return sheet
 
     def decided(self, estimates: np.ndarray) -> np.ndarray:
         if len(self.classes):
@@ -103,7 +116,7 @@ class Model(Predictor):
     def rows(self, split: str, data: Any = None) -> tuple[Any, np.ndarray]:
         """The raw `X` and `y` of this run's "train", "val" or "test" rows. A table must be given again."""
         if self.settings["task"] == TABLE:
-            return table_rows(self.settings, self.fold, self.table_digest, split, data)
+            return table_rows(self.settings, self.intake, self.fold, self.table_digest, split, data)
         if self.settings["task"] not in TASKS:
             raise InputError(f"The rows of {self.settings['task']} are not stored.")
         dataset = generate(self.settings, self.seed)
@@ -135,9 +148,13 @@ class Ensemble(Predictor):
     def __repr__(self) -> str:
         return f"Ensemble({len(self.models)} runs, such as {self.models[0].run_id})"
 
+    @property
+    def intakes(self) -> list[Intake]:
+        return [*dict.fromkeys(model.intake for model in self.models)]
+
     def _estimates(self, sheet: Sheet) -> np.ndarray:
         total = np.zeros((len(sheet), len(self.models[0].params[-1]["b"])))
-        for intake in dict.fromkeys(each.intake for each in self.models):
+        for intake in self.intakes:
             models = [model for model in self.models if model.intake is intake]
             total += in_helper(_summed_estimates, models, intake.scaled(sheet))
         return total / len(self.models)

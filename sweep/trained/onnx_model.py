@@ -1,8 +1,8 @@
 """One network as an ONNX model, from raw rows to predictions, checked against ONNX Runtime."""
 
-import functools
 import json
 import os
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,13 +13,18 @@ from onnx import helper
 from sweep.dataset import Scaler
 from sweep.errors import SweepError, missing_extra
 from sweep.nn import plugged
-from sweep.tables.cells import BOOLEANS
+from sweep.tables.cells import PANDAS_GAPS
 from sweep.tables.encoding import Input
+from sweep.tables.frames import from_memory
+from sweep.tables.labels import BOOLEANS, gap_keys, labels_like
+from sweep.tables.notation import with_rules
+from sweep.tables.numbers import marked_numbers
+from sweep.tables.reading import ValueRules
 from sweep.tables.sheet import is_number
 from sweep.trained.networks import Model
 from sweep.trained.onnx_graph import Graph
 
-_OPSET, _IR_VERSION = 19, 9
+_OPSETS, _IR_VERSION = {"": 19, "ai.onnx.ml": 2}, 9
 _FAR = 1000  # spreads from 0. Further out, float32 would lose a column's detail
 _CHECKED_ROWS, _TOLERANCE = 256, 1e-3
 
@@ -32,13 +37,10 @@ class Interface(NamedTuple):
     @classmethod
     def of(cls, model: Model) -> Interface:
         inputs = [each for each in model.intake.inputs if each.width or not each.is_text]
-        numbers = [
-            each
-            for each in inputs
-            if all(is_number(BOOLEANS.get(key, key or "0")) for key in each.categories)
-        ]
-        codes = [abs(_code(key)) for each in numbers for key in each.categories if key]
-        is_far = _is_far(model.input_scaler) or max(codes, default=0) > 2**24
+        numbers = [each for each in inputs if _codes(each) is not None]
+        exact = [code for each in numbers for code in _codes(each) or ()]
+        exact += marked_numbers(model.intake.rules.missing)
+        is_far = _is_far(model.input_scaler) or any(abs(code) > 2**24 for code in exact)
         return cls(
             numbers, [each for each in inputs if each not in numbers], np.float64 if is_far else np.float32
         )
@@ -62,9 +64,10 @@ def to_onnx(model: Model) -> tuple[bytes, Interface]:
         _port(name, interface.dtype if name == "X" else object, len(columns))
         for name, columns in interface.names().items()
     ]
+    domains = {node.domain for node in graph.nodes}
     built = helper.make_model(
         helper.make_graph(graph.nodes, model.run_id, inputs, outputs, graph.constants),
-        opset_imports=[helper.make_opsetid("", _OPSET)],
+        opset_imports=[helper.make_opsetid(*opset) for opset in _OPSETS.items() if opset[0] in domains],
         ir_version=_IR_VERSION,
         producer_name="sweep",
     )
@@ -88,43 +91,67 @@ def _is_far(scaler: Scaler) -> bool:
     )
 
 
-def _code(key: str) -> float:
-    return float(BOOLEANS.get(key, key or "nan"))
+def _codes(column: Input) -> list[float] | None:
+    """Gives a column's categories as numbers, with NaN for a gap. Returns None if they are text."""
+    gaps = gap_keys(column.categories, column.spellings)
+    texts = [BOOLEANS.get(key, key) for key in column.categories if key not in gaps]
+    if len(gaps) > 1 or column.apart or not all(map(is_number, texts)):
+        return None
+    return [np.nan if key in gaps else float(BOOLEANS.get(key, key)) for key in column.categories]
 
 
 def _inputs(graph: Graph, model: Model, interface: Interface) -> str:
     """All candidates side by side: the numbers, their gaps and the categories. The network picks its own."""
     numbers, blocks, picked = interface.numbers, list[str](), list[int]()
+    missing, X = model.intake.rules.missing, "X"
     if numbers:
-        medians, is_gap = np.array([each.median for each in numbers]), graph("IsNaN", "X")
-        blocks += [
-            graph("Where", is_gap, medians, graph.cast("X", np.float64)),
-            graph.cast(is_gap, np.float64),
-        ]
+        for marker in marked_numbers(missing):
+            X = graph("Where", graph("Equal", X, interface.dtype(marker)), interface.dtype(np.nan), X)
+        medians, is_gap = np.array([each.median for each in numbers]), graph("IsNaN", X)
+        lows, highs = np.array([each.bounds or (-np.inf, np.inf) for each in numbers]).T
+        filled = graph("Where", is_gap, medians, graph.cast(X, np.float64))
+        blocks += [graph("Min", graph("Max", filled, lows), highs), graph.cast(is_gap, np.float64)]
     end = 2 * len(numbers)
     for each in (each for each in model.intake.inputs if each.width):
-        if each.categories:
-            blocks.append(graph.cast(_one_hot(graph, each, interface), np.float64))
-            picked += range(end, end := end + each.width)
-        else:
+        if not each.categories:
             place = numbers.index(each)
             picked += [place] * each.varies + [len(numbers) + place] * each.was_missing
+            continue
+        if each in numbers:
+            values, codes = graph("Gather", X, [numbers.index(each)], axis=1), np.array(_codes(each))
+            is_gap = graph("And", graph("IsNaN", values), np.isnan(codes))
+            one_hot = graph("Or", is_gap, graph("Equal", values, codes.astype(interface.dtype)))
+        else:
+            places = _places_by_text(each, missing)
+            found = graph(
+                "LabelEncoder",
+                graph("Gather", "text", [interface.texts.index(each)], axis=1),
+                domain="ai.onnx.ml",
+                keys_strings=[*places],
+                values_int64s=[*places.values()],
+                default_int64=-1,
+            )
+            one_hot = graph("Equal", found, np.arange(each.width))
+        blocks.append(graph.cast(one_hot, np.float64))
+        picked += range(end, end := end + each.width)
     center, spread = model.input_scaler
     centered = graph("Sub", graph("Gather", graph("Concat", *blocks, axis=1), picked, axis=1), center)
     return graph.cast(graph("Div", centered, spread), np.float32)
 
 
-def _one_hot(graph: Graph, column: Input, interface: Interface) -> str:
-    keys = column.categories
-    if column in interface.numbers:
-        values = graph("Gather", "X", [interface.numbers.index(column)], axis=1)
-        is_gap = graph("And", graph("IsNaN", values), [not key for key in keys])
-        return graph("Or", is_gap, graph("Equal", values, np.array([*map(_code, keys)], interface.dtype)))
-    texts = graph("Gather", "text", [interface.texts.index(column)], axis=1)
-    cases = (str.lower, str.upper, str.capitalize, str.title)
-    spellings = [column.spellings, keys, *([*map(case, column.spellings)] for case in cases)]
-    matches = (graph("Equal", texts, np.array(each, object)) for each in spellings)
-    return functools.reduce(functools.partial(graph, "Or"), matches)
+def _places_by_text(column: Input, missing: Sequence[str]) -> dict[str, int]:
+    """Lists the texts that new rows are likely to hold, each with the category that `predict` gives it.
+
+    ONNX Runtime makes text of whatever pandas passes, so a gap arrives as "nan", "None" or "<NA>".
+    """
+    cases = (str, str.lower, str.upper, str.capitalize, str.title)
+    texts = [case(spelling) for spelling in column.spellings for case in cases]
+    texts += [str(float(key)) for key in column.categories if is_number(key)]
+    texts = [*dict.fromkeys([*texts, *column.categories, *column.aliases, *PANDAS_GAPS, *missing])]
+    sheet = with_rules(from_memory({column.name: texts}, "text"), ValueRules(missing=missing))
+    found = labels_like(sheet, column.name, column.categories, column.spellings, column.apart)
+    places = dict(zip(texts, found.codes_in(column.categories).tolist(), strict=True))
+    return places | {text: column.categories.index(key) for text, key in column.aliases.items()}
 
 
 def _classes(graph: Graph, model: Model, outputs: str) -> list[onnx.ValueInfoProto]:
@@ -166,13 +193,14 @@ def _check(content: bytes, model: Model, interface: Interface) -> None:
     rng, rows, unit = np.random.default_rng(0), {}, 0
     for each in model.intake.inputs:
         if each.categories:
-            values = rng.choice(np.array(each.categories, object), _CHECKED_ROWS)
+            choices = _codes(each) if each in interface.numbers else each.spellings
+            values = rng.choice(np.array(choices, object), _CHECKED_ROWS)
         else:
             center, spread = (part[unit] if each.varies else 1.0 for part in model.input_scaler)
             values = rng.normal(center, spread, _CHECKED_ROWS)
             values[: 8 * (not np.isnan(each.median))] = np.nan
         if each in interface.numbers:
-            values = np.array([*map(_code, values)] if each.categories else values, interface.dtype)
+            values = np.array(values, interface.dtype)
         rows[each.name], unit = values, unit + each.width
     feeds = {
         name: np.stack([rows[each] for each in columns], 1) for name, columns in interface.names().items()

@@ -8,26 +8,29 @@ import pandas as pd
 
 from sweep.errors import InputError
 from sweep.locations import locate
-from sweep.settings.values import Settings
-from sweep.tables.cells import Column, Numbers
+from sweep.settings.values import Settings, columns_in
+from sweep.tables.encoding import Column
+from sweep.tables.numbers import Numbers
 from sweep.tables.opening import open_sheet
 from sweep.tables.splits import Splitter
 from sweep.tables.table import Roles, read_table
+from sweep.trained.intake import Intake
 
 
 def table_rows(
-    settings: Settings, fold: int | None, digest: str | None, split: str, data: Any
+    settings: Settings, intake: Intake, fold: int | None, digest: str | None, split: str, data: Any
 ) -> tuple[pd.DataFrame, np.ndarray]:
     """The index of `X` counts the table's rows that have a target, from 0. `y` is without label noise."""
     if data is None:
         raise InputError(
             f'Rows of a table are not stored. Give it again, as in rows("{split}", frame_or_file).'
         )
-    roles, is_file = Roles.of(settings), isinstance(data, str | os.PathLike)
-    place = locate(data) if is_file else data
-    table = read_table(
-        open_sheet(place, str(data) if is_file else "data", settings["header"], roles.target), roles
-    )
+    # No guess is made again: the digest tells whether this is the table.
+    rules = intake.rules._replace(numeric=[each.name for each in intake.inputs if each.varies])
+    drop, group = columns_in(settings.get("drop")), settings.get("group")
+    roles = Roles(intake.targets, drop, group, settings["problem"], rules, intake.groups_repeats, False)
+    place, name = (locate(data), str(data)) if isinstance(data, str | os.PathLike) else (data, "data")
+    table = read_table(open_sheet(place, name, intake.form, intake.targets), roles)
     if table.digest != digest:
         raise InputError(f"{table.name} is not the table that this run was trained on, or has changed since.")
     splits = Splitter(table, settings).used_rows(fold or 0)

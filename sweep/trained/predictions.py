@@ -1,27 +1,29 @@
 """`sweep predict`: a file of rows in, a file of predictions out."""
 
-from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Mapping
 from pathlib import Path, PureWindowsPath
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from sweep.errors import InputError
+from sweep.errors import InputError, suggest
+from sweep.grid.overrides import one_value
+from sweep.grid.parsing import parse_value
 from sweep.locations import Location, locate, replacing
-from sweep.settings.declared import PATHS
+from sweep.settings.declared import GRID_KEYS, PATHS
+from sweep.settings.values import Settings
 from sweep.store import Folder
 from sweep.store.folder import CURVES, RUNS
-from sweep.tables.cells import Labels
-from sweep.tables.encoding import Input
+from sweep.tables.reading import FileFormat
 from sweep.tables.sheet import Sheet
-from sweep.text import as_csv, counted, label, listed
-from sweep.trained.intake import column_for
+from sweep.text import as_csv, counted
 from sweep.trained.loading import choose, load_models
 from sweep.trained.networks import Ensemble
+from sweep.trained.novelty import novelty
 
 _SEPARATORS = {".csv": ",", ".tsv": "\t", ".parquet": None}
+_READING = (*FileFormat._fields, "decimal", "missing", "numeric")
 
 
 def write_predictions(
@@ -32,6 +34,7 @@ def write_predictions(
     where: str | None,
     metric: str | None,
     keep: str,
+    overrides: Mapping[str, str],
 ) -> str:
     """Returns what was done, in words."""
     folder, target = Folder(out), locate(to)
@@ -40,7 +43,7 @@ def write_predictions(
     choice = choose(out, run_id, where, metric)
     ensemble = Ensemble(load_models(folder, choice.run_ids))
     _require_harmless(target.resolve(), locate(file), folder)
-    sheet = ensemble.intake.sheet(file)
+    sheet = ensemble.intake.sheet(file, _reading_settings(overrides))
     if not len(sheet):
         raise sheet.error("it has no rows.")
     columns = _predictions(ensemble, sheet)
@@ -55,7 +58,9 @@ def write_predictions(
         written.write(as_csv(frame, separator).encode() if separator else frame.to_parquet())
     source = f"run {run_id}" if run_id else f"the average of its {counted(len(ensemble.models), 'run')}"
     wrote = f"Wrote {counted(len(frame), 'prediction')} by {source} to {target}"
-    return "\n".join(filter(None, [choice.reason, *_stand_ins(ensemble, sheet), wrote]))
+    remark = sheet.remark and f"{file} is read as {sheet.remark}."
+    gaps, warnings = novelty(ensemble.intakes, sheet)
+    return "\n".join(filter(None, [choice.reason, remark, *gaps, *warnings, wrote]))
 
 
 def _predictions(ensemble: Ensemble, sheet: Sheet) -> dict[str, np.ndarray]:
@@ -72,23 +77,10 @@ def _exact_integers(kind: pa.DataType) -> pd.ArrowDtype | None:
     return pd.ArrowDtype(kind) if pa.types.is_integer(kind) else None
 
 
-def _stand_ins(ensemble: Ensemble, sheet: Sheet) -> Iterator[str]:
-    """A line for the numbers that are missing, and one for the categories that no run was trained on."""
-    inputs, known = dict[str, Input](), defaultdict[str, set[str]](set)
-    for each in (each for model in ensemble.models for each in model.intake.inputs if each.width):
-        inputs[each.name] = each
-        known[each.name].update(each.categories)
-    gaps, unseen = list[str](), list[str]()
-    for name, each in inputs.items():
-        column = column_for(sheet, each)
-        is_lacking = column.codes_in([*known[name]]) < 0 if isinstance(column, Labels) else column.is_missing
-        if is_lacking.any():
-            count = counted(int(is_lacking.sum()), "cell")
-            (unseen if each.is_text else gaps).append(f"{count} of {label(name)}")
-    if gaps:
-        yield f"The training rows' median stands in for {listed(gaps)}."
-    if unseen:
-        yield f"Training never saw the category in {listed(unseen)}."
+def _reading_settings(overrides: Mapping[str, str]) -> Settings:
+    for key in overrides.keys() - _READING:
+        raise InputError(f"{key}: predict takes only settings for reading its file. {suggest(key, _READING)}")
+    return {key: parse_value(GRID_KEYS, key, one_value(key, text), key) for key, text in overrides.items()}
 
 
 def _require_harmless(target: Location, file: Location, folder: Folder) -> None:

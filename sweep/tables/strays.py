@@ -1,0 +1,50 @@
+"""Values that lie far from all the others, and the bounds that keep them from doing harm."""
+
+import numpy as np
+
+_GAP = 4  # times the extent of the usual values
+_OUTER_VALUES = 0.1  # the most of a column's different values that can stray to one side
+_INPUT_ROWS, _TARGET_ROWS = 0.25, 0.005  # likewise of its rows. Large targets are often what is sought
+
+
+def usual_range(ordered: np.ndarray, most_rows: float = _INPUT_ROWS) -> tuple[float, float]:
+    """Finds the least and the greatest of these sorted values that are no strays.
+
+    Going outward from the middle, strays begin at the first gap that is far wider than all that came before.
+    So a long tail without such a gap has none, and neither has a column of two values.
+    """
+    distinct = ordered[np.r_[True, ordered[1:] > ordered[:-1]]]
+    n_rows, n_values = max(1, int(most_rows * len(ordered))), max(1, int(_OUTER_VALUES * len(distinct)))
+    if len(distinct) < 3:
+        return float(ordered[0]), float(ordered[-1])
+    low, high = min(ordered[n_rows], distinct[n_values]), max(ordered[-1 - n_rows], distinct[-1 - n_values])
+    above, below = distinct[distinct.searchsorted(high) :], distinct[: distinct.searchsorted(low) + 1]
+    return -_last_usual(-below[::-1], -high), _last_usual(above, low)
+
+
+def input_bounds(ordered: np.ndarray, is_drifting: bool) -> tuple[float, float]:
+    """Gives the bounds to which an input is clipped: its usual range, and a margin for new rows.
+
+    The margin is wider past a long tail, and where rows in time order may follow a trend.
+    """
+    low, high = usual_range(ordered)
+    usual = ordered[ordered.searchsorted(low) : ordered.searchsorted(high, "right")]
+    least, tail = (high - low) * (1 if is_drifting else 0.25), len(usual) // 20
+    return low - max(least, float(usual[tail] - low)), high + max(least, float(high - usual[-1 - tail]))
+
+
+def target_bounds(values: np.ndarray) -> tuple[float, float]:
+    """Gives the bounds to which the targets that networks are fitted to are clipped."""
+    return usual_range(np.sort(values), _TARGET_ROWS)
+
+
+def stray_rows(values: np.ndarray) -> np.ndarray:
+    """Finds the rows of a column's strays. NaN is none."""
+    low, high = usual_range(np.sort(values[~np.isnan(values)]))
+    return np.flatnonzero((values < low) | (values > high))
+
+
+def _last_usual(rising: np.ndarray, other_end: float) -> float:
+    extents = rising[:-1] - other_end
+    is_gap = (np.diff(rising) > _GAP * extents) & (extents > 0)
+    return float(rising[is_gap.argmax() if is_gap.any() else -1])
