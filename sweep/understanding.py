@@ -17,9 +17,9 @@ from sweep.tasks.table import TableData, has_clipped_targets
 from sweep.text import ROWS, counted, first_few, label, listed
 
 _MOST_NAMES, _MOST_TABLES, _MOST_SPLITS = 4, 12, 4
-_STRAY_GAPS = "If such a value stands for a gap, list it in `missing`."
-_STRAY_INPUTS = f'They are clipped, unless scale = "standard". {_STRAY_GAPS}'
-_STRAY_TARGETS = f'They are clipped in training and validation rows, unless scale = "standard". {_STRAY_GAPS}'
+_KEPT_STRAYS = "If they stand for gaps, list them in `missing`."
+_STRAY_INPUTS = 'They count as gaps, unless scale = "standard".'
+_STRAY_TARGETS = f'Except in test rows they are clipped, unless scale = "standard". {_KEPT_STRAYS}'
 
 
 def understood(grid: Grid) -> Iterator[str]:
@@ -61,7 +61,7 @@ def cautions(table: Table, uses: Sequence[TableData] = ()) -> Iterator[str]:
     for columns, treatment in [(table.used, _STRAY_INPUTS), (table.targets, _STRAY_TARGETS)]:
         if cells := [text for name, column in columns.items() if (text := _strays(table, name, column))]:
             is_clipped = scales == {"robust"} and (columns is not table.targets or has_clipped_targets(table))
-            yield f"Far from all other values: {first_few(cells)}. {treatment if is_clipped else _STRAY_GAPS}"
+            yield f"Far from all other values: {first_few(cells)}. {treatment if is_clipped else _KEPT_STRAYS}"
 
 
 def _uses(grid: Grid) -> dict[Table, list[TableData]]:

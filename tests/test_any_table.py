@@ -47,7 +47,7 @@ def tables(draw):
 
 @st.composite
 def saved(draw, table):
-    """The table as the text of a file."""
+    """The table as the content of a file."""
 
     def one_of(*choices):
         return draw(st.sampled_from(choices))
@@ -71,7 +71,10 @@ def saved(draw, table):
         rows.insert(place, one_of([], ["  "], [""] * (len(table) + 1)))
     text, quoting = io.StringIO(), one_of(csv.QUOTE_MINIMAL, csv.QUOTE_ALL)
     csv.writer(text, delimiter=separator, quoting=quoting).writerows(rows)
-    return one_of("", "\ufeff") + text.getvalue().removesuffix(one_of("", "\r\n")).replace("\r\n", line_end)
+    content = text.getvalue().removesuffix(one_of("", "\r\n")).replace("\r\n", line_end)
+    with contextlib.suppress(UnicodeEncodeError):
+        return content.encode(one_of("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "cp1252", "cp1252"))
+    return content.encode()
 
 
 def ids(cell):
@@ -81,7 +84,7 @@ def ids(cell):
 @settings(max_examples=100)
 @given(table=tables(), data=st.data())
 def test_a_table_in_any_ordinary_form_has_the_ids_of_the_clean_one(tmp_path_factory, table, data):
-    (file := tmp_path_factory.getbasetemp() / "form.csv").write_bytes(data.draw(saved(table)).encode())
+    (file := tmp_path_factory.getbasetemp() / "form.csv").write_bytes(data.draw(saved(table)))
     assert ids(cell_of(file, target="y")) == ids(cell_of(pd.DataFrame(table), target="y"))
 
 
@@ -123,5 +126,5 @@ def test_init_settles_every_column_whatever_its_name(tmp_path):
 
 def test_init_takes_no_slip_for_a_category(tmp_path):
     customers().assign(stars=["fuor", *[1, 2, 3, 4, 5, 6, 7] * 17]).to_csv(file := tmp_path / "t.csv")
-    with pytest.raises(InputError, match='row 2, column "stars": "fuor"'):
-        write_starter(str(tmp_path / "grid"), str(file), "churn")
+    grid, said = write_starter(str(tmp_path / "grid"), str(file), "churn")
+    assert 'stars has "fuor" in row 2' in said and "stars" not in read_grid(grid).data[0].table.inputs

@@ -250,10 +250,10 @@ def test_a_folder_that_is_moved_during_a_sweep_is_noticed(out, tmp_path, monkeyp
 
 
 def test_a_manifest_of_a_newer_format_is_refused_and_nothing_is_written(out):
-    (out / "manifest.json").write_text(json.dumps({"format_version": 2}))
+    (out / "manifest.json").write_text(json.dumps({"format_version": 3}))
     before = contents(out)
     for action in (run, sweep.load, sweep.model, sweep.report):
-        with pytest.raises(sweep.InputError, match=r"format version 2.*Install a newer sweep"):
+        with pytest.raises(sweep.InputError, match=r"format version 3.*Install a newer sweep"):
             action(out)
     assert contents(out) == before
 

@@ -13,6 +13,7 @@ import sweep
 
 STORED = Path(__file__).parent / "format-1"
 EXPECTED = json.loads((STORED / "expected.json").read_text())
+AS_THEN = {"scale": "standard"}  # the upgrade step
 
 
 @pytest.fixture
@@ -39,10 +40,10 @@ def test_it_loads_whole(out):
 
 
 def test_it_resumes_without_training(out, monkeypatch):
-    assert sweep.plan(out.parent / "table.toml", {"seeds": 2}, out=out).n_missing == 4
+    assert sweep.plan(out.parent / "table.toml", {"seeds": 2, **AS_THEN}, out=out).n_missing == 4
     monkeypatch.setattr("sweep.schedule.train", None)
     assert len(sweep.run(out.parent / "generated.toml", out=out, progress=False)) == 4
-    runs = sweep.run(out.parent / "table.toml", out=out, progress=False)
+    runs = sweep.run(out.parent / "table.toml", AS_THEN, out=out, progress=False)
     check_holds(runs, pd.read_parquet(STORED / "folder/runs.parquet"))
 
 
@@ -54,6 +55,18 @@ def test_it_predicts(run_id, out):
     predicted = pd.Series(model.predict(inputs).tolist())
     pd.testing.assert_series_equal(predicted, pd.Series(then["predicted"]), rtol=1e-4)
     np.testing.assert_allclose(model.outputs(inputs), then["outputs"], rtol=1e-4, atol=1e-5)
+
+
+def test_the_new_default_trains_anew_and_leaves_the_old_runs(out):
+    runs = sweep.run(out.parent / "table.toml", {"target": "height"}, out=out, progress=False)
+    assert not {*runs["run_id"]} & {*EXPECTED} and {*EXPECTED} < {*sweep.load(out, all=True)["run_id"]}
+
+
+def test_its_tables_give_their_rows_again(out):
+    for run in sweep.load(out).query("target == 'thrives'").itertuples():
+        model = sweep.model(out, run.run_id)
+        X, y = model.rows("test", out.parent / "plants.csv")
+        assert (model.predict(X) == y).mean() == pytest.approx(run.test_accuracy)
 
 
 def test_a_network_can_be_read_as_the_docs_describe():

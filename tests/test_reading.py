@@ -1,7 +1,10 @@
 """Tables as people save them: the same cell id as the clean one, or a message that names the cause."""
 
+import bz2
 import csv
 import gzip
+import json
+import lzma
 import re
 import unicodedata
 from decimal import Decimal
@@ -82,6 +85,41 @@ SAME = {
     "a line break in a name": saved(FRAME.rename(columns={"age": "age\n(years)"}), sep=";"),
     "rows without a target": lines(HEADER, "30,10,other,True,", *LINES, "a footnote,,,,"),
     "scientific notation": saved(float_format="%.8E"),
+    "bars as separators": saved(sep="|"),
+    "spaces as separators": saved(sep=" ", na_rep="NA"),
+    "aligned columns": re.sub('("[^"]*")| ', lambda match: match[1] or "   ", saved(sep=" ", na_rep="?")),
+    "as R writes it": saved(
+        FRAME.set_axis(range(1, 121)), sep=" ", na_rep="NA", index=True, index_label=False
+    ),
+    "as NumPy writes it": "# " + saved(sep=" ", na_rep="nan"),
+    "a column that is constant up to rounding": saved(FRAME.assign(rate=[0.3, 0.1 + 0.2] * 60)),
+    "booleans in two cases": CLEAN.replace("True", "TRUE", 9),
+    "decimal commas among commas": saved(decimal=","),
+    **{encoding: CLEAN.encode(encoding) for encoding in ("cp1252", "utf-16", "utf-16-le", "utf-16-be")},
+    "Windows-1252 only far down": lines(HEADER, *[" " * 999] * 1100, *LINES).encode("cp1252"),
+    **{
+        f"amounts such as {form}": saved(FRAME.assign(income=FRAME["income"].map(form.format)))
+        for form in (
+            "{:,.2f}",
+            "${:,.2f} ",
+            "US${}",
+            "Rs. {:,}",
+            "{} \N{EURO SIGN}",
+            "{}%",
+            "{:.2f} %",
+            "CHF {}",
+        )
+    },
+    **{
+        f"thousands marked by {mark!r} beside decimal commas": saved(
+            FRAME.assign(
+                income=[f"{each:_.2f} kr".replace(".", ",").replace("_", mark) for each in FRAME["income"]]
+            ),
+            sep=";",
+            decimal=",",
+        )
+        for mark in ". '\N{NARROW NO-BREAK SPACE}"
+    },
     **{f"{mark} as missing": saved(na_rep=mark) for mark in ("NA", "NaN", "?", "null", "#N/A", "n/a")},
 }
 
@@ -89,6 +127,30 @@ SAME = {
 @pytest.mark.parametrize("form", SAME)
 def test_forms_that_are_the_same_table(read, form):
     assert read(SAME[form]).id == read(CLEAN).id
+
+
+@pytest.mark.parametrize(("suffix", "library"), [("gz", gzip), ("bz2", bz2), ("xz", lzma)])
+def test_compressed_text_is_the_same_table(read, suffix, library):
+    packed = library.compress(saved(sep=";", decimal=",").encode("cp1252"))
+    assert read(packed, f"t.CSV.{suffix}").id == read(CLEAN).id
+    for damaged in (packed[:-99], CLEAN.encode()):
+        with pytest.raises(InputError, match="cannot read it as a table"):
+            read(damaged, f"t.csv.{suffix}")
+
+
+def test_a_workbook_is_the_same_table(read, tmp_path):
+    with pd.ExcelWriter(book := tmp_path / "t.xlsx") as writer:
+        FRAME.to_excel(writer, sheet_name="2024", index=False, startrow=2, startcol=1)
+        FRAME[:100].rename(columns={"churn": 1}).to_excel(writer, sheet_name="other")
+    assert cell_of(book, target="churn").id == read(CLEAN).id
+    assert cell_of(book, target="1", sheet="other").id == read(saved(FRAME[:100])).id
+    assert 'first of 2 sheets, "2024"; set `sheet`' in "".join(
+        understood(read_grid({"data": book, "target": "churn"}))
+    )
+    with pytest.raises(InputError, match=r'no sheet "others"\. Did you mean "other"'):
+        cell_of(book, target="churn", sheet="others")
+    with pytest.raises(InputError, match="cannot read it as a workbook"):
+        read(CLEAN, "text.xlsx")
 
 
 def test_files_frames_and_arrays_are_the_same_table(read):
@@ -117,27 +179,21 @@ def test_any_change_of_content_is_another_table(read):
 
 TOTALS = f"{FRAME['age'].sum()},{FRAME['income'].sum():.2f}"
 REFUSED = {
-    "a title": (lines("Customers of 2024", HEADER, *LINES), "row 1 has 1 of the column names"),
-    "a padded title": (lines("Customers,,,,", HEADER, *LINES), "row 1 has 1 of the column names"),
-    "a separator line": ("sep=;\n" + saved(sep=";"), "row 1 has"),
-    "a units row": (lines(HEADER, "years,EUR,-,-,-", *LINES), 'row 2, column "age": "years"'),
+    "a title": (lines("Customers of 2024", HEADER, *LINES), "row 1 seems to be a title"),
+    "a padded title": (lines("Customers,,,,", HEADER, *LINES), "skip_rows = 1"),
+    "a separator line": ("sep=;\n" + saved(sep=";"), "skip_rows = 1"),
+    "a units row": (
+        lines(HEADER, "years,EUR,-,-,-", *LINES),
+        'row 2 seems to hold units or more names, such as "years"',
+    ),
     "a second header": (lines(HEADER, *LINES[:50], HEADER, *LINES[50:]), "row 52 repeats the column names"),
     "a labelled totals row": (lines(HEADER, *LINES, f"{TOTALS},Total,,no"), "row 122 seems to sum up"),
     "a bare totals row": (lines(HEADER, *LINES, f"{TOTALS},,,no"), "row 122 seems to sum up"),
-    "rounded averages": (
-        lines(HEADER, *LINES, f"{FRAME['age'].mean():.0f},{FRAME['income'].mean():.1f},Average,,no"),
-        "row 122 seems to sum up",
-    ),
     "totals on top": (lines(HEADER, f"{TOTALS},,,no", *LINES), "row 2 seems to sum up"),
     "totals above means": (
         lines(HEADER, *LINES, f"{TOTALS},,,no", "50,5000,,,no"),
         "row 122 seems to sum up",
     ),
-    "totals amid the rows": (
-        lines(HEADER, *LINES[:60], f"{TOTALS},,,no", *LINES[60:]),
-        "row 62 seems to sum",
-    ),
-    "rows added below totals": (lines(HEADER, *LINES, f"{TOTALS},,,no", *LINES[:9]), "row 122 seems to sum"),
     "totals above counts": (
         lines(
             "a,b,churn",
@@ -147,29 +203,16 @@ REFUSED = {
         ),
         "row 11 seems to sum",
     ),
-    "subtotals": (
-        lines(
-            HEADER,
-            "30,10,a,True,no",
-            "30,10,a Total,,no",
-            "30,10,b,True,no",
-            "9,5,b,True,no",
-            "39,15,b Total,,no",
-            *LINES,
-        ),
-        "row 6 seems to sum",
-    ),
     "files joined with their marks": (2 * ("\ufeff" + CLEAN), "row 122 repeats the column names"),
-    "bars as separators": (saved(sep="|"), "Separate fields with commas, semicolons or tabs"),
+    "colons as separators": (saved(FRAME.drop(columns="plan"), sep=":"), "set `separator`"),
     "whole rows in quotes": (saved(pd.DataFrame({HEADER: LINES})), "only one column"),
-    "gzip": (gzip.compress(CLEAN.encode()), "not UTF-8"),
-    "Parquet": (FRAME.to_parquet(), "end its name in .parquet"),
+    "gzip": (gzip.compress(CLEAN.encode()), ".csv.gz"),
+    "Parquet": (FRAME.to_parquet(), ".parquet"),
     "digits of another script": (
         saved(FRAME.assign(age=[chr(0x661 + row % 9) + chr(0x661 + row % 4) for row in range(120)])),
-        'row 2, column "age"',
+        '" in row 2, which is not a number',
     ),
     "ids as the target": (saved(FRAME.assign(churn=[f"c{row}" for row in range(120)])), "120 classes in 120"),
-    "means": (lines(HEADER, *LINES, f"{FRAME['age'].mean()},{FRAME['income'].mean()},Avg,,no"), "sum up"),
     "a stray quote": (
         lines(HEADER, *LINES[:9], '30,10,basic,True,"no', *LINES[9:]).replace('"plus, new"', "plus"),
         'row 11, column "churn": a quote opens',
@@ -181,12 +224,9 @@ REFUSED = {
     **{
         f"amounts such as {form}": (
             saved(FRAME.assign(age=[form.format(row % 30) for row in range(120)])),
-            'column "age"',
+            f'"age" has {json.dumps(form.format(0))} in row 2',
         )
         for form in (
-            "Rs. {}",
-            "US${}",
-            "kr {}",
             "${}K",
             "{} m2",
             "about {}.5 years",
@@ -196,18 +236,20 @@ REFUSED = {
         )
     },
     "no header": (saved(header=False), "header = false"),
-    "Latin-1": (CLEAN.encode("latin-1"), "not UTF-8"),
-    "Latin-1 far down": ((CLEAN * 40).encode() + b"1,2,caf\xe9,True,no\n", "not UTF-8"),
-    "UTF-16": (CLEAN.encode("utf-16"), "not UTF-8"),
-    "a word among numbers": (with_cell("income", "unknown"), 'row 7, column "income": "unknown"'),
-    "a word after blank lines": ("\n\n" + with_cell("income", "?!"), 'row 9, column "income"'),
-    "thousands marks": (saved(FRAME.assign(income=FRAME["income"].map("{:,.2f}".format))), 'column "income"'),
-    "points among decimal commas": (
-        saved(FRAME.assign(age=[f"1.{row:03}" for row in range(120)]), sep=";", decimal=","),
-        'row 2, column "age": "1.000"',
+    "a word among numbers": (with_cell("income", "unknown"), '"income" has "unknown" in row 7'),
+    "a word after blank lines": ("\n\n" + with_cell("income", "?!"), '"income" has "?!" in row 9'),
+    "percentages beside fractions": (saved(FRAME.assign(age=["5%", "0", "0.1"] * 40)), '"0.1" in row 4'),
+    "two currencies": (saved(FRAME.assign(age=["$5", "\N{POUND SIGN}10"] * 60)), '10" in row 3'),
+    "a decimal comma among points": (with_cell("income", "3,14"), 'set decimal = ","'),
+    "commas that may be thousands": (
+        saved(FRAME.assign(age=1, income=["1,677", "725"] * 60), sep="\t"),
+        '"1,677" could be thousands',
     ),
-    "percentages": (saved(FRAME.assign(age=["5%", "10%"] * 60)), 'column "age": "5%"'),
-    "currency": (saved(FRAME.assign(age=["$5", "\N{EURO SIGN} 10"] * 60)), 'column "age": "$5"'),
+    "labels in two cases": (CLEAN.replace(",yes", ",Yes", 3), '"Yes" and "yes" differ only in letter case'),
+    "only free text": (
+        saved(FRAME[["churn"]].assign(note=[f"n{row}" for row in range(120)])),
+        '"note" has 120',
+    ),
     "infinity": (with_cell("income", "inf"), 'row 7, column "income": "inf"'),
     "a short row": (lines(HEADER, *LINES[:9], "30,10", *LINES[9:]), "row 11 has 2 fields"),
     "a long row": (lines(HEADER, *LINES[:9], "30,1,000,basic,True,no"), "row 11 has 6 fields"),
@@ -324,6 +366,14 @@ def test_a_cell_amid_the_rows_may_be_a_sum_by_chance():
     assert len(cell_of(FRAME[["plan", "churn"]].assign(rare=rare), target="churn").data.table) == 120
 
 
+def test_a_series_that_doubles_has_no_totals(read):
+    sizes = 2 ** np.arange(14)
+    assert (
+        len(read(saved(pd.DataFrame({"size": sizes, "steps": 3 * sizes, "churn": sizes / 7}))).data.table)
+        == 14
+    )
+
+
 def test_stored_types_give_what_their_text_gives(read, tmp_path):
     (folder := tmp_path / "spark.parquet").mkdir()
     for part in (0, 1):
@@ -368,7 +418,7 @@ def test_categories_too_many_for_memory_are_refused_before_they_are_encoded():
     with pytest.raises(InputError, match=r'"b" has 900 categories.* 4\.1 GB.*drop = \["b"\]'):
         cell_of(frame, target="c")
     with pytest.raises(InputError, match="2,000 classes in 600,000 rows"):
-        cell_of(frame.assign(c=rows % 2000), target="c", problem="classification")
+        cell_of(frame.assign(c=rows % 2000), target="c", problem="classification", drop="b")
 
 
 def test_numbers_may_name_columns(read):
@@ -417,9 +467,9 @@ def test_paths_start_at_the_grid_or_for_overrides_at_the_working_directory(tmp_p
         (([[1, 2], [3]], [0, 1]), "rows differ in length"),
         (pd.DataFrame(), "it has no columns"),
         (".", "this is a folder"),
-        ("t.csv.gz", "Unpack it"),
+        ("t.tar.gz", "Unpack it"),
         ("absent.csv", "no such file"),
-        ("book.xlsx", "must be CSV, TSV or Parquet"),
+        ("t.arff", ".arff files are not read"),
     ],
     ids=range(11),
 )

@@ -36,7 +36,7 @@ def test_the_result_is_runs_parquet_in_grid_order(tmp_path):
     pd.testing.assert_frame_equal(curves, sweep.load(tmp_path, "curves")[list(curves)])
     assert curves.query("epoch == 2")["test_rmse"].tolist() == runs["test_rmse"].tolist()
     manifest = json.loads((tmp_path / "manifest.json").read_text())
-    assert manifest["format_version"] == 1 and manifest["versions"]["jax"] and manifest["devices"]
+    assert manifest["format_version"] == 2 and manifest["versions"]["jax"] and manifest["devices"]
     assert [cell["learning_rate"] for cell in manifest["grid"]["cells"]] == [0.1, 0.01]
 
 
@@ -102,9 +102,9 @@ def test_a_newer_format_is_refused(tmp_path):
     run(GRID, tmp_path)
     [path] = (tmp_path / "parts").glob("grid-*")
     table = pq.read_table(path)
-    pq.write_table(table.replace_schema_metadata({**table.schema.metadata, b"format_version": b"2"}), path)
+    pq.write_table(table.replace_schema_metadata({**table.schema.metadata, b"format_version": b"3"}), path)
     for action in (sweep.load, lambda out: run(GRID, out)):
-        with pytest.raises(sweep.InputError, match="format version 2"):
+        with pytest.raises(sweep.InputError, match="format version 3"):
             action(tmp_path)
 
 

@@ -106,7 +106,7 @@ def alternatives(key: str, value: Any, path: str) -> Any:
     """The values that an override lists; a list that is itself the value comes back as the only one."""
     if key in ("separator", "decimal") and value == ",":
         return [value]
-    if key == "skip_rows" and is_list(value):
+    if is_list(value) and (key == "skip_rows" or (key == "ignore_case" and _are_texts(value))):
         return [value]
     if key in LISTS:
         if isinstance(value, str):
@@ -131,6 +131,10 @@ def alternatives(key: str, value: Any, path: str) -> Any:
     if key == "hidden" and len(value) > 1 and all(str(width) == str(first) for width in value):
         raise InputError(f'{path}: a list here gives alternatives. For layers, write text such as "8x8".')
     return value
+
+
+def _are_texts(values: Any) -> bool:
+    return all(isinstance(value, str) for value in values)
 
 
 def _split_commas(text: str) -> list[str]:

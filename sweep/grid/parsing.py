@@ -19,6 +19,7 @@ from sweep.settings.values import is_list, shown
 Keys = Mapping[str, Setting]  # what a grid may set: sweep's own settings, and the options of its plug-ins
 
 _OTHER_NAMES = {"lr": "learning_rate", "seed": "seeds", "width": "hidden", "layers": "depth"}
+_TAKE_LISTS = ("seeds", "frequencies", "skip_rows", "ignore_case", *LISTS)
 _CALL = re.compile(r"\s*[\w.]+\s*\(")
 
 
@@ -69,12 +70,7 @@ def parse_value(keys: Keys, key: str, value: Any, path: str, *, on_axis: bool = 
     try:
         return keys[key].parse(value)
     except ValueError as error:
-        is_many = (is_list(value) or is_range(value)) and key not in (
-            "seeds",
-            "frequencies",
-            "skip_rows",
-            *LISTS,
-        )
+        is_many = (is_list(value) or is_range(value)) and key not in _TAKE_LISTS
         if is_many and not on_axis:
             raise InputError(
                 f"{path}: takes one value. A list of alternatives belongs under [axes]."

@@ -168,9 +168,9 @@ DATA_SETTINGS: dict[str, Setting] = {
     ),
     **_of_task(
         "ignore_case",
-        bool,
-        boolean,
-        "Whether labels that differ only in letter case are one. A text file that has such labels needs it.",
+        str,
+        reading.all_or_columns,
+        "Whether labels that differ only in letter case are one: true, false, or the columns where they are.",
     ),
     **_of_task(
         "problem",

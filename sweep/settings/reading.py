@@ -6,7 +6,7 @@ from numbers import Real
 from typing import Any
 
 from sweep.settings.limits import MAX_VALUES
-from sweep.settings.values import integer, is_list, json_list, shown, text
+from sweep.settings.values import boolean, integer, is_list, json_list, shown, text
 
 WHITESPACE = "whitespace"
 
@@ -40,6 +40,11 @@ def decimal(value: Any) -> str:
     if not isinstance(value, str) or value not in (".", ","):
         raise ValueError(f'expected "." or ",", got {shown(value)}.')
     return value
+
+
+def all_or_columns(value: Any) -> str:
+    """Parses true, false or a list of columns into JSON."""
+    return json.dumps([*map(text, value)] if is_list(value) else boolean(value), ensure_ascii=False)
 
 
 def markers(value: Any) -> str:

@@ -15,7 +15,7 @@ from sweep.settings.resolve import resolve
 from sweep.settings.values import Settings
 from sweep.tables.doubts import Decision, Doubt
 from sweep.tables.files import read_file
-from sweep.tables.leaks import subject_column, time_column
+from sweep.tables.leaks import drifts, subject_column, time_column
 from sweep.tables.reading import FileFormat
 from sweep.tables.sheet import Sheet
 from sweep.tables.splits import Splitter
@@ -74,7 +74,8 @@ class Guesses:
         table, sheet = self.table, self._current_sheet()
         sheet = rows_with_targets(table.ruled(sheet), [*table.targets])
         others = [name for name in sheet.names if name not in table.targets]
-        if "split" not in self._given and (time := time_column(sheet, others)):
+        time = time_column(sheet, others)
+        if time and "split" not in self._given:
             self._split_in_order(*time)
         declared = [name for key in LISTS for name in self._given.get(key, [])]
         undeclared = [name for name in others if not sheet.is_listed(name, declared)]
@@ -84,6 +85,11 @@ class Guesses:
                 f"{label(name)} seems to name {len(ids.keys):,} subjects, whose rows must stay in one split"
             )
             self._try(Decision("group", name, f"{reason}; list it in `categorical` or `drop` if not"), reason)
+        if not self.settings.keys() & {"split", "group", "folds"} and not time and drifts(table):
+            self.warnings.append(
+                "Each row resembles the one before. If the rows are in time order, a random split flatters "
+                'the scores: set split = "ordered" in place of `folds`.'
+            )
 
     def _split_in_order(self, name: str, is_latest_last: bool) -> None:
         reason = f"the rows are in the order of {label(name)}, so the last ones are the test rows"

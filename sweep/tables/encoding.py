@@ -7,11 +7,12 @@ import numpy as np
 
 from sweep.tables.labels import Labels
 from sweep.tables.numbers import Numbers, is_flat
+from sweep.tables.strays import Range, is_outside, sorted_numbers
 
 ALL = slice(None)
 
 Column = Numbers | Labels
-Bounds = Callable[[np.ndarray], tuple[float, float]]  # from a column's sorted training values
+Limits = Callable[[np.ndarray], tuple[Range, Range]]  # bounds and fences, from a column's sorted values
 
 
 class Input(NamedTuple):
@@ -27,9 +28,10 @@ class Input(NamedTuple):
     aliases: Mapping[str, str] = {}  # text: as in `Labels`
     apart: Sequence[str] = ()
     bounds: Sequence[float] = ()  # numbers: the least and the greatest value that the network sees
+    fences: Sequence[float] = ()  # numbers: a value beyond these is a stray, and counts as missing
 
     @classmethod
-    def fit(cls, name: str, column: Column, train: np.ndarray, bounds: Bounds | None) -> Input:
+    def fit(cls, name: str, column: Column, train: np.ndarray, limits: Limits | None) -> Input:
         if isinstance(column, Labels):
             seen = np.flatnonzero(np.bincount(column.codes[train]))
             seen = seen if len(seen) > 1 else seen[:0]
@@ -37,14 +39,14 @@ class Input(NamedTuple):
             known = {*keys}
             aliases = {text: key for text, key in column.aliases.items() if key in known}
             return cls(name, True, False, 0.0, False, keys, spellings, aliases, column.apart)
-        ordered = np.sort(column.values[train])
-        ordered = ordered[: ordered.searchsorted(np.nan)]
+        ordered = sorted_numbers(column.values[train])
         if not len(ordered):
             return cls(name, varies=False, median=0.0)
         varies = not is_flat(ordered[0], ordered[-1])
         median = float(ordered[[(len(ordered) - 1) // 2, len(ordered) // 2]].mean())
-        fitted = cls(name, False, varies, median, len(ordered) < len(train))
-        return fitted._replace(bounds=bounds(ordered)) if bounds and varies else fitted
+        bounds, fences = limits(ordered) if limits and varies else ((), ())
+        was_missing = len(ordered) < len(train) or bool(is_outside(ordered[[0, -1]], fences).any())
+        return cls(name, False, varies, median, was_missing, bounds=bounds, fences=fences)
 
     @property
     def width(self) -> int:
@@ -53,7 +55,8 @@ class Input(NamedTuple):
     def features(self, column: Column, rows: np.ndarray | slice) -> Iterator[np.ndarray]:
         """Floats for a value, which is to be scaled, and booleans for the others, which are not."""
         if isinstance(column, Numbers):
-            values, is_missing = column.values[rows], column.is_missing[rows]
+            values = column.values[rows]
+            is_missing = np.isnan(values) | is_outside(values, self.fences)
             if self.varies:
                 values = np.where(is_missing, self.median, values) if is_missing.any() else values
                 yield values.clip(self.bounds[0], self.bounds[1]) if self.bounds else values
@@ -62,6 +65,18 @@ class Input(NamedTuple):
         else:
             codes = column.codes_in(self.categories)[rows]
             yield from (codes == index for index in range(len(self.categories)))
+
+
+def comparable(columns: Mapping[str, Column], known: Mapping[str, Column]) -> list[np.ndarray]:
+    """Gives each known column's values in some rows: its numbers, or the indexes of its known labels."""
+    arrays = []
+    for name, original in known.items():
+        column = columns[name]
+        if isinstance(column, Numbers):
+            arrays.append(column.values)
+        elif isinstance(original, Labels):
+            arrays.append(column.codes if column is original else column.codes_in(original.keys))
+    return arrays
 
 
 def features(

@@ -122,7 +122,7 @@ def _read_workbook(path: Path, name: str, form: FileFormat) -> Sheet:
     import python_calamine
 
     try:
-        with path.open("rb") as file, python_calamine.load_workbook(file) as book:
+        with path.open("rb") as file, python_calamine.load_workbook(file, load_merged_cells=False) as book:
             titles = book.sheet_names
             title = form.sheet or titles[0]
             if title not in titles:

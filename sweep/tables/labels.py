@@ -63,12 +63,15 @@ class Labels:
 def labels(sheet: Sheet, name: str) -> Labels:
     """Reads any column as labels."""
     is_exact = not sheet.separator or sheet.is_listed(name, sheet.rules.categorical)
-    return sheet.remembered(_labels, name, is_exact)
+    ignore_case = sheet.rules.ignore_case
+    if isinstance(ignore_case, Sequence):
+        ignore_case = sheet.is_listed(name, ignore_case)
+    return sheet.remembered(_labels, name, is_exact, ignore_case)
 
 
-def _labels(sheet: Sheet, name: str, is_exact: bool) -> Labels:
+def _labels(sheet: Sheet, name: str, is_exact: bool, ignore_case: bool | None) -> Labels:
     """`is_exact` says that the texts were not typed loosely, so each spelling is a label by default."""
-    texts, ignore_case = _Texts(sheet, name), sheet.rules.ignore_case
+    texts = _Texts(sheet, name)
     alike = {} if ignore_case else texts.alike(is_exact)
     if ignore_case is None and not is_exact:
         return replace(texts.as_labels(texts.loose), doubtful=[*alike.values()])
@@ -116,21 +119,22 @@ def gap_keys(keys: Sequence[str], spellings: Sequence[str]) -> list[str]:
 
 def require_clear_case(sheet: Sheet, columns: dict[str, Labels]) -> None:
     """Refuses labels that differ only in letter case, which may be slips of typing or may carry meaning."""
-    doubtful = [(name, spellings) for name, column in columns.items() for spellings in column.doubtful]
+    doubtful = {name: column.doubtful for name, column in columns.items() if column.doubtful}
     if not doubtful:
         return
-    meant = [(name, spellings) for name, spellings in doubtful if not _is_slip(spellings)]
-    name, spellings = (meant or doubtful)[0]
+    slips = [name for name, alike in doubtful.items() if all(map(_is_slip, alike))]
+    verdicts = [
+        f"{listed(map(label, alike[0]))} in {label(name)} are taken for "
+        + ("one label" if name in slips else "different labels")
+        for name, alike in doubtful.items()
+    ]
+    value = slips if 0 < len(slips) < len(doubtful) else bool(slips)
+    name, [spellings, *_] = next(iter(doubtful.items()))
     fault = "are the same number" if is_number(spellings[0]) else "differ only in letter case"
-    verdict = "different labels" if meant else "one label"
     raise Doubt(
         f"{sheet.name}: in {shown(name)}, {listed(map(shown, spellings))} {fault}. Set ignore_case = true "
         "if they are one label, or ignore_case = false if they are not.",
-        Decision(
-            "ignore_case",
-            not meant,
-            f"{listed(map(label, spellings))} in {label(name)} are taken for {verdict}, so check it",
-        ),
+        Decision("ignore_case", value, f"{'; '.join(verdicts[:3])}, so check it"),
     )
 
 

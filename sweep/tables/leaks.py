@@ -12,15 +12,15 @@ import pyarrow as pa
 from sweep.errors import InputError
 from sweep.randomness import stream
 from sweep.tables.cells import as_written, matches, plain, trimmed
-from sweep.tables.encoding import Column
-from sweep.tables.kinds import DATE, is_id_name, is_whole
+from sweep.tables.encoding import ALL, Column, comparable
+from sweep.tables.kinds import DATE, is_whole
 from sweep.tables.labels import Labels, labels
 from sweep.tables.numbers import Numbers, as_numbers
-from sweep.tables.repeats import are_beyond_chance, count_repeats, first_copies
-from sweep.tables.sheet import Sheet
+from sweep.tables.repeats import count_copies
+from sweep.tables.sheet import Sheet, is_number
 from sweep.tables.table import Table
 
-_SAMPLED_ROWS, _FEWEST_ROWS = 4000, 30
+_SAMPLED_ROWS, _SCANNED_ROWS, _FEWEST_ROWS = 4000, 20_000, 30
 _SAME_CLASS, _SAME_NUMBER = 0.05, 0.005  # neighbours' disagreement, as a share of any two rows'
 
 _SUBJECTS = {
@@ -50,9 +50,11 @@ def gives_target(table: Table) -> list[str]:
 
 def n_copied_test_rows(table: Table, test: Table) -> int:
     """Counts the rows of `test_data` that are in the table too, if they are too many for chance."""
-    columns = [*map(np.concatenate, zip(table.input_values(table), table.input_values(test), strict=True))]
-    first = first_copies(columns, len(table) + len(test))
-    return count_repeats(first, len(table)) if are_beyond_chance(columns, first, len(table)) else 0
+    inputs, targets = (
+        [*map(np.concatenate, zip(comparable(own, own), comparable(theirs, own), strict=True))]
+        for own, theirs in [(table.used, test.inputs), (table.targets, test.targets)]
+    )
+    return count_copies(inputs, targets, len(table))
 
 
 def subject_column(sheet: Sheet, table: Table, names: Collection[str]) -> tuple[str, Labels] | None:
@@ -65,13 +67,11 @@ def subject_column(sheet: Sheet, table: Table, names: Collection[str]) -> tuple[
         ids = _ids(sheet, name)
         if ids is None or not _FEWEST_NAMED <= (count := len(ids.keys)) <= 0.95 * len(table):
             continue
-        words = _words(name)
-        is_named = words[0] in _LONE_IDS or (bool(_SUBJECTS & {*words}) and words[-1] in _ID_WORDS)
-        if words[-1] in _SUBJECTS and len(words) == 1:
-            is_named = True
-        is_coded = is_id_name(name) or matches(pa.array(ids.spellings), _CODE).all()
-        are_small = count >= _FEWEST_UNNAMED and len(table) <= _MOST_ROWS_EACH * count
-        if is_named or (are_small and is_coded) or (count >= _FEWEST_UNNAMED and _resemble(table, name, ids)):
+        is_named = _names_subjects(name)
+        is_coded = _words(name)[-1] == "id" or matches(pa.array(ids.spellings), _CODE).all()
+        are_many = count >= _FEWEST_UNNAMED and not _are_amounts(name, ids)
+        are_small = len(table) <= _MOST_ROWS_EACH * count
+        if is_named or (are_many and ((is_coded and are_small) or _resemble(table, name, ids))):
             found.append((not is_named, count, name, ids))
     return min(found, key=lambda candidate: candidate[:3])[2:] if found else None
 
@@ -88,6 +88,22 @@ def time_column(sheet: Sheet, names: Collection[str]) -> tuple[str, bool] | None
             if abs(trend) > _IN_ORDER and (steps * trend > 0).sum() > _IN_ORDER * np.count_nonzero(steps):
                 return name, bool(trend > 0)
     return None
+
+
+def drifts(table: Table) -> bool:
+    """Tells whether the target and most inputs change little from row to row, as series in time do.
+
+    A table that is merely sorted by one of them does not count.
+    """
+    rows = slice(_SCANNED_ROWS)
+    inputs = [column.values[rows] for column in table.used.values() if isinstance(column, Numbers)]
+    targets = [_values(column)[rows] for column in table.targets.values()]
+    if len(table) < _FEWEST_ROWS or _roughness(targets[0]) > 0.5:
+        return False
+    steps = (np.diff(values) for values in [*inputs, *targets])
+    if any(not (some > 0).any() or not (some < 0).any() for some in steps):
+        return False
+    return sum(_roughness(values) < 0.25 for values in inputs) > max(1, len(inputs) / 2)
 
 
 class _Target:
@@ -122,11 +138,31 @@ def _values(column: Column) -> np.ndarray:
     return column.codes if isinstance(column, Labels) else column.values
 
 
+def _roughness(values: np.ndarray, pairs: np.ndarray | slice = ALL) -> float:
+    """Measures how far the ranks of these pairs of neighbours differ: about 1 for rows in random order."""
+    ranks = pd.Series(values).rank(na_option="top").to_numpy()
+    return float(np.mean(np.diff(ranks)[pairs] ** 2) / (2 * ranks.var())) if ranks.var() else 1.0
+
+
 def _words(name: str) -> list[str]:
     """Splits "patientId", "patient_id" and "patientid" alike."""
     words = re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", name) or [name]
     *first, last = (word.lower() for word in words)
     return [*first, last[:-2], "id"] if last.endswith("id") and last[:-2] in _SUBJECTS else [*first, last]
+
+
+def _names_subjects(name: str) -> bool:
+    """Tells "subject", "PatientID" and "user_name" from "user_age"."""
+    *first, last = _words(name)
+    return last in _ID_WORDS and bool(_SUBJECTS & {*first}) if first else last in _SUBJECTS | _LONE_IDS
+
+
+def _are_amounts(name: str, ids: Labels) -> bool:
+    """Tells numbers that are neither named as ids, nor nearly consecutive, nor long and of one length."""
+    if _words(name)[-1] == "id" or not all(map(is_number, keys := [*filter(None, ids.keys)])):
+        return False
+    are_consecutive = float(keys[-1]) - float(keys[0]) < 3 * len(keys)
+    return not (are_consecutive or len(keys[0]) == len(keys[-1]) > 4)
 
 
 def _ids(sheet: Sheet, name: str) -> Labels | None:
@@ -145,16 +181,15 @@ def _ids(sheet: Sheet, name: str) -> Labels | None:
 
 def _resemble(table: Table, name: str, ids: Labels) -> bool:
     """Tells whether most inputs are nearly the same within an id, and unrelated from one id to the next."""
-    order = np.lexsort((stream("leaks", 0).random_sample(len(table)), ids.codes))[: 25 * _SAMPLED_ROWS]
+    order = np.lexsort((stream("leaks", 0).random_sample(len(table)), ids.codes))[:_SCANNED_ROWS]
     is_within = np.diff(ids.codes[order]) == 0
     if is_within.all() or is_within.sum() < _FEWEST_ROWS:
         return False
     votes = []
     for other, column in table.used.items():
         if other != name and isinstance(column, Numbers):
-            ranks = pd.Series(column.values[order]).rank(na_option="top").to_numpy()
-            squares, by_chance = np.diff(ranks) ** 2, 2 * ranks.var()
-            votes.append(squares[is_within].mean() < 0.25 * by_chance < 0.5 * squares[~is_within].mean())
+            values = column.values[order]
+            votes.append(_roughness(values, is_within) < 0.25 and _roughness(values, ~is_within) > 0.5)
     return sum(votes) > max(1, len(votes) / 2)
 
 

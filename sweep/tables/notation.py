@@ -68,6 +68,7 @@ def read_numbers(sheet: Sheet, texts: pa.Array, *, any_unit: bool = False) -> pa
     values = np.where(matches(signs, rf"[({_MINUS}]"), -values, values)
     if not any_unit:
         units = pc.binary_join_element_wise(part("before"), part("after"), pa.scalar("", texts.type))
+        is_number &= ~(matches(part("before"), ".") & matches(part("after"), "."))
         is_number &= _has_usual_unit(pc.if_else(is_number, units, None), values)
     return pa.array(values, mask=~is_number)
 

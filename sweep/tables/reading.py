@@ -47,11 +47,13 @@ class ValueRules(NamedTuple):
     missing: Sequence[str] = ()
     numeric: Sequence[str] = ()
     categorical: Sequence[str] = ()
-    ignore_case: bool | None = None
+    ignore_case: bool | Sequence[str] | None = None  # or the columns where it is true
 
     @classmethod
     def of(cls, settings: Settings) -> ValueRules:
         missing, numeric, categorical = (
             columns_in(settings.get(name)) for name in ("missing", "numeric", "categorical")
         )
-        return cls(settings.get("decimal"), missing, numeric, categorical, settings.get("ignore_case"))
+        ignore_case = json.loads(settings.get("ignore_case", "null"))
+        ignore_case = tuple(ignore_case) if isinstance(ignore_case, list) else ignore_case
+        return cls(settings.get("decimal"), missing, numeric, categorical, ignore_case)

@@ -7,7 +7,8 @@ import pandas as pd
 
 from sweep.randomness import stream
 
-_TIMES_CHANCE = 3
+_TIMES_CHANCE = 3  # since columns that go together repeat more often than shuffled ones
+_HARMLESS = 0.01  # of the rows
 _FEWEST_DIFFERENT = 20  # fewer rows are a lookup table, and too few to split
 
 
@@ -32,11 +33,17 @@ def count_repeats(first: np.ndarray, start: int = 0) -> int:
     return int((first[start:] < (start or np.arange(len(first)))).sum())
 
 
-def are_beyond_chance(columns: Sequence[np.ndarray], first: np.ndarray, start: int = 0) -> bool:
-    """Tells whether far more rows repeat than do once each column is shuffled by itself."""
+def count_copies(inputs: Sequence[np.ndarray], targets: Sequence[np.ndarray], start: int = 0) -> int:
+    """Counts the rows that repeat another in full, as `count_repeats` does, or 0 if chance explains them.
+
+    Chance is how many rows' inputs repeat once each column is shuffled by itself.
+    """
+    n_rows = len(inputs[0])
+    first = first_copies([*inputs, *targets], n_rows)
     n_repeats = count_repeats(first, start)
-    if n_repeats <= _TIMES_CHANCE or len(first) - count_repeats(first) < _FEWEST_DIFFERENT:
-        return False
-    draws = stream("repeats", 0)
-    by_chance = count_repeats(first_copies(map(draws.permutation, columns), len(first)), start)
-    return n_repeats > _TIMES_CHANCE * (by_chance + 1)
+    is_harmless = n_repeats < max(_TIMES_CHANCE, _HARMLESS * (n_rows - start))
+    if is_harmless or n_rows - count_repeats(first) < _FEWEST_DIFFERENT:
+        return 0
+    shuffled = map(stream("repeats", 0).permutation, inputs)
+    by_chance = count_repeats(first_copies(shuffled, n_rows), start)
+    return n_repeats if n_repeats > _TIMES_CHANCE * (by_chance + 1) else 0

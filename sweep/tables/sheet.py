@@ -61,7 +61,7 @@ class Sheet:
 
     def remembered[Result](self, read: Callable[..., Result], *arguments: Hashable) -> Result:
         """Calls `read(self, *arguments)` once for all tables that read this sheet by the same rules."""
-        key = read, arguments, self.decimal, tuple(self.rules.missing), self.rules.ignore_case
+        key = read, arguments, self.decimal, tuple(self.rules.missing)
         if key not in self.parsed:
             self.parsed[key] = read(self, *arguments)
         return self.parsed[key]

@@ -1,13 +1,17 @@
 """Values that lie far from all the others, and the bounds that keep them from doing harm."""
 
+from collections.abc import Sequence
+
 import numpy as np
+
+Range = tuple[float, float]
 
 _GAP = 4  # times the extent of the usual values
 _OUTER_VALUES = 0.1  # the most of a column's different values that can stray to one side
 _INPUT_ROWS, _TARGET_ROWS = 0.25, 0.005  # likewise of its rows. Large targets are often what is sought
 
 
-def usual_range(ordered: np.ndarray, most_rows: float = _INPUT_ROWS) -> tuple[float, float]:
+def usual_range(ordered: np.ndarray, most_rows: float = _INPUT_ROWS) -> Range:
     """Finds the least and the greatest of these sorted values that are no strays.
 
     Going outward from the middle, strays begin at the first gap that is far wider than all that came before.
@@ -22,26 +26,44 @@ def usual_range(ordered: np.ndarray, most_rows: float = _INPUT_ROWS) -> tuple[fl
     return -_last_usual(-below[::-1], -high), _last_usual(above, low)
 
 
-def input_bounds(ordered: np.ndarray, is_drifting: bool) -> tuple[float, float]:
-    """Gives the bounds to which an input is clipped: its usual range, and a margin for new rows.
+def input_limits(ordered: np.ndarray, is_drifting: bool) -> tuple[Range, Range]:
+    """Gives the bounds to which an input is clipped, and the fences beyond which it counts as a gap.
 
-    The margin is wider past a long tail, and where rows in time order may follow a trend.
+    The bounds leave a margin for new rows. It is wider past a long tail, and where rows may follow a trend.
     """
     low, high = usual_range(ordered)
     usual = ordered[ordered.searchsorted(low) : ordered.searchsorted(high, "right")]
     least, tail = (high - low) * (1 if is_drifting else 0.25), len(usual) // 20
-    return low - max(least, float(usual[tail] - low)), high + max(least, float(high - usual[-1 - tail]))
+    below, above = max(least, float(usual[tail] - low)), max(least, float(high - usual[-1 - tail]))
+    return (low - below, high + above), _fences(low, high)
 
 
-def target_bounds(values: np.ndarray) -> tuple[float, float]:
+def target_bounds(values: np.ndarray) -> Range:
     """Gives the bounds to which the targets that networks are fitted to are clipped."""
-    return usual_range(np.sort(values), _TARGET_ROWS)
+    ordered = np.sort(values)
+    usual = ordered[~is_outside(ordered, _fences(*usual_range(ordered, _TARGET_ROWS)))]
+    return float(usual[0]), float(usual[-1])
 
 
 def stray_rows(values: np.ndarray) -> np.ndarray:
     """Finds the rows of a column's strays. NaN is none."""
-    low, high = usual_range(np.sort(values[~np.isnan(values)]))
-    return np.flatnonzero((values < low) | (values > high))
+    ordered = sorted_numbers(values)
+    return np.flatnonzero(is_outside(values, _fences(*usual_range(ordered))))
+
+
+def sorted_numbers(values: np.ndarray) -> np.ndarray:
+    """Sorts values, and leaves out NaN."""
+    ordered = np.sort(values)
+    return ordered[: ordered.searchsorted(np.nan)]
+
+
+def is_outside(values: np.ndarray, limits: Sequence[float]) -> np.ndarray:
+    """Tells the values below the first limit or above the second. Without limits there are none."""
+    return (values < limits[0]) | (values > limits[1]) if limits else np.zeros(len(values), bool)
+
+
+def _fences(low: float, high: float) -> Range:
+    return low - _GAP * (high - low), high + _GAP * (high - low)
 
 
 def _last_usual(rising: np.ndarray, other_end: float) -> float:

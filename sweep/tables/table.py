@@ -14,13 +14,13 @@ from sweep.settings.registry import CLASSIFICATION, MAX_GUESSED_CLASSES, REGRESS
 from sweep.settings.values import Settings, columns_in, shown
 from sweep.tables import kinds, layout
 from sweep.tables.doubts import Decision, Doubt
-from sweep.tables.encoding import Column
+from sweep.tables.encoding import Column, comparable
 from sweep.tables.inputs import MAX_ONE_HOT_CELLS, n_one_hot_cells, read_inputs
 from sweep.tables.labels import Labels, labels, labels_like, require_clear_case, typed
 from sweep.tables.notation import with_rules
 from sweep.tables.numbers import Numbers, numbers
 from sweep.tables.reading import FileFormat, ValueRules
-from sweep.tables.repeats import are_beyond_chance, count_repeats, first_copies
+from sweep.tables.repeats import count_copies, count_repeats, first_copies
 from sweep.tables.sheet import Sheet
 from sweep.tables.totals import require_no_totals
 
@@ -113,10 +113,6 @@ class Table:
         """Readies a sheet to be read by this table's rules. Its own decimal mark comes first."""
         return with_rules(sheet, self.roles.rules._replace(decimal=None), self.decimal)
 
-    def input_values(self, rows_of: Table) -> list[np.ndarray]:
-        """Gives the used inputs of this table or its test table as numbers, by which rows count as copies."""
-        return [_values_like(rows_of.inputs[name], column) for name, column in self.used.items()]
-
 
 def read_table(sheet: Sheet, roles: Roles) -> Table:
     layout.require_columns(sheet)
@@ -128,6 +124,8 @@ def read_table(sheet: Sheet, roles: Roles) -> Table:
         [*dict.fromkeys(sheet.find(name, key) for name in names)]
         for key, names in zip(COLUMN_LISTS, given, strict=True)
     )
+    for name in roles.rules.ignore_case if isinstance(roles.rules.ignore_case, tuple) else ():
+        sheet.find(name, "ignore_case")
     group = roles.group and sheet.find(roles.group, "group")
     if name := next((name for name in targets if name in (*drop, group)), None):
         raise sheet.error(f"{shown(name)} is the target, so it cannot be dropped or be the group.")
@@ -267,15 +265,12 @@ def _groups(sheet: Sheet, name: str) -> Labels:
 
 
 def _copies(table: Table) -> np.ndarray | None:
-    """Numbers the different rows, unless no more repeat than chance explains."""
-    columns = table.input_values(table)
-    first = first_copies(columns, len(table))
-    if not (count_repeats(first) and (table.roles.group_repeats or are_beyond_chance(columns, first))):
+    """Numbers the rows by their inputs, unless no more repeat than chance explains.
+
+    Rows that differ only in the target go together too. Apart, they would teach each other's wrong answer.
+    """
+    inputs, targets = (comparable(columns, columns) for columns in (table.used, table.targets))
+    if not (table.roles.group_repeats or count_copies(inputs, targets)):
         return None
-    return np.unique(first, return_inverse=True)[1].astype(np.int32)
-
-
-def _values_like(column: Column, known: Column) -> np.ndarray:
-    if isinstance(column, Numbers):
-        return column.values
-    return column.codes_in(known.keys) if isinstance(known, Labels) else column.codes
+    first = first_copies(inputs, len(table))
+    return np.unique(first, return_inverse=True)[1].astype(np.int32) if count_repeats(first) else None

@@ -13,6 +13,7 @@ from sweep.tables.sheet import Sheet, rows_to_skip
 _TOTAL = r"(?i)^\s*((grand )?totals?|sum|summe|gesamt):?\s*$"
 _FOOT = 3  # rows, since averages or counts may follow the totals
 _FEWEST_SUMMED = 4
+_DOMINANCE = 2.5  # times its largest term
 
 
 def require_no_totals(sheet: Sheet, columns: Mapping[str, Column]) -> None:
@@ -46,10 +47,13 @@ def require_no_totals(sheet: Sheet, columns: Mapping[str, Column]) -> None:
 def _are_sums(values: np.ndarray) -> np.ndarray:
     """Tells whether the first value is the sum of those below, and each of the last few of those above."""
     first, body, foot = np.nan_to_num(values[:1]), values[1:-_FOOT], np.nan_to_num(values[-_FOOT:])
-    subtotal = np.nansum(body)
-    own, others = np.r_[first, foot], np.r_[subtotal + foot.sum(), subtotal + first + foot.cumsum() - foot]
-    is_sum = (own != 0) & np.isclose(own, others, rtol=1e-3, atol=0)
-    return is_sum if is_sum.any() and np.count_nonzero(body) >= _FEWEST_SUMMED else np.zeros(len(own), bool)
+    subtotal, foot_above = np.nansum(body), foot.cumsum() - foot
+    own, sums = np.r_[first, foot], np.r_[subtotal + foot.sum(), subtotal + first + foot_above]
+    is_sum = np.isclose(own, sums, rtol=1e-3, atol=0) & (own != 0)
+    for place in np.flatnonzero(is_sum):  # in a series that doubles, each value is nearly such a sum
+        terms = values[: place - 1 - _FOOT] if place else values[1:]
+        is_sum[place] = abs(own[place]) > _DOMINANCE * np.nanmax(abs(terms))
+    return is_sum
 
 
 def _are_labelled(sheet: Sheet, name: str, rows: list[int]) -> np.ndarray:

@@ -18,7 +18,7 @@ from sweep.tables.encoding import ALL, Input, features
 from sweep.tables.labels import Labels
 from sweep.tables.numbers import Numbers
 from sweep.tables.splits import Rows, Splitter, blocks_of
-from sweep.tables.strays import input_bounds, target_bounds
+from sweep.tables.strays import input_limits, target_bounds
 from sweep.tables.table import Table
 from sweep.tasks.source import Data, Source, facts_of
 
@@ -106,10 +106,10 @@ class TableData:
         return cell_id(scored)
 
     def _fit_inputs(self, train: Rows) -> list[Input]:
-        bounds = functools.partial(input_bounds, is_drifting=self.settings["split"] == "ordered")
+        limits = functools.partial(input_limits, is_drifting=self.settings["split"] == "ordered")
         is_robust = self.settings["scale"] == "robust"
         inputs = [
-            Input.fit(name, column, train, bounds if is_robust else None)
+            Input.fit(name, column, train, limits if is_robust else None)
             for name, column in self.table.inputs.items()
         ]
         if not any(each.width for each in inputs):

@@ -9,6 +9,7 @@ import numpy as np
 from sweep.tables.encoding import Input
 from sweep.tables.labels import Labels
 from sweep.tables.sheet import Sheet
+from sweep.tables.strays import is_outside
 from sweep.text import counted, first_few, label
 from sweep.trained.intake import Intake, column_for
 
@@ -33,15 +34,17 @@ def novelty(intakes: Sequence[Intake], sheet: Sheet) -> Novelty:
             continue
         if count := int(column.is_missing.sum()):
             gaps.append(f"{counted(count, 'cell')} of {name}")
-        low, high = wanted.bounds or (-np.inf, np.inf)
-        if (is_far := (column.values < low) | (column.values > high)).any():
+        if (is_far := is_outside(column.values, wanted.bounds)).any():
             row, is_far_row = is_far.argmax(), is_far_row | is_far
             far.append(f"{name} = {column.values[row]:g} in row {sheet.row_numbers[row]}")
     if unseen:
         warnings.append(f"Training never saw the category in {first_few(unseen)}.")
     if far:
         rows = counted(int(is_far_row.sum()), "row")
-        warnings.append(f"Values out of the training range are clipped in {rows}, such as {first_few(far)}.")
+        warnings.append(
+            f"Out of the training range in {rows}: {first_few(far)}. "
+            "Such a value is clipped, or counts as a gap if it is far out."
+        )
     return Novelty([f"The training rows' median stands in for {first_few(gaps)}."] if gaps else [], warnings)
 
 

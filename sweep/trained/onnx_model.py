@@ -107,10 +107,7 @@ def _inputs(graph: Graph, model: Model, interface: Interface) -> str:
     if numbers:
         for marker in marked_numbers(missing):
             X = graph("Where", graph("Equal", X, interface.dtype(marker)), interface.dtype(np.nan), X)
-        medians, is_gap = np.array([each.median for each in numbers]), graph("IsNaN", X)
-        lows, highs = np.array([each.bounds or (-np.inf, np.inf) for each in numbers]).T
-        filled = graph("Where", is_gap, medians, graph.cast(X, np.float64))
-        blocks += [graph("Min", graph("Max", filled, lows), highs), graph.cast(is_gap, np.float64)]
+        blocks += _values_and_gaps(graph, graph.cast(X, np.float64), numbers)
     end = 2 * len(numbers)
     for each in (each for each in model.intake.inputs if each.width):
         if not each.categories:
@@ -137,6 +134,15 @@ def _inputs(graph: Graph, model: Model, interface: Interface) -> str:
     center, spread = model.input_scaler
     centered = graph("Sub", graph("Gather", graph("Concat", *blocks, axis=1), picked, axis=1), center)
     return graph.cast(graph("Div", centered, spread), np.float32)
+
+
+def _values_and_gaps(graph: Graph, X: str, numbers: list[Input]) -> list[str]:
+    lowest, highest = np.array([each.fences or (-np.inf, np.inf) for each in numbers]).T
+    lows, highs = np.array([each.bounds or (-np.inf, np.inf) for each in numbers]).T
+    is_stray = graph("Or", graph("Less", X, lowest), graph("Greater", X, highest))
+    is_gap = graph("Or", graph("IsNaN", X), is_stray)
+    filled = graph("Where", is_gap, np.array([each.median for each in numbers]), X)
+    return [graph("Min", graph("Max", filled, lows), highs), graph.cast(is_gap, np.float64)]
 
 
 def _places_by_text(column: Input, missing: Sequence[str]) -> dict[str, int]:

@@ -34,7 +34,7 @@ def write_predictions(
     where: str | None,
     metric: str | None,
     keep: str,
-    overrides: Mapping[str, str],
+    overrides: Mapping[str, str] | None = None,
 ) -> str:
     """Returns what was done, in words."""
     folder, target = Folder(out), locate(to)
@@ -43,7 +43,7 @@ def write_predictions(
     choice = choose(out, run_id, where, metric)
     ensemble = Ensemble(load_models(folder, choice.run_ids))
     _require_harmless(target.resolve(), locate(file), folder)
-    sheet = ensemble.intake.sheet(file, _reading_settings(overrides))
+    sheet = ensemble.intake.sheet(file, _reading_settings(overrides or {}))
     if not len(sheet):
         raise sheet.error("it has no rows.")
     columns = _predictions(ensemble, sheet)
