@@ -12,6 +12,7 @@ from sweep.tables.leaks import gives_target, n_copied_test_rows
 from sweep.tables.numbers import Numbers
 from sweep.tables.strays import stray_rows
 from sweep.tables.table import Table
+from sweep.tables.threads import map_columns
 from sweep.tasks.generated import Generated
 from sweep.tasks.table import TableData, has_clipped_targets
 from sweep.text import ROWS, counted, first_few, label, listed
@@ -57,11 +58,11 @@ def cautions(table: Table, uses: Sequence[TableData] = ()) -> Iterator[str]:
     for test in tests:
         if count := n_copied_test_rows(table, test):
             yield f"{count:,} rows of {label(test.name)} are in this table too, which flatters test scores."
-    scales = {data.settings["scale"] for data in uses} or {"robust"}
-    for columns, treatment in [(table.used, _STRAY_INPUTS), (table.targets, _STRAY_TARGETS)]:
-        if cells := [text for name, column in columns.items() if (text := _strays(table, name, column))]:
-            is_clipped = scales == {"robust"} and (columns is not table.targets or has_clipped_targets(table))
-            yield f"Far from all other values: {first_few(cells)}. {treatment if is_clipped else _KEPT_STRAYS}"
+    is_robust = all(data.settings["scale"] == "robust" for data in uses)
+    if strays := _strays(table, table.used):
+        yield f"{strays} {_STRAY_INPUTS if is_robust else _KEPT_STRAYS}"
+    if strays := _strays(table, table.targets):
+        yield f"{strays} {_STRAY_TARGETS if is_robust and has_clipped_targets(table) else _KEPT_STRAYS}"
 
 
 def _uses(grid: Grid) -> dict[Table, list[TableData]]:
@@ -72,11 +73,17 @@ def _uses(grid: Grid) -> dict[Table, list[TableData]]:
     return uses
 
 
-def _strays(table: Table, name: str, column: Column) -> str:
-    if not isinstance(column, Numbers) or not len(rows := stray_rows(column.values)):
-        return ""
-    more = f" (and {counted(len(rows) - 1, 'more row')})" if len(rows) > 1 else ""
-    return f"{label(name)} = {column.values[rows[0]]:.10g} in row {table.row_numbers[rows[0]]}{more}"
+def _strays(table: Table, columns: dict[str, Column]) -> str:
+    """Names the first stray of each of these columns, in a sentence if there are any."""
+    numbers = {name: column.values for name, column in columns.items() if isinstance(column, Numbers)}
+    cells = []
+    for name, rows in zip(numbers, map_columns(stray_rows, numbers.values(), len(table)), strict=True):
+        if len(rows):
+            more = f" (and {counted(len(rows) - 1, 'more row')})" if len(rows) > 1 else ""
+            cells.append(
+                f"{label(name)} = {numbers[name][rows[0]]:.10g} in row {table.row_numbers[rows[0]]}{more}"
+            )
+    return f"Far from all other values: {first_few(cells)}." if cells else ""
 
 
 def describe(table: Table) -> Iterator[str]:

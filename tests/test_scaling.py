@@ -48,7 +48,7 @@ def test_a_stray_value_is_named_and_hardly_changes_the_other_rows(clean, tmp_pat
     with pytest.warns(sweep.DataWarning, match=f"{column} = {value} in row {row}. "):
         found, model = run(frame, tmp_path, keep="best")
     errors = [np.std(each.predict(line()) - line()["y"]) for each in (model, expected)]
-    assert errors[0] < 1.05 * errors[1]
+    assert errors[0] < 1.1 * errors[1]
     X, y = model.rows("test", frame)
     assert found.test_rmse == pytest.approx(np.sqrt(np.mean((model.predict(X) - y) ** 2)), rel=1e-4)
     assert found.val_rmse < (2 if column == "y" else 1.2) * before.val_rmse

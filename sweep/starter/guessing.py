@@ -13,9 +13,10 @@ from sweep.locations import locate
 from sweep.settings.declared import DATA_SETTINGS, GRID_KEYS, LISTS
 from sweep.settings.resolve import resolve
 from sweep.settings.values import Settings
+from sweep.starter.subjects import subject_column
+from sweep.starter.time_order import drifts, time_column
 from sweep.tables.doubts import Decision, Doubt
 from sweep.tables.files import read_file
-from sweep.tables.leaks import drifts, subject_column, time_column
 from sweep.tables.reading import FileFormat
 from sweep.tables.sheet import Sheet
 from sweep.tables.splits import Splitter
@@ -80,10 +81,8 @@ class Guesses:
         declared = [name for key in LISTS for name in self._given.get(key, [])]
         undeclared = [name for name in others if not sheet.is_listed(name, declared)]
         if "group" not in self._given and (subject := subject_column(sheet, table, undeclared)):
-            name, ids = subject
-            reason = (
-                f"{label(name)} seems to name {len(ids.keys):,} subjects, whose rows must stay in one split"
-            )
+            name, count = subject
+            reason = f"{label(name)} seems to name {count:,} subjects, whose rows must stay in one split"
             self._try(Decision("group", name, f"{reason}; list it in `categorical` or `drop` if not"), reason)
         if not self.settings.keys() & {"split", "group", "folds"} and not time and drifts(table):
             self.warnings.append(

@@ -6,6 +6,7 @@ import io
 import itertools
 import re
 import statistics
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -155,18 +156,26 @@ def _split(
         return "error"
 
     places = [str(place) for place in range(len(example.fields))]
-    try:
-        table = pyarrow.csv.read_csv(
+
+    def read(handler: Callable[[pyarrow.csv.InvalidRow], str] | None) -> pa.Table:
+        return pyarrow.csv.read_csv(
             text if isinstance(text, Path) else pa.BufferReader(text),
-            pyarrow.csv.ReadOptions(use_threads=False, block_size=8 << 20, column_names=places),
+            pyarrow.csv.ReadOptions(use_threads=handler is None, block_size=8 << 20, column_names=places),
             pyarrow.csv.ParseOptions(
                 delimiter=separator,
                 newlines_in_values=True,
                 ignore_empty_lines=False,
-                invalid_row_handler=on_uneven_row,
+                invalid_row_handler=handler,
             ),
             pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(places, pa.string())),
         )
+
+    if isinstance(text, Path):  # Arrow's threads can hang an exiting interpreter if they hold a Python object
+        with contextlib.suppress(pa.ArrowInvalid):  # threads cannot number the uneven rows
+            table = read(None)
+            return table, np.arange(1, len(table) + 1)
+    try:
+        table = read(on_uneven_row)
     except pa.ArrowInvalid as error:
         if "invalid UTF8" in str(error):
             raise UnicodeError from None

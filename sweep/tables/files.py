@@ -122,12 +122,12 @@ def _read_workbook(path: Path, name: str, form: FileFormat) -> Sheet:
     import python_calamine
 
     try:
-        with path.open("rb") as file, python_calamine.load_workbook(file, load_merged_cells=False) as book:
+        with path.open("rb") as file, python_calamine.load_workbook(file) as book:
             titles = book.sheet_names
             title = form.sheet or titles[0]
             if title not in titles:
                 raise InputError(f"{name}: it has no sheet {shown(title)}. {suggest(title, titles)}")
-            rows = book.get_sheet_by_name(title).to_python(skip_empty_area=False)
+            rows = book.get_sheet_by_name(title, load_merged_cells=False).to_python(skip_empty_area=False)
     except python_calamine.CalamineError as error:
         raise InputError(f"{name}: cannot read it as a workbook: {error}") from None
     text = io.StringIO()

@@ -11,6 +11,7 @@ from sweep.tables.encoding import Column
 from sweep.tables.kinds import FewMixedValues, input_column
 from sweep.tables.labels import Labels
 from sweep.tables.sheet import Sheet
+from sweep.tables.threads import map_columns
 from sweep.text import first_few, label, listed
 
 # Each category takes a float32 in every row. Columns of over 100 may take 4 GB between them.
@@ -20,13 +21,18 @@ _MOST_NAMED = 3
 
 
 def read_inputs(sheet: Sheet, names: Sequence[str], dropped: Sequence[str]) -> dict[str, Column]:
-    inputs, unfit, mixed = dict[str, Column](), list[UnfitColumn](), list[UnfitColumn]()
-    for name in names:
+    def read(name: str) -> Column | UnfitColumn | None:
         try:
-            if column := input_column(sheet, name, len(names) == 1):
-                inputs[name] = column
+            return input_column(sheet, name, len(names) == 1)
         except UnfitColumn as fault:
-            (mixed if isinstance(fault, FewMixedValues) else unfit).append(fault)
+            return fault
+
+    inputs, unfit, mixed = dict[str, Column](), list[UnfitColumn](), list[UnfitColumn]()
+    for name, found in zip(names, map_columns(read, names, len(sheet)), strict=True):
+        if isinstance(found, UnfitColumn):
+            (mixed if isinstance(found, FewMixedValues) else unfit).append(found)
+        elif found:
+            inputs[name] = found
     unfit += _too_wide(sheet, inputs)
     if not mixed and all(column.is_constant for column in inputs.values()):
         raise sheet.error(_none_left(inputs, unfit, dropped))

@@ -22,6 +22,7 @@ from sweep.tables.numbers import Numbers, numbers
 from sweep.tables.reading import FileFormat, ValueRules
 from sweep.tables.repeats import count_copies, count_repeats, first_copies
 from sweep.tables.sheet import Sheet
+from sweep.tables.threads import map_columns
 from sweep.tables.totals import require_no_totals
 
 _MOST_CODED_CLASSES = 20
@@ -107,7 +108,9 @@ class Table:
     @functools.cached_property
     def digest(self) -> str:
         """Of the content as read. Names and the columns that do not count stay out."""
-        return digest(self.scored_digest, [column.digest for column in self.used.values()])
+        return digest(
+            self.scored_digest, map_columns(lambda column: column.digest, self.used.values(), len(self))
+        )
 
     def ruled(self, sheet: Sheet) -> Sheet:
         """Readies a sheet to be read by this table's rules. Its own decimal mark comes first."""

@@ -20,6 +20,7 @@ from sweep.tables.numbers import Numbers
 from sweep.tables.splits import Rows, Splitter, blocks_of
 from sweep.tables.strays import input_limits, target_bounds
 from sweep.tables.table import Table
+from sweep.tables.threads import map_columns
 from sweep.tasks.source import Data, Source, facts_of
 
 _SAME_ROWS_SCORED = ("data", "split_seed", "n_train", "scale", "rounded")
@@ -106,12 +107,10 @@ class TableData:
         return cell_id(scored)
 
     def _fit_inputs(self, train: Rows) -> list[Input]:
-        limits = functools.partial(input_limits, is_drifting=self.settings["split"] == "ordered")
-        is_robust = self.settings["scale"] == "robust"
-        inputs = [
-            Input.fit(name, column, train, limits if is_robust else None)
-            for name, column in self.table.inputs.items()
-        ]
+        robust = functools.partial(input_limits, is_drifting=self.settings["split"] == "ordered")
+        limits = robust if self.settings["scale"] == "robust" else None
+        columns = self.table.inputs
+        inputs = map_columns(lambda name: Input.fit(name, columns[name], train, limits), columns, len(train))
         if not any(each.width for each in inputs):
             raise InputError(f"{self.table.name}: no input varies among the {len(train):,} training rows.")
         return inputs

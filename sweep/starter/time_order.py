@@ -1,0 +1,73 @@
+"""Finding that a table's rows are in time order."""
+
+import contextlib
+import warnings
+from collections.abc import Collection, Iterator
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from sweep.errors import InputError
+from sweep.starter.signs import ranks_of, roughness, words_of
+from sweep.tables.cells import as_written, matches, plain, trimmed
+from sweep.tables.encoding import comparable
+from sweep.tables.kinds import DATE
+from sweep.tables.numbers import Numbers, as_numbers
+from sweep.tables.sheet import Sheet
+from sweep.tables.table import Table
+
+_TIMES = {"time", "timestamp", "date", "datetime", "year", "month", "week", "day", "period", "t", "ts", "dt"}
+_IN_ORDER = 0.9
+_FEWEST_ROWS, _SAMPLED_ROWS = 30, 20_000
+
+
+def time_column(sheet: Sheet, names: Collection[str]) -> tuple[str, bool] | None:
+    """Finds a column of dates or times that the rows are sorted by, and tells whether the latest is last."""
+    for name in names:
+        for times in _times(sheet, name):
+            ranks = ranks_of(times[~np.isnan(times)])
+            steps = np.diff(ranks)
+            if np.count_nonzero(steps) < 2 or len(ranks) < _IN_ORDER * len(times):
+                continue
+            trend = np.corrcoef(ranks, np.arange(len(ranks)))[0, 1]
+            if abs(trend) > _IN_ORDER and (steps * trend > 0).sum() > _IN_ORDER * np.count_nonzero(steps):
+                return name, bool(trend > 0)
+    return None
+
+
+def drifts(table: Table) -> bool:
+    """Tells whether the target and most inputs change little from row to row, as series in time do.
+
+    A table that is merely sorted by one of them does not count.
+    """
+    target = comparable(table.targets, table.targets)[0][:_SAMPLED_ROWS]
+    if len(table) < _FEWEST_ROWS or roughness(ranks_of(target)) > 0.5:
+        return False
+    inputs = [column.values[:_SAMPLED_ROWS] for column in table.used.values() if isinstance(column, Numbers)]
+    if any(map(_is_sorted, [*inputs, target])):
+        return False
+    return sum(roughness(ranks_of(values)) < 0.25 for values in inputs) > max(1, len(inputs) / 2)
+
+
+def _is_sorted(values: np.ndarray) -> bool:
+    steps = np.diff(values)
+    return not ((steps > 0).any() and (steps < 0).any())
+
+
+def _times(sheet: Sheet, name: str) -> Iterator[np.ndarray]:
+    """Yields each way to read some rows of a column as times: month first, and day first."""
+    words, rows = words_of(name), np.arange(0, len(sheet), 1 + len(sheet) // _SAMPLED_ROWS)
+    is_named = len(words) <= 2 and bool(_TIMES & {*words})
+    with contextlib.suppress(InputError, pa.ArrowException):
+        if is_named and (numbers := as_numbers(sheet, name)):
+            yield numbers.values[rows]
+            return
+        first = trimmed(sheet, plain(sheet.cells(name)[:100]).cast(pa.large_string())).drop_null()
+        if not len(first) or not (is_named or matches(first, DATE).mean() > 0.5):
+            return
+        texts = trimmed(sheet, as_written(sheet, name).take(rows)).to_pandas()
+        for is_day_first in (False, True):
+            with warnings.catch_warnings(action="ignore"):  # pandas warns of a format that it must guess
+                times = pd.to_datetime(texts, dayfirst=is_day_first, errors="coerce", utc=True)
+            yield (times - times.min()).dt.total_seconds().to_numpy()
