@@ -61,7 +61,16 @@ def test_an_ordinary_table_needs_no_decision(init):
     )
     grid, said = init(frame)
     assert not grid.keys() & {"drop", "group", "split", "class_weight"} and grid["folds"] == 5
-    assert not any(word in said for word in ("Set", "Warning", "Repeats"))
+    assert (
+        said.count("Set") == 1 and "Set rank_by" in said and "Warning" not in said and "Repeats" not in said
+    )
+
+
+def test_a_rare_class_gets_its_true_probability(init, tmp_path):
+    frame = noise(1000).assign(y=lambda rows: rows["a"] + 2 * noise(1000, 1)["a"] > 4.3)
+    init(frame, seeds="1", hidden="0", weight_decay="0")
+    sweep.run(tmp_path / "grid.toml", out=(out := tmp_path / "out"), progress=False)
+    assert sweep.model(out).predict_proba(frame)[:, 1].mean() == pytest.approx(frame["y"].mean(), rel=0.2)
 
 
 @given(st.lists(st.tuples(*[st.sampled_from([0.0, -0.0, 1.0, np.nan])] * 3), min_size=1, max_size=30))

@@ -60,7 +60,7 @@ def test_a_new_row_far_out_gets_a_bounded_prediction_and_a_warning(clean):
     with pytest.warns(sweep.DataWarning, match="range in 3 rows: a = 150 in row 1") as caught:
         predicted = model.predict(pd.DataFrame({"a": [85, 150, 99999, -1e30], "b": 0}))
     assert predicted[0] == pytest.approx(8.5, abs=0.2) and caught[0].filename == __file__
-    assert 8.5 < predicted[1] < 11 and predicted[2] == predicted[3] == pytest.approx(5, abs=0.2)
+    assert 8.5 < predicted[1] < 12 and predicted[2] == predicted[3] == pytest.approx(5, abs=0.2)
     with warnings.catch_warnings(action="error"):
         model.predict(line(2000))
 

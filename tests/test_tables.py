@@ -235,6 +235,22 @@ def test_cells_compete_only_on_the_same_rows_and_target(command, tmp_path):
     assert len(sweep.report(out).figures) > 4
 
 
+def test_rank_by_is_the_default_metric_and_retrains_nothing(tmp_path):
+    grid = CHURN | {"seeds": 2, "axes": {"hidden": [2, 4]}}
+    before, runs = (run(grid | own, customers(), tmp_path) for own in ({}, {"rank_by": "val_auc"}))
+    assert runs["run_id"].tolist() == before["run_id"].tolist()
+    means = runs.groupby("hidden")["val_auc"].mean()
+    assert sweep.summarize(runs)["mean"].tolist() == pytest.approx(
+        means.sort_values(ascending=False).tolist()
+    )
+    assert sweep.model(tmp_path).settings["hidden"] == means.idxmax()
+    pd.testing.assert_frame_equal(
+        sweep.compare(runs, "hidden"), sweep.compare(runs, "hidden", metric="test_auc")
+    )
+    with pytest.raises(sweep.InputError, match='no metric "val_rmse"'):
+        run(grid | {"rank_by": "val_rmse"}, customers(), tmp_path)
+
+
 def test_splits_are_the_unit_where_split_seed_varies(tmp_path):
     frame = customers().assign(household=np.random.default_rng(0).integers(0, 50, 120))
     axes = {"split_seed": "range(4)", "hidden": [2, 4]}

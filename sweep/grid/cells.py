@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from sweep.columns import OPTION_COLUMNS
-from sweep.errors import InputError
+from sweep.columns import OPTION_COLUMNS, run_measures
+from sweep.errors import InputError, suggest
 from sweep.grid.resources import Resources
 from sweep.grid.size import check_size
 from sweep.grid.tree import Axis, Block
@@ -20,7 +20,7 @@ from sweep.settings.declared import TRAINING_SETTINGS
 from sweep.settings.limits import MAX_PARAMS, MAX_RECORDS, MAX_STEPS
 from sweep.settings.registry import OPTION_PREFIX
 from sweep.settings.resolve import count_records, resolve, with_depth
-from sweep.settings.values import Settings
+from sweep.settings.values import Settings, shown
 from sweep.tasks.source import Data
 
 _MANY = 10_000  # cells: more take seconds to make
@@ -133,6 +133,9 @@ def _cell(
                 raise ValueError(
                     f"override {key}: it is an axis of some cases only. Pick those, or edit the grid."
                 )
+        if "rank_by" in training:
+            _check_metric(training["rank_by"], data)
+            training = {name: value for name, value in training.items() if name != "rank_by"}  # not in ids
         widths = data.shapes[0].widths(hidden_widths(training["hidden"]))
         _check_run(training, widths, max(shape.n_train for shape in data.shapes))
         training, bound = plugins.bind_training(training, widths)
@@ -158,6 +161,14 @@ def _check_run(training: Settings, widths: tuple[int, ...], n_train: int) -> Non
     ]:
         if count > limit:
             raise ValueError(f"{key}: a run would have {count:,} {what}, and the limit is {limit:,}. {fix}")
+
+
+def _check_metric(metric: str, data: Data) -> None:
+    shape = data.shapes[0]
+    measures = run_measures(shape.problem, data.classes, shape.has_auc)
+    metrics = [f"{split}_{measure}" for split, _ in shape.splits for measure in measures]
+    if metric not in metrics:
+        raise ValueError(f"rank_by: these runs have no metric {shown(metric)}. {suggest(metric, metrics)}")
 
 
 def _columns(names: Iterable[str]) -> list[str]:

@@ -388,6 +388,12 @@ TRAINING_SETTINGS: dict[str, Setting] = {
         off="last",
     ),
     "save_weights": Setting(bool, boolean, True, "Store the weights, for `sweep.model`. Default true."),
+    "rank_by": Setting(
+        str,
+        values.text,
+        NoDefault.OPTIONAL,
+        'The metric that every command ranks cells by, such as `"val_auc"`. Changing it retrains nothing.',
+    ),
 }
 
 SETTINGS = DATA_SETTINGS | TRAINING_SETTINGS

@@ -7,6 +7,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from sweep.errors import InputError
 from sweep.grid import read_grid
 from sweep.grid.overrides import alternatives
@@ -38,6 +40,8 @@ _EXAMPLE_NOTES = {
     "seeds": "each cell runs with the seeds 0 to 7",
     "learning_rate": "also range(a, b) and linspace(a, b, n), as in NumPy",
 }
+_UNEVEN = 0.8  # the commonest class's share of the rows
+_WHY_LOSS = "the classes are uneven, so accuracy would hardly tell cells apart"
 _TABLE_NOTES = {
     "keep": "each run keeps its epoch with the lowest validation loss",
     "hidden": "0 is a linear model",
@@ -124,6 +128,8 @@ def _for_table(folder: Path, given: Settings, given_axes: Settings, check: bool)
     for key in of_table.keys() & PATHS:
         of_table[key] = _seen_from(folder, of_table[key])
     decided = {key: "; ".join(reasons) for key, reasons in guesses.notes.items() if reasons}
+    if "rank_by" in training.keys() - own:
+        decided["rank_by"] = _WHY_LOSS
     notes = _without(_TABLE_NOTES, own) | decided
     sections = [
         _section(_TABLE, of_table, notes),
@@ -132,7 +138,7 @@ def _for_table(folder: Path, given: Settings, given_axes: Settings, check: bool)
     ]
     findings = [
         *describe(table),
-        *(f"  Set {_toml(key, found[key])}: {note}.\n" for key, note in decided.items()),
+        *(f"  Set {_toml(key, (found | training)[key])}: {note}.\n" for key, note in decided.items()),
         *(line("Warning", text) for text in [*guesses.warnings, *cautions(table)]),
     ]
     return sections, "".join(findings)
@@ -141,7 +147,7 @@ def _for_table(folder: Path, given: Settings, given_axes: Settings, check: bool)
 def _search(table: Table, has_validation: bool) -> tuple[dict[str, Any], dict[str, Any]]:
     """Gives settings and axes that suit a table's size."""
     size = len(table)
-    training = {
+    training: dict[str, Any] = {
         "seeds": 3 if size <= 200_000 else 2,
         "batch_size": 32 if size <= 5_000 else 128 if size <= 100_000 else 512,
         "epochs": 100 if size <= 20_000 else 30 if size <= 200_000 else 10,
@@ -151,7 +157,10 @@ def _search(table: Table, has_validation: bool) -> tuple[dict[str, Any], dict[st
         "learning_rate": [0.001, 0.01],
         "weight_decay": [0, 0.001, 0.01] if size <= 20_000 else [0, 0.0001],
     }
-    return training | {"keep": "best"} if has_validation else training, axes
+    if not has_validation:
+        return training, axes
+    is_uneven = table.labels and np.bincount(table.labels.codes).max() > _UNEVEN * size
+    return training | {"keep": "best"} | ({"rank_by": "val_loss"} if is_uneven else {}), axes
 
 
 def _check(settings: Settings, axes: Settings) -> None:

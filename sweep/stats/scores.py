@@ -242,6 +242,9 @@ def _default_metric(runs: pd.DataFrame, splits: tuple[str, ...]) -> str:
         measures.insert(0, "balanced_accuracy")
     if _has_several_targets(runs).any():  # an error would be decided by the target in the largest unit
         measures.insert(0, "r2")
+    for chosen in runs["rank_by"].dropna().iloc[:1] if "rank_by" in runs else ():
+        measures.insert(0, measure_of(chosen))
+        splits = (split_of(chosen), *splits) if splits == _RANKED_ON else splits
     names = (f"{split}_{measure}" for split in splits for measure in measures)
     has_rows = (name for name in names if has_metric(runs, name).any())
     return next(has_rows, None) or next(filter(is_metric, map(str, runs.columns)), "test_loss")

@@ -29,13 +29,11 @@ def usual_range(ordered: np.ndarray, most_rows: float = _INPUT_ROWS) -> Range:
 def input_limits(ordered: np.ndarray, is_drifting: bool) -> tuple[Range, Range]:
     """Gives the bounds to which an input is clipped, and the fences beyond which it counts as a gap.
 
-    The bounds leave a margin for new rows. It is wider past a long tail, and where rows may follow a trend.
+    The bounds leave a margin for new rows, which is wider where rows may follow a trend.
     """
     low, high = usual_range(ordered)
-    usual = ordered[ordered.searchsorted(low) : ordered.searchsorted(high, "right")]
-    least, tail = (high - low) * (1 if is_drifting else 0.25), len(usual) // 20
-    below, above = max(least, float(usual[tail] - low)), max(least, float(high - usual[-1 - tail]))
-    return (low - below, high + above), _fences(low, high)
+    margin = (high - low) * (1 if is_drifting else 0.5)
+    return (low - margin, high + margin), _fences(low, high)
 
 
 def target_bounds(values: np.ndarray) -> Range:
