@@ -65,8 +65,17 @@ def test_what_only_resembles_a_number(text):
 
 def test_lakhs_and_units():
     assert numbers_in(["12,34,567.5", "1,000"]) == [1234567.5, 1000]
-    texts = ["15 Bedroom", "approx. 2.5 kg", "-3 \N{DEGREE SIGN}C", "1,200 m2", '="7"', "T12", "studio"]
-    np.testing.assert_equal(numbers_in(texts, numeric=["x"]), [15, 2.5, -3, 1200, 7, 12, np.nan])
+    texts = [
+        "15 Bedroom",
+        "approx. 2.5 kg",
+        "-3 \N{DEGREE SIGN}C",
+        "1,200 m2",
+        '="7"',
+        "T12",
+        "studio",
+        "#DIV/0!",
+    ]
+    np.testing.assert_equal(numbers_in(texts, numeric=["x"]), [15, 2.5, -3, 1200, 7, 12, np.nan, np.nan])
     for text in ("2024-01-05", "10 to 20", "3x4 m"):
         assert numbers_in(["1", text], numeric=["x"]) is None
 

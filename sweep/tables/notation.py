@@ -16,6 +16,8 @@ CURRENCY = (
     r"[A-Z]{0,3}\p{Sc}|USD|EUR|GBP|CHF|JPY|CNY|INR|CAD|AUD|SEK|NOK|DKK|PLN|BRL"
     r"|kr\.?|Rs\.?|Rp|Fr\.|z\x{142}|K\x{10d}"
 )
+FORMULA_ERROR = r"^#[A-Z/0]+!$"  # such as #DIV/0!, which is no 0
+
 _MINUS = r"\-\x{2212}"
 _ANY_UNIT = rf"[^\d.,(+{_MINUS}\pZ](?:[^\d({_MINUS}]*[^\d(+{_MINUS}\pZ])?"
 _ANY_LAST_UNIT = r"[^\d.,)\pZ]\D*[23]?"  # such as m2
@@ -63,7 +65,10 @@ def read_numbers(sheet: Sheet, texts: pa.Array, *, any_unit: bool = False) -> pa
     size = pc.binary_join_element_wise(size, part("exponent"), pa.scalar("", texts.type))
     signs = pc.binary_join_element_wise(part("outer"), part("inner"), pa.scalar("", texts.type))
     is_number = matches(size, f"^{NUMBER}$") & matches(signs, "^.?$")
-    is_number &= matches(signs, r"\(") == matches(texts, r"\)\D*$") if not any_unit else True
+    if any_unit:
+        is_number &= ~matches(texts, FORMULA_ERROR)
+    else:
+        is_number &= matches(signs, r"\(") == matches(texts, r"\)\D*$")
     values = pc.if_else(is_number, size, None).cast(pa.float64()).to_numpy(zero_copy_only=False)
     values = np.where(matches(signs, rf"[({_MINUS}]"), -values, values)
     if not any_unit:

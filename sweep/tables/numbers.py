@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 from sweep.errors import InputError
 from sweep.settings.values import shown
 from sweep.tables.cells import as_written, matches, plain, present, without_gaps
-from sweep.tables.notation import is_ambiguous, read_numbers
+from sweep.tables.notation import FORMULA_ERROR, is_ambiguous, read_numbers
 from sweep.tables.sheet import NUMBER, Sheet, is_number
 
 _LARGEST = 1e100  # the squares of larger numbers, summed, could overflow
@@ -72,9 +72,8 @@ def first_word(sheet: Sheet, name: str) -> tuple[int, str]:
     if is_number(word.replace(other_mark, ".")):
         return row, f"set decimal = {shown(other_mark)} if that is the decimal mark"
     gap = f"add {shown(word)} to `missing` if it stands for a gap"
-    if is_declared:
-        return row, gap
-    return row, "list the column in `numeric` to ignore units" if any(map(str.isdigit, word)) else gap
+    has_unit = not is_declared and read_numbers(sheet, texts[row : row + 1], any_unit=True)[0].is_valid
+    return row, "list the column in `numeric` to ignore units" if has_unit else gap
 
 
 def word_error(sheet: Sheet, name: str, other_fix: str = "") -> InputError:
@@ -146,4 +145,4 @@ def _has_no_digit(texts: pa.Array) -> bool:
 def _words(texts: pa.Array, values: pa.Array, is_declared: bool) -> np.ndarray:
     """Tells the texts that were not read. In a column listed in `numeric`, one without a digit is a gap."""
     is_unread = np.asarray(pc.and_(texts.is_valid(), values.is_null()))
-    return is_unread & matches(texts, r"\pN") if is_declared else is_unread
+    return is_unread & matches(texts, r"\pN") & ~matches(texts, FORMULA_ERROR) if is_declared else is_unread
