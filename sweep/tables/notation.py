@@ -60,20 +60,20 @@ def read_numbers(sheet: Sheet, texts: pa.Array, *, any_unit: bool = False) -> pa
     """
     parts = pc.extract_regex(texts, _pattern(sheet.decimal or ".", any_unit))
     part = functools.partial(pc.struct_field, parts)
+
+    def joined(*pieces: pa.Array, between: str = "") -> pa.Array:
+        return pc.binary_join_element_wise(*pieces, pa.scalar(between, texts.type))
+
     digits = pc.replace_substring_regex(part("whole"), r"\D", "")
-    size = pc.binary_join_element_wise(digits, part("fraction"), pa.scalar(".", texts.type))
-    size = pc.binary_join_element_wise(size, part("exponent"), pa.scalar("", texts.type))
-    signs = pc.binary_join_element_wise(part("outer"), part("inner"), pa.scalar("", texts.type))
-    is_number = matches(size, f"^{NUMBER}$") & matches(signs, "^.?$")
-    if any_unit:
-        is_number &= ~matches(texts, FORMULA_ERROR)
-    else:
-        is_number &= matches(signs, r"\(") == matches(texts, r"\)\D*$")
+    size = joined(joined(digits, part("fraction"), between="."), part("exponent"))
+    sign = joined(part("outer"), part("inner"))
+    is_number = matches(size, f"^{NUMBER}$") & matches(sign, "^.?$") & ~matches(texts, FORMULA_ERROR)
     values = pc.if_else(is_number, size, None).cast(pa.float64()).to_numpy(zero_copy_only=False)
-    values = np.where(matches(signs, rf"[({_MINUS}]"), -values, values)
+    values = np.where(matches(sign, rf"[({_MINUS}]"), -values, values)
     if not any_unit:
-        units = pc.binary_join_element_wise(part("before"), part("after"), pa.scalar("", texts.type))
+        is_number &= matches(sign, r"\(") == matches(texts, r"\)")
         is_number &= ~(matches(part("before"), ".") & matches(part("after"), "."))
+        units = joined(part("before"), part("after"))
         is_number &= _has_usual_unit(pc.if_else(is_number, units, None), values)
     return pa.array(values, mask=~is_number)
 
