@@ -19,7 +19,7 @@ from sweep.text import ROWS, counted, first_few, label, listed
 
 _MOST_NAMES, _MOST_TABLES, _MOST_SPLITS = 4, 12, 4
 _KEPT_STRAYS = "If they stand for gaps, list them in `missing`."
-_STRAY_INPUTS = 'They count as gaps, unless scale = "standard".'
+_STRAY_INPUTS = 'They are treated like gaps, unless scale = "standard".'
 _STRAY_TARGETS = f'Except in test rows they are clipped, unless scale = "standard". {_KEPT_STRAYS}'
 
 
@@ -147,8 +147,11 @@ def _split(data: TableData) -> str:
             + f" {ROWS[split].removesuffix(' rows')}"
         )
     how = ["in order" if settings["split"] == "ordered" else "stratified" if data.classes else "at random"]
-    if data.table.groups:
-        how.append(f"{len(data.table.groups.keys):,} groups of {label(settings['group'])} kept whole")
+    groups = data.table.groups
+    if groups:
+        how.append(f"{sum(map(bool, groups.keys)):,} groups of {label(settings['group'])} kept whole")
+        if groups.is_missing.any():
+            how.append(f"{counted(int(groups.is_missing.sum()), 'row')} without a group taken singly")
     if "folds" in settings:
         how.append(f"{settings['folds']:,} folds")
     if data.test:

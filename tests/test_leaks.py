@@ -54,6 +54,9 @@ def test_an_ordinary_table_needs_no_decision(init):
             f"{'town' if index % 2 else 'village'} {chr(65 + index)}" for index in rng.integers(0, 25, 1000)
         ],
         store_id=rng.integers(0, 12, 1000),
+        household=rng.integers(1, 11, 1000),
+        device=rng.choice([*"abcdefghij"], 1000),
+        model=[f"A{index}00" for index in rng.integers(0, 30, 1000)],
         user_age=rng.integers(0, 40, 1000),
         price=np.sort(rng.choice(10**6, 1000, replace=False)),
         year=rng.integers(1990, 2020, 1000),
@@ -99,6 +102,11 @@ def test_rows_that_repeat_by_chance_are_split_as_usual(n_columns, n_levels):
         assert cell_of((X, X.sum(1) % 4), problem="classification").data.table.copies is None
 
 
+def test_a_table_of_flags_that_was_copied_whole():
+    X = np.random.default_rng(0).integers(0, 2, (200, 10)).repeat(3, axis=0)
+    assert cell_of((X[:, 1:], X[:, 0])).data.table.copies is not None
+
+
 def test_repeated_noise_scores_as_noise(tmp_path):
     grid = {"target": "y", "hidden": 64, "epochs": 60, "learning_rate": 0.02, "folds": 3}
     frame = pd.concat([noise(200)] * 4)
@@ -122,7 +130,9 @@ def test_test_data_that_repeats_the_table_is_named():
         ("CustomerID", "{}77", False),
         ("subject", "s{}x", False),
         ("id", "{}", False),
-        ("Probe", "K-{:03}", False),
+        ("id_patient", "{}", False),
+        ("Probe", "K-{:03}", True),
+        ("record", "{}371", True),
         ("Tier", "{}", True),
         ("Tier", "cow {}!", True),
     ],
@@ -142,11 +152,25 @@ def test_subjects_with_one_or_two_rows_are_groups_and_not_dropped(init):
     assert (grid["group"], grid["drop"]) == ("user", ["note"]) and "user has" not in said
 
 
-def test_init_warns_where_it_cannot_group(init):
+def test_of_several_ids_init_takes_the_outer_of_those_whose_rows_are_alike(init):
+    frame = visits(each=10).rename(columns={"who": "patient_id"})
+    number = frame.groupby("patient_id").cumcount()
+    frame = frame.assign(session_id=number, visit_id=frame["patient_id"] * 5 + number // 2)
+    assert init(frame)[0]["group"] == "patient_id"
+
+
+def test_a_row_without_a_subject_is_a_group_by_itself(init):
     frame = visits().rename(columns={"who": "patient"})
-    frame.loc[5, "patient"] = np.nan
-    grid, said = init(frame)
-    assert "group" not in grid and "Scores may be too good: patient" in said and "row 7" in said
+    frame.loc[[5, 9], "patient"] = np.nan
+    assert init(frame)[0]["group"] == "patient"
+    assert cell_of(frame, target="y", group="patient").data.table.units.max() + 1 == 62
+
+
+def test_init_warns_where_it_cannot_split_in_order(init):
+    frame = noise().sort_values("y").assign(day=DAYS)
+    for overrides in ({}, {"folds": "3"}):
+        grid, said = init(frame, **overrides)
+        assert "split" not in grid and "Scores may be too good: the rows are in the order of day" in said
 
 
 DAYS = pd.date_range("2021-01-01", periods=300)
@@ -163,9 +187,16 @@ DAYS = pd.date_range("2021-01-01", periods=300)
         {"when": DAYS[:60].repeat(5)},
         {"month": DAYS.strftime("%Y-%m")},
         {"timestamp": 1_700_000_000 + np.random.default_rng(0).integers(1, 9999, 300).cumsum()},
+        {"when": DAYS.strftime("%Y%m%d")},
+        *(
+            {"when": pd.date_range("1990", periods=300, freq="MS").strftime(form)}
+            for form in ("%b-%y", "%m/%Y")
+        ),
+        {"when": pd.period_range("1950", periods=300, freq="Q").strftime("%Y Q%q")},
+        {"when": pd.date_range("2020", periods=300, freq="min").strftime("%T")},
         {"Year": range(1700, 2000)},
     ],
-    ids=range(10),
+    ids=range(15),
 )
 def test_init_splits_rows_in_time_order_in_order(init, column):
     grid, said = init(walks().assign(**column))

@@ -14,6 +14,7 @@ RNG = np.random.default_rng(0)
 HOUSES = pd.DataFrame(
     {
         "area": RNG.normal(100, 20, 240).round(1),
+        "age": np.where(RNG.random(240) < 0.1, 9999, RNG.integers(0, 50, 240)),
         "rooms": RNG.choice([1, 2, 3, -1], 240),
         "garage": RNG.choice(["Attached", " Detached", "NA"], 240),
         "fence": RNG.choice(["wood", "Wire", ""], 240),
@@ -24,7 +25,7 @@ HOUSES = pd.DataFrame(
         "price": RNG.normal(size=240).round(3),
     }
 )
-UNITS = "m2,n,,,,,,,k"
+UNITS = "m2,years,n,,,,,,,k"
 
 
 @pytest.fixture(scope="module")
@@ -42,7 +43,8 @@ def folder(tmp_path_factory):
         "categorical": ["zone", "gene"],
     }
     grid |= {"skip_rows": [0, 2], "encoding": "cp1250", "missing": [-1]}
-    sweep.run(grid, data=folder / "t.csv", out=folder / "out", progress=False)
+    with pytest.warns(sweep.DataWarning, match="age = 9999"):
+        sweep.run(grid, data=folder / "t.csv", out=folder / "out", progress=False)
     sweep.export(folder / "out", folder / "m.onnx")
     return folder
 
@@ -54,7 +56,7 @@ def onnx_predictions(path, frame):
     return session.run(None, {"X": numbers.to_numpy(np.float32), "text": texts.to_numpy(object)})[0][:, 0]
 
 
-@pytest.mark.filterwarnings("error")
+@pytest.mark.filterwarnings("error", "ignore:Out of the training range in .* rows. age = 9999")
 def test_files_frames_and_onnx_agree(folder):
     model, frame = sweep.model(folder / "out"), pd.read_csv(folder / "plain.csv")
     expected = model.predict(folder / "t.csv")
@@ -75,7 +77,7 @@ def test_they_agree_on_values_that_training_never_saw(folder):
         *({"garage": garage} for garage in ("DETACHED", "null", "carport")),
         {"zone": 7},
     ]
-    frame = pd.concat([pd.read_csv(folder / "plain.csv")[:1].assign(**change) for change in changes])
+    frame = pd.concat([pd.read_csv(folder / "plain.csv")[:1].assign(age=5, **change) for change in changes])
     with pytest.warns(sweep.DataWarning) as caught:
         expected = sweep.model(folder / "out").predict(frame)
     assert [str(each.message) for each in caught] == [
@@ -88,11 +90,29 @@ def test_they_agree_on_values_that_training_never_saw(folder):
 
 
 def test_the_command_takes_settings_for_its_file(folder, command, tmp_path):
-    frame = pd.read_csv(folder / "plain.csv", keep_default_na=False)[:5].assign(area="1.050")
+    frame = pd.read_csv(folder / "plain.csv", keep_default_na=False)[:5].assign(area="1.050", age=5)
     frame.drop(columns="price").to_csv(tmp_path / "new.csv", sep=":", index=False)
     arguments = "predict", folder / "out", "new.csv", "--out", "p.csv"
     assert "range in 5 rows: area = 1050 in row 2" in command(*arguments, "separator=:", "decimal=,").stdout
     assert "only settings for reading" in command(*arguments, "epochs=3", status=2).stderr
+
+
+def test_a_decimal_mark_that_was_set_stands_for_files_like_the_table(tmp_path):
+    frame = pd.DataFrame(
+        {"count": RNG.integers(1000, 9999, 60), "version": 1.1, "y": RNG.normal(size=60) > 0}
+    )
+    frame.assign(count=frame["count"] / 1000, version="1.1").to_csv(
+        file := tmp_path / "t.csv", sep=";", float_format="%.3f", index=False
+    )
+    grid = {"data": file, "test_data": file, "target": "y", "decimal": ",", "drop": "version", "epochs": 0}
+    assert (
+        sweep.plan(grid, out=tmp_path).grid.data[0].test.inputs["count"].values.tolist()
+        == frame["count"].tolist()
+    )
+    sweep.run(grid, out=tmp_path, progress=False)
+    frame.assign(count=frame["count"] + 0.0).to_csv(other := tmp_path / "other.csv", sep=";", index=False)
+    for rows in (file, other):
+        assert (sweep.model(tmp_path).predict_proba(rows) == sweep.model(tmp_path).predict_proba(frame)).all()
 
 
 def test_nan_that_could_be_several_labels_is_named(tmp_path):

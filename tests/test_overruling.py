@@ -43,7 +43,7 @@ def numbers_in(texts, **rules):
     values=st.lists(st.integers(-(10**11), 10**11), min_size=1, max_size=5),
     marks=st.sampled_from([("", "."), (",", "."), (".", ","), (" ", ","), ("'", "."), ("", ",")]),
     unit=st.sampled_from(["{}", "${}", "R$ {}", "{} \N{EURO SIGN}", "{}%", "{} %", "EUR {}", "{} z\u0142"]),
-    minus=st.sampled_from(["-{}", "({})", "\N{MINUS SIGN}{}"]),
+    minus=st.sampled_from(["-{}", "({})", "\N{MINUS SIGN}{}", "\N{EN DASH}{}"]),
     is_sign_inside=st.booleans(),
 )
 def test_numbers_in_any_notation(values, marks, unit, minus, is_sign_inside):
@@ -76,7 +76,7 @@ def test_lakhs_and_units():
         "#DIV/0!",
     ]
     np.testing.assert_equal(numbers_in(texts, numeric=["x"]), [15, 2.5, -3, 1200, 7, 12, np.nan, np.nan])
-    for text in ("2024-01-05", "10 to 20", "3x4 m"):
+    for text in ("2024-01-05", "10 to 20", "3x4 m", "852.18-"):
         assert numbers_in(["1", text], numeric=["x"]) is None
 
 
@@ -84,6 +84,8 @@ FIXED_BY_INIT = {
     "titles": (["Customers of Smith and Sons", "", "in 2024, by plan", HEADER, *LINES], 3),
     "a padded title of two cells": (["Exported,2024-01-05,,,", HEADER, *LINES], 1),
     "names above the names": (["who,who,what,what,result", HEADER, *LINES], 1),
+    "a title with a comma": (["Customers, by plan, in full", HEADER, *LINES], 1),
+    "a label among numbers": ([HEADER, *LINES, f"Total,{FRAME['income'].sum():.2f},,,no"], [121]),
     "units": ([HEADER, "years,$,-,-,-", *LINES], [1]),
     "joined files": ([HEADER, *LINES[:50], HEADER, *LINES[50:]], [51]),
     "all at once": (["Customers", HEADER, "years,$,-,-,-", *LINES, TOTALS], [0, 2, 123]),
@@ -97,6 +99,7 @@ def test_rows_that_are_no_data_are_named_and_then_skipped(save, tmp_path, form):
         cell_of(file := save("\n".join(rows)), target="churn")
     grid, said = write_starter(str(tmp_path / "grid"), file, "churn")
     assert tomllib.loads(grid.read_text())["skip_rows"] == skipped and "Set skip_rows" in said
+    assert "drop" not in tomllib.loads(grid.read_text())
     assert cell_of(file, target="churn", skip_rows=skipped).id == cell_of(FRAME, target="churn").id
 
 
@@ -196,6 +199,15 @@ def test_init_tells_slips_from_codes(save, tmp_path, columns, decision, counts):
     assert tomllib.loads(grid.read_text())["ignore_case"] == decision and "Set ignore_case" in said
     table = read_grid(grid).data[0].table
     assert [len(table.inputs["gene"].keys), len(table.classes)] == counts
+
+
+@pytest.mark.parametrize(
+    ("spellings", "is_merged"),
+    [(["AaBbCcDd", "aabbccdd"], False), (["A", "a"], False), ([*"MmFf"], True), (["McCoy", "Mccoy"], True)],
+)
+def test_which_spellings_are_slips(save, tmp_path, spellings, is_merged):
+    grid, _ = write_starter(str(tmp_path / "grid"), save(FRAME.assign(x=np.resize(spellings, 120))), "churn")
+    assert tomllib.loads(grid.read_text())["ignore_case"] is is_merged
 
 
 def test_init_takes_settings(command, save, tmp_path):

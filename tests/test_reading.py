@@ -91,6 +91,7 @@ SAME = {
     "as R writes it": saved(
         FRAME.set_axis(range(1, 121)), sep=" ", na_rep="NA", index=True, index_label=False
     ),
+    "spaces beside decimal commas": saved(sep=" ", decimal=",", na_rep="NA"),
     "as NumPy writes it": "# " + saved(sep=" ", na_rep="nan"),
     "a column that is constant up to rounding": saved(FRAME.assign(rate=[0.3, 0.1 + 0.2] * 60)),
     "booleans in two cases": CLEAN.replace("True", "TRUE", 9),
@@ -244,6 +245,10 @@ REFUSED = {
     "commas that may be thousands": (
         saved(FRAME.assign(age=1, income=["1,677", "725"] * 60), sep="\t"),
         '"1,677" could be thousands',
+    ),
+    "prices that may be thousands": (
+        saved(FRAME.assign(age=1, income=["50.394 \N{EURO SIGN}", "936 \N{EURO SIGN}"] * 60)),
+        "could be thousands",
     ),
     "labels in two cases": (CLEAN.replace(",yes", ",Yes", 3), '"Yes" and "yes" differ only in letter case'),
     "only free text": (

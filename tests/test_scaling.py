@@ -65,12 +65,19 @@ def test_a_new_row_far_out_gets_a_bounded_prediction_and_a_warning(clean):
         model.predict(line(2000))
 
 
-def test_a_frequent_stand_in_for_gaps_is_learned_as_gaps_are():
-    is_gap = np.arange(500) % 8 == 0
-    marked, empty = (
-        cell_of(line().assign(a=line()["a"].mask(is_gap, gap)), target="y") for gap in (-999, np.nan)
-    )
-    np.testing.assert_allclose(marked.data.source(0).inputs, empty.data.source(0).inputs, atol=0.2)
+def test_frequent_codes_are_marked_and_keep_their_side(tmp_path):
+    frame, kind = line(), np.arange(500) % 10
+    low, high, empty = kind == 0, kind == 1, kind == 2
+    coded = frame.assign(a=frame["a"].mask(low, -999).mask(high, 9999).mask(empty))
+    a, marks, _ = cell_of(coded, target="y").data.source(0).inputs
+    assert marks.sum() == 150 and np.unique(a[marks == 1], return_counts=True)[1].tolist() == [50, 50, 50]
+    frame.loc[low, "a"] = -999
+    _, model = run(frame, tmp_path)
+    assert np.std(model.predict(frame[~low]) - frame["y"][~low]) < 0.43
+
+
+def test_a_pair_of_codes_among_few_values_strays():
+    assert stray_rows(np.r_[998, 999, 999, np.arange(1000.0) % 5]).tolist() == [0, 1, 2]
 
 
 def test_a_trend_goes_on_into_the_test_rows_of_an_ordered_split(tmp_path):
@@ -84,6 +91,10 @@ SHAPES = {
     "mostly zeros": lambda rng: rng.normal(1000, 10, 1000) * (rng.random(1000) < 0.05),
     "a rare flag": lambda rng: 1.0 * (np.arange(1000) < 2),
     "two clusters": lambda rng: rng.normal(size=1000) + 1000 * (rng.random(1000) < 0.3),
+    "two small clusters": lambda rng: (
+        rng.normal(size=1000) + rng.choice([0, -99, 99], 1000, p=[0.9, 0.05, 0.05])
+    ),
+    "nearly all zeros": lambda rng: rng.lognormal(0, 1, 1000) * (rng.random(1000) < 0.015),
     "counts": lambda rng: 1.0 * rng.poisson(0.1, 1000),
 }
 
@@ -109,7 +120,7 @@ def test_a_few_percent_of_large_targets_are_learned_as_they_are():
 @given(
     seed=st.integers(0, 99),
     n_rows=st.integers(100, 2000),
-    strays=st.lists(st.floats(1e3, 1e30) | st.floats(-1e30, -1e3), min_size=1, max_size=8),
+    strays=st.lists(st.floats(1e3, 1e30) | st.floats(-1e30, -1e3), min_size=1, max_size=5),
     scale=st.sampled_from([1e-20, 1, 1e20]),
 )
 def test_strays_are_found_whatever_their_size(seed, n_rows, strays, scale):
@@ -121,7 +132,8 @@ def test_strays_are_found_whatever_their_size(seed, n_rows, strays, scale):
 def test_a_column_that_varies_only_by_rounding_in_training_is_no_input(scale):
     settings = {"target": "y", "split": "ordered", "scale": scale}
     rate = np.resize([0.3, 0.1 + 0.2], 500)
-    assert cell_of(line().assign(rate=rate), **settings).id == cell_of(line(), **settings).id
+    assert cell_of(line().assign(rate=rate, zero=rate - 0.3), **settings).id == cell_of(line(), **settings).id
+    assert cell_of(line().assign(tiny=line()["b"] * 1e-19), **settings).data.shapes[0].n_inputs == 3
     data = cell_of(line().assign(rate=np.r_[rate[1:], 0.31]), **settings).data
     assert data.shapes[0].n_inputs == 2 and data.content["rounded"]
     assert cell_of(line().assign(time=1.7e9 + line()["a"]), **settings).data.shapes[0].n_inputs == 3

@@ -124,7 +124,6 @@ def test_each_fold_is_encoded_from_its_own_training_rows():
         ({"target": "income", "label_noise": 0.1}, "label_noise: it applies to no cell"),
         ({"target": "income", "class_weight": "balanced"}, "class_weight: it applies to no cell"),
         ({"target": "income", "group": "member"}, "its 2 groups leave no"),
-        ({"group": "age"}, "is no group"),
         ({"group": "income", "test_data": customers()[:9]}, "must stay in one split"),
         ({"drop": "churn"}, "is the target"),
         ({"target": ["churn", "income"]}, 'column "churn"'),

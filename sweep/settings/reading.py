@@ -43,8 +43,10 @@ def decimal(value: Any) -> str:
 
 
 def all_or_columns(value: Any) -> str:
-    """Parses true, false or a list of columns into JSON."""
-    return json.dumps([*map(text, value)] if is_list(value) else boolean(value), ensure_ascii=False)
+    """Parses true, false, a column or a list of columns into JSON."""
+    if not is_list(value) and str(value).strip().lower() in ("true", "false"):
+        return json.dumps(boolean(value))
+    return json.dumps([*map(text, value if is_list(value) else [value])], ensure_ascii=False)
 
 
 def markers(value: Any) -> str:

@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-from collections import defaultdict
 from typing import Any
 
 import numpy as np
@@ -15,8 +14,9 @@ from sweep.settings.resolve import resolve
 from sweep.settings.values import Settings
 from sweep.starter.subjects import subject_column
 from sweep.starter.time_order import drifts, time_column
-from sweep.tables.doubts import Decision, Doubt
+from sweep.tables.ambiguity import AmbiguousTable, Decision
 from sweep.tables.files import read_file
+from sweep.tables.notation import with_rules
 from sweep.tables.reading import FileFormat
 from sweep.tables.sheet import Sheet
 from sweep.tables.splits import Splitter
@@ -31,102 +31,103 @@ class Guesses:
 
     def __init__(self, given: Settings) -> None:
         """`given` holds values as a grid file spells them, with `data` and `target` among them."""
-        self.settings = dict(given)
-        self.notes = defaultdict[str, list[str]](list)  # the reasons, by setting
+        self.decisions: list[Decision] = []
         self.warnings: list[str] = []
-        self._given = given
-        self._sheet = functools.cache(functools.partial(read_file, locate(given["data"]), given["data"]))
+        self._given = dict(given)
+        self._read_file = functools.cache(functools.partial(read_file, locate(given["data"]), given["data"]))
         self.table = self._read()
         self._avoid_leaks()
         self._choose_folds()
 
-    def _parsed(self) -> Settings:
-        own = {key: parse_value(GRID_KEYS, key, value, key) for key, value in self.settings.items()}
-        return resolve(DATA_SETTINGS, own, {}, lambda role, name: {})
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The given settings with the decisions applied."""
+        settings = dict(self._given)
+        for key, value, _ in self.decisions:
+            settings[key] = [*settings.get(key, []), *value] if key in LISTS else value
+        return settings
 
-    def _current_sheet(self) -> Sheet:
-        return self._sheet(FileFormat.of(self._parsed()))
+    def _parsed(self) -> Settings:
+        parsed = {key: parse_value(GRID_KEYS, key, value, key) for key, value in self.settings.items()}
+        return resolve(DATA_SETTINGS, parsed, {}, lambda role, name: {})
+
+    def _sheet(self) -> Sheet:
+        return self._read_file(FileFormat.of(self._parsed()))
 
     def _read(self) -> Table:
         while True:
             try:
-                sheet = self._current_sheet()
-                if len(target := self._given["target"]) > 1 and sheet.has(",".join(target)):
-                    self.settings["target"] = [",".join(target)]
+                sheet, one_name = self._sheet(), ",".join(self._given["target"])
+                if sheet.has(one_name):  # its commas part nothing
+                    self._given["target"] = [one_name]
                 return read_table(sheet, Roles.of(self._parsed()))
-            except Doubt as doubt:
-                if not all([*map(self._decide, doubt.decisions)] or [False]):
+            except AmbiguousTable as error:
+                if not error.decisions or not all(map(self._is_open, error.decisions)):
                     raise
+                if error.decisions[0].setting in FileFormat._fields:  # other rows may need other guesses
+                    self.decisions = [made for made in self.decisions if made.setting in FileFormat._fields]
+                self.decisions += error.decisions
 
-    def _decide(self, decision: Decision) -> bool:
-        """Applies a decision, unless the user has made another. Tells whether it changed anything."""
-        key, value, reason = decision
-        if key in LISTS:
-            value = [*dict.fromkeys([*self.settings.get(key, []), *value])]
-        elif key in self._given and key != "skip_rows":
-            return False
-        if self.settings.get(key) == value:
-            return False
-        self.settings[key] = value
-        self.notes[key].append(reason)
-        return True
+    def _is_open(self, decision: Decision) -> bool:
+        """Tells whether a decision is new, and leaves the user's own standing. Lists may grow."""
+        can_grow = decision.setting in (*LISTS, "skip_rows")
+        return decision not in self.decisions and (can_grow or decision.setting not in self._given)
 
     def _avoid_leaks(self) -> None:
-        table, sheet = self.table, self._current_sheet()
-        sheet = rows_with_targets(table.ruled(sheet), [*table.targets])
+        table = self.table
+        sheet = rows_with_targets(with_rules(self._sheet(), table.roles.rules), [*table.targets])
         others = [name for name in sheet.names if name not in table.targets]
         time = time_column(sheet, others)
         if time and "split" not in self._given:
             self._split_in_order(*time)
         declared = [name for key in LISTS for name in self._given.get(key, [])]
         undeclared = [name for name in others if not sheet.is_listed(name, declared)]
-        if "group" not in self._given and (subject := subject_column(sheet, table, undeclared)):
-            name, count = subject
-            reason = f"{label(name)} seems to name {count:,} subjects, whose rows must stay in one split"
-            self._try(Decision("group", name, f"{reason}; list it in `categorical` or `drop` if not"), reason)
-        if not self.settings.keys() & {"split", "group", "folds"} and not time and drifts(table):
+        subject = None if "group" in self._given else subject_column(sheet, table, undeclared)
+        if subject:
+            self._group_by(*subject)
+        if not (time or self.settings.keys() & {"split", "group"}) and drifts(table):
             self.warnings.append(
                 "Each row resembles the one before. If the rows are in time order, a random split flatters "
                 'the scores: set split = "ordered" in place of `folds`.'
             )
 
     def _split_in_order(self, name: str, is_latest_last: bool) -> None:
-        reason = f"the rows are in the order of {label(name)}, so the last ones are the test rows"
+        danger = f"the rows are in the order of {label(name)}"
+        reason = f"{danger}, so the last ones are the test rows"
         if not is_latest_last:
             reason += "; they are the earliest, so sort the file to test on the latest"
-        self._try(Decision("split", "ordered", reason), f"the rows are in the order of {label(name)}")
+        if self._given.keys() & {"folds", "split_seed"}:
+            self.warnings.append(f'Scores may be too good: {danger}, which needs split = "ordered".')
+        else:
+            self._try([*self.decisions, Decision("split", "ordered", reason)], danger)
 
-    def _try(self, decision: Decision, danger: str) -> None:
-        """Applies a decision if the table can still be split. If not, it warns of the danger."""
-        before = dict(self.settings), {key: [*notes] for key, notes in self.notes.items()}, self.table
+    def _group_by(self, name: str, n_subjects: int) -> None:
+        danger = f"{label(name)} seems to name {n_subjects:,} subjects, whose rows must stay in one split"
+        others = [made for made in self.decisions if made.value != [name]]
+        reason = f"{danger}; list it in `categorical` or `drop` if not"
+        self._try([*others, Decision("group", name, reason)], danger)
+
+    def _try(self, decisions: list[Decision], danger: str) -> None:
+        """Adopts these decisions if the table can still be split. If not, it warns of the danger."""
+        before, self.decisions, key = (self.decisions, self.table), decisions, decisions[-1].setting
         try:
-            self._decide(decision)
-            if decision.setting == "group":
-                self._forget(decision.value)
+            if key == "group":
                 self.table = self._read()
             self._require_splits()
         except InputError as error:
-            self.settings, notes, self.table = before
-            self.notes = defaultdict(list, notes)
-            self.warnings.append(f"Scores may be too good: {danger}, but `{decision.setting}` fails. {error}")
-
-    def _forget(self, name: str) -> None:
-        """Takes a column out of the guessed lists, which have a note for each of their guessed columns."""
-        for key in ("drop", "categorical"):
-            if name in (names := self.settings.get(key, [])):
-                del self.notes[key][names.index(name) - len(names)]
-                self.settings[key] = [other for other in names if other != name]
+            self.decisions, self.table = before
+            self.warnings.append(f"Scores may be too good: {danger}, but `{key}` fails. {error}")
 
     def _choose_folds(self) -> None:
         """Cross-validates a small table, over as many folds as its rarest class and its groups allow."""
-        table, settings = self.table, self.settings
+        table = self.table
         counts = np.bincount(table.labels.codes) if table.labels else np.array([len(table)])
-        is_free = not settings.keys() & {"folds", "val_fraction"} and settings.get("split") != "ordered"
+        is_free = not self._given.keys() & {"folds", "val_fraction"} and self._parsed()["split"] == "random"
         most = min(_MOST_FOLDS, int(0.8 * counts.min() - 1))
         for folds in range(most, 1, -1) if is_free and len(table) <= _MOST_ROWS_IN_FOLDS else ():
             with contextlib.suppress(InputError):
                 self._require_splits(folds=folds)
-                settings["folds"] = folds
+                self.decisions.append(Decision("folds", folds, ""))
                 return
         self._require_splits()
 

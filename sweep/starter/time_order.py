@@ -3,21 +3,22 @@
 import contextlib
 import warnings
 from collections.abc import Collection, Iterator
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 
 from sweep.errors import InputError
-from sweep.starter.signs import ranks_of, roughness, words_of
-from sweep.tables.cells import as_written, matches, plain, trimmed
+from sweep.starter.heuristics import ranks_of, roughness, words_of
+from sweep.tables.cells import as_written, trimmed
 from sweep.tables.encoding import comparable
-from sweep.tables.kinds import DATE
 from sweep.tables.numbers import Numbers, as_numbers
 from sweep.tables.sheet import Sheet
 from sweep.tables.table import Table
 
 _TIMES = {"time", "timestamp", "date", "datetime", "year", "month", "week", "day", "period", "t", "ts", "dt"}
+_FORMATS: list[dict[str, Any]] = [{"dayfirst": False}, {"dayfirst": True}, {"format": "%b-%y"}]
 _IN_ORDER = 0.9
 _FEWEST_ROWS, _SAMPLED_ROWS = 30, 20_000
 
@@ -56,18 +57,24 @@ def _is_sorted(values: np.ndarray) -> bool:
 
 
 def _times(sheet: Sheet, name: str) -> Iterator[np.ndarray]:
-    """Yields each way to read some rows of a column as times: month first, and day first."""
+    """Yields each way to read some rows of a column as times."""
     words, rows = words_of(name), np.arange(0, len(sheet), 1 + len(sheet) // _SAMPLED_ROWS)
-    is_named = len(words) <= 2 and bool(_TIMES & {*words})
     with contextlib.suppress(InputError, pa.ArrowException):
-        if is_named and (numbers := as_numbers(sheet, name)):
-            yield numbers.values[rows]
-            return
-        first = trimmed(sheet, plain(sheet.cells(name)[:100]).cast(pa.large_string())).drop_null()
-        if not len(first) or not (is_named or matches(first, DATE).mean() > 0.5):
+        numbers = as_numbers(sheet, name)
+        if numbers:
+            values = numbers.values[rows]
+            are_dates = ((values > 1900_00_00) & (values < 2100_00_00) & (values % 100 < 32)).all()
+            if are_dates or (len(words) <= 2 and _TIMES & {*words}):
+                yield values
             return
         texts = trimmed(sheet, as_written(sheet, name).take(rows)).to_pandas()
-        for is_day_first in (False, True):
-            with warnings.catch_warnings(action="ignore"):  # pandas warns of a format that it must guess
-                times = pd.to_datetime(texts, dayfirst=is_day_first, errors="coerce", utc=True)
-            yield (times - times.min()).dt.total_seconds().to_numpy()
+        texts = texts.str.replace(r"^(\d{4})[- ]?Q([1-4])$", r"\1-0\2", regex=True)  # in the same order
+        for options in _FORMATS if texts[:_FEWEST_ROWS].str.contains(r"\d").any() else ():
+            if _as_seconds(texts[:_FEWEST_ROWS], options).notna().mean() > 0.5:
+                yield _as_seconds(texts, options).to_numpy()
+
+
+def _as_seconds(texts: pd.Series, options: dict[str, Any]) -> pd.Series:
+    with warnings.catch_warnings(action="ignore"):  # pandas warns of a format that it must guess
+        times = pd.to_datetime(texts, errors="coerce", utc=True, **options)
+    return (times - times.min()).dt.total_seconds()

@@ -127,7 +127,10 @@ def _for_table(folder: Path, given: Settings, given_axes: Settings, check: bool)
         _check(of_table | training, axes)
     for key in of_table.keys() & PATHS:
         of_table[key] = _seen_from(folder, of_table[key])
-    decided = {key: "; ".join(reasons) for key, reasons in guesses.notes.items() if reasons}
+    decided: dict[str, str] = {}
+    for key, _, reason in guesses.decisions:
+        if reason:
+            decided[key] = f"{decided[key]}; {reason}" if key in decided else reason
     if "rank_by" in training.keys() - own:
         decided["rank_by"] = _WHY_LOSS
     notes = _without(_TABLE_NOTES, own) | decided

@@ -84,6 +84,8 @@ def _find_separator(text: Text, form: FileFormat) -> str:
     lines = [*itertools.islice(itertools.filterfalse(_is_blank, unquoted), HEAD_ROWS)]
     widths = {len(line.split()) for line in lines[1:]}
     is_spaced = len(widths) == 1 and min(widths) > 1 and len(lines[0].split()) > 1
+    if is_spaced and len(lines[0].split()) in widths and not {*lines[0]} & {*_SEPARATORS}:
+        return WHITESPACE  # any commas below are decimal commas
     separator, sniffer = WHITESPACE if is_spaced else ",", csv.Sniffer()
     sniffer.preferred = [*_SEPARATORS]
     for sample in (lines[:1], lines[:2], lines[10:], lines[:10]):  # later ones overrule, and titles mislead
@@ -118,6 +120,12 @@ def _head(text: Text, name: str, separator: str, form: FileFormat) -> list[_Row]
     return head
 
 
+def _is_title(row: _Row, below: _Row, usual_width: int) -> bool:
+    """Tells a row far narrower than the table, or narrower at all if the row below has only words."""
+    are_names_below = len(row.fields) < below.n_filled and not any(map(str.isdigit, "".join(below.fields)))
+    return row.n_filled < 2 <= usual_width or 2 * len(row.fields) < usual_width or are_names_below
+
+
 def _names(head: list[_Row], name: str, form: FileFormat) -> list[str]:
     """Returns the column names. They must be in the first row, and no fewer than the fields below."""
     first, second = head[0], head[:2][-1]
@@ -125,11 +133,9 @@ def _names(head: list[_Row], name: str, form: FileFormat) -> list[str]:
     if counts_rows and len(first.fields) == second.n_filled - 1:  # as R writes its row numbers
         return ["", *first.fields]
     usual = statistics.median_high(row.n_filled for row in head)
-    titles = [
-        *itertools.takewhile(lambda row: row.n_filled < 2 <= usual or 2 * len(row.fields) < usual, head)
-    ]
-    if titles:
-        start = head[len(titles)].number
+    pairs = itertools.pairwise(head)
+    start = next((row.number for row, below in pairs if not _is_title(row, below, usual)), head[-1].number)
+    if start > first.number:
         fault = f"row {first.number} seems to be a title, since the table begins in row {start}"
         raise rows_to_skip(name, form, range(1, start), fault)
     if max(first.n_filled, second.n_filled) > min(len(first.fields), len(second.fields)):

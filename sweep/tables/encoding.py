@@ -7,7 +7,7 @@ import numpy as np
 
 from sweep.tables.labels import Labels
 from sweep.tables.numbers import Numbers, is_flat
-from sweep.tables.strays import Range, is_outside, sorted_numbers
+from sweep.tables.strays import Range, few_rows, is_outside, sorted_numbers
 
 ALL = slice(None)
 
@@ -29,6 +29,7 @@ class Input(NamedTuple):
     apart: Sequence[str] = ()
     bounds: Sequence[float] = ()  # numbers: the least and the greatest value that the network sees
     fences: Sequence[float] = ()  # numbers: a value beyond these is a stray, and counts as missing
+    clips_strays: bool = False  # numbers: strays are common enough to mean something, and keep their side
 
     @classmethod
     def fit(cls, name: str, column: Column, train: np.ndarray, limits: Limits | None) -> Input:
@@ -45,8 +46,9 @@ class Input(NamedTuple):
         varies = not is_flat(ordered[0], ordered[-1])
         median = float(ordered[[(len(ordered) - 1) // 2, len(ordered) // 2]].mean())
         bounds, fences = limits(ordered) if limits and varies else ((), ())
-        was_missing = len(ordered) < len(train) or bool(is_outside(ordered[[0, -1]], fences).any())
-        return cls(name, False, varies, median, was_missing, bounds=bounds, fences=fences)
+        n_strays = int(is_outside(ordered, fences).sum())
+        fitted = cls(name, False, varies, median, len(ordered) < len(train) or n_strays > 0)
+        return fitted._replace(bounds=bounds, fences=fences, clips_strays=n_strays > few_rows(len(ordered)))
 
     @property
     def width(self) -> int:
@@ -58,7 +60,8 @@ class Input(NamedTuple):
             values = column.values[rows]
             is_missing = np.isnan(values) | is_outside(values, self.fences)
             if self.varies:
-                values = np.where(is_missing, self.median, values) if is_missing.any() else values
+                is_filled = np.isnan(values) if self.clips_strays else is_missing
+                values = np.where(is_filled, self.median, values) if is_filled.any() else values
                 yield values.clip(self.bounds[0], self.bounds[1]) if self.bounds else values
             if self.was_missing:
                 yield is_missing

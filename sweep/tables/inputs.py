@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from sweep.settings.values import shown
+from sweep.tables.ambiguity import AmbiguousTable, Decision
 from sweep.tables.cells import UnfitColumn
-from sweep.tables.doubts import Decision, Doubt
 from sweep.tables.encoding import Column
 from sweep.tables.kinds import FewMixedValues, input_column
 from sweep.tables.labels import Labels
@@ -45,7 +45,7 @@ def read_inputs(sheet: Sheet, names: Sequence[str], dropped: Sequence[str]) -> d
             ),
         ]
         message = _to_drop(unfit, dropped) if unfit else _to_declare(mixed)
-        raise Doubt(f"{sheet.name}: {message}", *decisions)
+        raise AmbiguousTable(f"{sheet.name}: {message}", *decisions)
     return inputs
 
 

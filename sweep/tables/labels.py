@@ -4,6 +4,7 @@ import contextlib
 import functools
 import hashlib
 import json
+import re
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
@@ -14,14 +15,15 @@ from typing import Any
 import numpy as np
 
 from sweep.settings.values import shown
+from sweep.tables.ambiguity import AmbiguousTable, Decision
 from sweep.tables.cells import PANDAS_GAPS, as_written, is_text, plain, trimmed
-from sweep.tables.doubts import Decision, Doubt
 from sweep.tables.notation import has_points_by_default
 from sweep.tables.sheet import BLANKS, Sheet, folded, is_number
 from sweep.text import label, listed
 
 BOOLEANS = {"false": "0", "true": "1"}
 
+_ANSWERS = ({"y", "n"}, {"t", "f"}, {"m", "f"})  # single letters whose case means nothing
 _EXACT = Context(prec=1000)
 
 
@@ -29,7 +31,8 @@ _EXACT = Context(prec=1000)
 class Labels:
     """A label's key is its loose form, which ignores letter case and how a number is written.
 
-    Where several labels have the same loose form, that form is `apart`, and their keys are their exact texts.
+    "Yes" and "yes" have the key "yes", and "1.0" has "1". Where such spellings are different labels, as "Aa"
+    and "aa" may be, their loose form is listed in `apart`, and each one's key is its exact text.
     """
 
     codes: np.ndarray  # indexes into `keys`
@@ -122,7 +125,7 @@ def require_clear_case(sheet: Sheet, columns: dict[str, Labels]) -> None:
     doubtful = {name: column.doubtful for name, column in columns.items() if column.doubtful}
     if not doubtful:
         return
-    slips = [name for name, alike in doubtful.items() if all(map(_is_slip, alike))]
+    slips = [name for name in doubtful if _are_slips(columns[name])]
     verdicts = [
         f"{listed(map(label, alike[0]))} in {label(name)} are taken for "
         + ("one label" if name in slips else "different labels")
@@ -131,10 +134,10 @@ def require_clear_case(sheet: Sheet, columns: dict[str, Labels]) -> None:
     value = slips if 0 < len(slips) < len(doubtful) else bool(slips)
     name, [spellings, *_] = next(iter(doubtful.items()))
     fault = "are the same number" if is_number(spellings[0]) else "differ only in letter case"
-    raise Doubt(
+    raise AmbiguousTable(
         f"{sheet.name}: in {shown(name)}, {listed(map(shown, spellings))} {fault}. Set ignore_case = true "
         "if they are one label, or ignore_case = false if they are not.",
-        Decision("ignore_case", value, f"{'; '.join(verdicts[:3])}, so check it"),
+        Decision("ignore_case", value, f"{'; '.join(verdicts)}, so check it"),
     )
 
 
@@ -235,10 +238,8 @@ def _is_word(loose: str) -> bool:
     return loose != loose.upper() and loose not in BOOLEANS and not is_number(loose)
 
 
-def _is_slip(spellings: list[str]) -> bool:
-    """Tells "yes" and "Yes" from codes such as "AA" and "Aa", which repeat one letter or mix cases freely."""
-    letters = {*filter(str.isalpha, spellings[0].casefold())}
-    are_usual = all(
-        text in (text.lower(), text.upper(), text.capitalize(), text.title()) for text in spellings
-    )
-    return len(letters) > 3 or (len(letters) > 1 and are_usual)
+def _are_slips(column: Labels) -> bool:
+    """Tells "yes" and "Yes" from codes such as "AA" and "Aa", or "AaBb" and "aabb"."""
+    if {*column.keys} - {""} in _ANSWERS:
+        return True
+    return not any(re.fullmatch(r"(.)\1*|((.)\3)+|[\d.,]+", texts[0].casefold()) for texts in column.doubtful)

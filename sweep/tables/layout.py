@@ -7,9 +7,9 @@ import pyarrow.compute as pc
 
 from sweep.errors import suggest
 from sweep.settings.values import shown
+from sweep.tables.ambiguity import AmbiguousTable, Decision
 from sweep.tables.cells import matches, without_gaps
 from sweep.tables.delimited import HEAD_ROWS, OTHER_SEPARATOR
-from sweep.tables.doubts import Decision, Doubt
 from sweep.tables.notation import read_numbers
 from sweep.tables.sheet import BLANKS, Sheet, folded, is_number, is_unnamed, rows_to_skip
 
@@ -36,7 +36,7 @@ def require_header(sheet: Sheet, targets: Sequence[str]) -> None:
             decisions = (
                 [Decision("header", False, f"the first row holds {sign}")] if target.isdecimal() else []
             )
-            raise Doubt(
+            raise AmbiguousTable(
                 f"{sheet.name}: its first row holds {sign}. If it has no column names, add header = false: "
                 f'they are then "0", "1", and so on. Or else, target: {suggest(target, sheet.names)}',
                 *decisions,

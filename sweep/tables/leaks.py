@@ -46,11 +46,13 @@ class _Target:
     def is_given_by(self, column: Column) -> bool:
         values = _values(column)[self._rows]
         order = np.argsort(values, kind="stable")
+        if not self._has_classes:  # a gap can give a class away, but no number
+            order = order[~np.isnan(values[order])]
         disagreements, excused = self._disagreements(self._values[order]), self._n_borders
         if isinstance(column, Labels):  # only rows of one category are neighbours
             disagreements, excused = disagreements[np.diff(values[order]) == 0], 0
         expected = self._by_chance * len(disagreements)
-        if 2 * len(disagreements) < len(order) or (self._has_classes and expected < 10 * max(1, excused)):
+        if 2 * len(disagreements) < len(values) or (self._has_classes and expected < 10 * max(1, excused)):
             return False
         return bool(
             disagreements.sum() - excused < expected * (_SAME_CLASS if self._has_classes else _SAME_NUMBER)

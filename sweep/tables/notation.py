@@ -18,15 +18,15 @@ CURRENCY = (
 )
 FORMULA_ERROR = r"^#[A-Z/0]+!$"  # such as #DIV/0!, which is no 0
 
-_MINUS = r"\-\x{2212}"
+_MINUS = r"\-\x{2212}\x{2013}"
 _ANY_UNIT = rf"[^\d.,(+{_MINUS}\pZ](?:[^\d({_MINUS}]*[^\d(+{_MINUS}\pZ])?"
-_ANY_LAST_UNIT = r"[^\d.,)\pZ]\D*[23]?"  # such as m2
+_ANY_LAST_UNIT = rf"[^\d.,){_MINUS}\pZ]\D*[23]?"  # such as m2
 _SAMPLED_ROWS = 10_000
 
 # M stands for the decimal mark, and G for the one that groups thousands. 1M234 could be either.
 _CLEAR_DECIMAL = r"0M\d+|[\d'’\pZ]*\dM(\d\d?|\d{4,})|\d{4,}M\d+|(\d+G)+\d{3}M\d+"  # noqa: RUF001
 _CLEAR_THOUSANDS = r"[1-9]\d?\d?(G\d{3}){2,}"
-_ANY_POINT = r"[\d,]*\d\.\d+"
+_PLAIN_POINT = r"^\s*[+-]?\d+\.\d+([eE][+-]?\d+)?\s*$"
 _EITHER = r"^\D*[1-9]\d?\d?M\d{3}[^\d.,]*$"
 
 
@@ -47,10 +47,13 @@ def has_points_by_default(sheet: Sheet) -> bool:
 
 def is_ambiguous(sheet: Sheet, texts: pa.Array) -> np.ndarray:
     """Tells the numbers whose one mark could be the decimal mark or group thousands."""
-    if sheet.decimal or has_points_by_default(sheet):
+    if sheet.decimal:
         return np.zeros(len(texts), bool)
-    # Spreadsheets separate with semicolons where a point groups thousands.
-    return matches(texts, _EITHER.replace("M", "[.,]" if sheet.separator == ";" else ","))
+    has_point, has_comma = (matches(texts, _EITHER.replace("M", mark)) for mark in (r"\.", ","))
+    # Spreadsheets separate with semicolons where a point groups thousands, and prices have two decimals.
+    if sheet.separator != ";" and has_point.any():
+        has_point &= matches(texts, CURRENCY)
+    return has_point if has_points_by_default(sheet) else has_point | has_comma
 
 
 def read_numbers(sheet: Sheet, texts: pa.Array, *, any_unit: bool = False) -> pa.Array:
@@ -104,7 +107,7 @@ def _shown_mark(sheet: Sheet) -> str:
     clear = f"{_CLEAR_DECIMAL}|{_CLEAR_THOUSANDS}"
     comma, point = clear.replace("M", ",").replace("G", r"\."), clear.replace("M", r"\.").replace("G", ",")
     if has_points_by_default(sheet):
-        if any(_has_number(sample, f"{_ANY_POINT}|{point}") for sample in samples):
+        if any(matches(sample, _PLAIN_POINT).any() or _has_number(sample, point) for sample in samples):
             return "."
         return "," if any(_has_number(sample, comma) for sample in samples) else ""
     commas, points = (sum(_has_number(sample, pattern) for sample in samples) for pattern in (comma, point))

@@ -13,7 +13,8 @@ import pyarrow.compute as pc
 from sweep.errors import InputError
 from sweep.settings.values import shown
 from sweep.tables.cells import as_written, matches, plain, present, without_gaps
-from sweep.tables.notation import FORMULA_ERROR, is_ambiguous, read_numbers
+from sweep.tables.notation import FORMULA_ERROR, is_ambiguous, read_numbers, with_rules
+from sweep.tables.reading import ValueRules
 from sweep.tables.sheet import NUMBER, Sheet, is_number
 
 _LARGEST = 1e100  # the squares of larger numbers, summed, could overflow
@@ -42,7 +43,9 @@ class Numbers:
 
 def is_flat(low: float, high: float) -> bool:
     """Tells whether two numbers differ by no more than rounding, as 0.3 and 0.1 + 0.2 do."""
-    return bool(high - low <= _ROUNDING * abs(high))
+    # What is left of 0.1 + 0.2 - 0.3 is tiny and has few binary digits, unlike a measurement in tiny units.
+    are_residues = all(abs(end) < _ROUNDING and end % 2.0**-70 == 0 for end in (low, high))
+    return bool(high - low <= _ROUNDING * abs(high)) or are_residues
 
 
 def numbers(sheet: Sheet, name: str) -> Numbers:
@@ -58,6 +61,21 @@ def as_numbers(sheet: Sheet, name: str) -> Numbers | None:
     return sheet.remembered(_numbers, name, sheet.is_listed(name, sheet.rules.numeric))
 
 
+def like_training(
+    sheet: Sheet, rules: ValueRules, names: Sequence[str], separator: str, decimal: str
+) -> Sheet:
+    """Readies new rows to be read by the rules of a table with this separator and decimal mark.
+
+    A mark that was set for that table stands if the separator is the same and it can read these columns.
+    Otherwise the mark is the one that the new rows show, or else the table's.
+    """
+    if rules.decimal and sheet.separator == separator:
+        ruled = with_rules(sheet, rules)
+        if all(as_numbers(ruled, sheet.find(name, "a column")) for name in filter(sheet.has, names)):
+            return ruled
+    return with_rules(sheet, rules._replace(decimal=None), decimal)
+
+
 def marked_numbers(missing: Sequence[str]) -> list[float]:
     """Picks the values of `missing` that are numbers."""
     return [float(marker) for marker in missing if is_number(marker)]
@@ -70,6 +88,8 @@ def first_word(sheet: Sheet, name: str) -> tuple[int, str]:
     row = int(_words(texts, read_numbers(sheet, texts, any_unit=is_declared), is_declared).argmax())
     word, other_mark = texts[row].as_py(), "." if sheet.decimal == "," else ","
     if is_number(word.replace(other_mark, ".")):
+        if sheet.rules.decimal:
+            return row, "write all columns with one decimal mark"
         return row, f"set decimal = {shown(other_mark)} if that is the decimal mark"
     gap = f"add {shown(word)} to `missing` if it stands for a gap"
     has_unit = not is_declared and read_numbers(sheet, texts[row : row + 1], any_unit=True)[0].is_valid

@@ -8,6 +8,7 @@ import pandas as pd
 from sweep.randomness import stream
 
 _TIMES_CHANCE = 3  # since columns that go together repeat more often than shuffled ones
+_MOST_COPIES = 7
 _HARMLESS = 0.01  # of the rows
 _FEWEST_DIFFERENT = 20  # fewer rows are a lookup table, and too few to split
 
@@ -45,5 +46,11 @@ def count_copies(inputs: Sequence[np.ndarray], targets: Sequence[np.ndarray], st
     if is_harmless or n_rows - count_repeats(first) < _FEWEST_DIFFERENT:
         return 0
     shuffled = map(stream("repeats", 0).permutation, inputs)
-    by_chance = count_repeats(first_copies(shuffled, n_rows), start)
-    return n_repeats if n_repeats > _TIMES_CHANCE * (by_chance + 1) else 0
+    by_chance = first_copies(shuffled, n_rows)
+    are_many = n_repeats > _TIMES_CHANCE * (count_repeats(by_chance, start) + 1)
+    # Where chance repeats many rows, it still leaves some single. Copying a whole table leaves none.
+    n_single, n_single_by_chance = (int((np.bincount(found) == 1).sum()) for found in (first, by_chance))
+    is_copied_whole = 10 * (n_single + 2) < n_single_by_chance and n_rows < _MOST_COPIES * (
+        n_rows - n_repeats
+    )
+    return n_repeats if are_many or is_copied_whole else 0

@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from sweep.errors import InputError, suggest
 from sweep.settings.values import shown
-from sweep.tables.doubts import Decision, Doubt
+from sweep.tables.ambiguity import AmbiguousTable, Decision
 from sweep.tables.reading import FileFormat, ValueRules
 
 NUMBER = r"[+-]?((\d+\.?\d*|\.\d+)([eE][+-]?\d+)?|(?i:inf|infinity))"
@@ -99,12 +99,12 @@ class Sheet:
 
 def rows_to_skip(
     name: str, form: FileFormat, numbers: Iterable[int], fault: str, other_fix: str = ""
-) -> Doubt:
+) -> AmbiguousTable:
     """Makes the refusal of some rows that are no data. `numbers` count from 1, as a spreadsheet's do."""
     rows = sorted({*form.skip_rows, *(int(number) - 1 for number in numbers)})
     value = len(rows) if rows == [*range(len(rows))] else rows
     message = f"{name}: {fault}. Remove it, or set skip_rows = {json.dumps(value)}.{other_fix}"
-    return Doubt(message, Decision("skip_rows", value, fault))
+    return AmbiguousTable(message, Decision("skip_rows", value, fault))
 
 
 def folded(text: str) -> str:

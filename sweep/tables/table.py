@@ -13,17 +13,17 @@ from sweep.settings.declared import COLUMN_LISTS
 from sweep.settings.registry import CLASSIFICATION, MAX_GUESSED_CLASSES, REGRESSION
 from sweep.settings.values import Settings, columns_in, shown
 from sweep.tables import kinds, layout
-from sweep.tables.doubts import Decision, Doubt
+from sweep.tables.ambiguity import AmbiguousTable, Decision
 from sweep.tables.encoding import Column, comparable
 from sweep.tables.inputs import MAX_ONE_HOT_CELLS, n_one_hot_cells, read_inputs
 from sweep.tables.labels import Labels, labels, labels_like, require_clear_case, typed
 from sweep.tables.notation import with_rules
-from sweep.tables.numbers import Numbers, numbers
+from sweep.tables.numbers import Numbers, like_training, numbers
 from sweep.tables.reading import FileFormat, ValueRules
 from sweep.tables.repeats import count_copies, count_repeats, first_copies
 from sweep.tables.sheet import Sheet
 from sweep.tables.threads import map_columns
-from sweep.tables.totals import require_no_totals
+from sweep.tables.totals import require_no_sums, require_no_total_label
 
 _MOST_CODED_CLASSES = 20
 
@@ -60,6 +60,7 @@ class Table:
     roles: Roles
     columns: list[str]  # all of the sheet's, or of X
     has_names: bool
+    separator: str
     decimal: str
     row_numbers: np.ndarray
     n_left_out: int  # rows without a target
@@ -87,11 +88,12 @@ class Table:
     def is_grouped(self) -> bool:
         return self.groups is not None or self.copies is not None
 
-    @property
+    @functools.cached_property
     def units(self) -> np.ndarray:
         """Numbers each row by what stays whole in a split: its group, its set of copies, or itself."""
-        if self.groups:
-            return self.groups.codes
+        if self.groups:  # a row without a group is one by itself
+            own = len(self.groups.keys) + np.arange(len(self))
+            return np.unique(np.where(self.groups.is_missing, own, self.groups.codes), return_inverse=True)[1]
         return np.arange(len(self)) if self.copies is None else self.copies
 
     def __len__(self) -> int:
@@ -111,10 +113,6 @@ class Table:
         return digest(
             self.scored_digest, map_columns(lambda column: column.digest, self.used.values(), len(self))
         )
-
-    def ruled(self, sheet: Sheet) -> Sheet:
-        """Readies a sheet to be read by this table's rules. Its own decimal mark comes first."""
-        return with_rules(sheet, self.roles.rules._replace(decimal=None), self.decimal)
 
 
 def read_table(sheet: Sheet, roles: Roles) -> Table:
@@ -143,11 +141,13 @@ def read_table(sheet: Sheet, roles: Roles) -> Table:
     unread = {*drop, group, *sheet.index}
     undeclared = [name for name in sheet.names if name not in {*unread, *categorical, *numeric}]
     layout.require_no_units(sheet, undeclared)
+    if roles.check_totals:
+        require_no_total_label(sheet)
     found = _targets(sheet, targets, problem)
     inputs = read_inputs(sheet, [name for name in sheet.names if name not in {*unread, *targets}], drop)
     if roles.check_totals:
-        require_no_totals(sheet, inputs | found)
-    groups = {group: _groups(sheet, group)} if group else {}
+        require_no_sums(sheet, inputs | found)
+    groups = {group: labels(sheet, group)} if group else {}
     read = found | inputs | groups
     require_clear_case(sheet, {name: column for name, column in read.items() if isinstance(column, Labels)})
     first = found[targets[0]]
@@ -158,6 +158,7 @@ def read_table(sheet: Sheet, roles: Roles) -> Table:
         roles,
         [name for name in sheet.names if name not in sheet.targets],
         sheet.has_names,
+        sheet.separator,
         sheet.decimal or ("" if sheet.separator not in ("", ",") else "."),
         sheet.row_numbers,
         len(whole) - len(sheet),
@@ -171,7 +172,9 @@ def read_table(sheet: Sheet, roles: Roles) -> Table:
 
 def read_test_table(sheet: Sheet, table: Table) -> Table:
     """Reads more rows for a table. They have no say in what its columns and classes are."""
-    whole = table.ruled(sheet)
+    columns = table.used | table.targets
+    amounts = [name for name, column in columns.items() if isinstance(column, Numbers)]
+    whole = like_training(sheet, table.roles.rules, amounts, table.separator, table.decimal)
     sheet = rows_with_targets(whole, [sheet.find(name, "target") for name in table.targets])
 
     def alike(name: str, column: Column, purpose: str) -> Column:
@@ -182,7 +185,8 @@ def read_test_table(sheet: Sheet, table: Table) -> Table:
     inputs = {name: alike(name, column, f"an input of {table.name}") for name, column in table.used.items()}
     targets = {name: alike(name, column, "target") for name, column in table.targets.items()}
     if table.roles.check_totals:
-        require_no_totals(sheet, inputs | targets)
+        require_no_total_label(sheet)
+        require_no_sums(sheet, inputs | targets)
     test = replace(
         table,
         name=sheet.name,
@@ -200,7 +204,8 @@ def read_test_table(sheet: Sheet, table: Table) -> Table:
     if (group := table.roles.group) and table.groups and sheet.has(group):
         name = sheet.find(group, "group")
         groups = labels_like(sheet, name, table.groups.keys, table.groups.spellings, table.groups.apart)
-        if (is_shared := groups.codes_in(table.groups.keys) >= 0).any():
+        is_shared = (groups.codes_in(table.groups.keys) >= 0) & ~groups.is_missing
+        if is_shared.any():
             fix = f"is a group in {table.name} too, but a group must stay in one split. Remove it from one."
             raise sheet.cell_error(name, is_shared.argmax(), fix)
         return replace(test, groups=groups)
@@ -235,10 +240,10 @@ def _targets(sheet: Sheet, names: list[str], problem: str | None) -> dict[str, C
     return {name: labels(sheet, name)}
 
 
-def _unclear_problem(sheet: Sheet, name: str, values: np.ndarray) -> Doubt:
+def _unclear_problem(sheet: Sheet, name: str, values: np.ndarray) -> AmbiguousTable:
     is_coded = len(values) <= _MOST_CODED_CLASSES and np.ptp(values) < len(values)
     guess = CLASSIFICATION if is_coded else REGRESSION
-    return Doubt(
+    return AmbiguousTable(
         f"{sheet.name}: the target {shown(name)} has {len(values)} whole numbers, from "
         f"{values[0]:.0f} to {values[-1]:.0f}, which could be classes or amounts. "
         f'Add problem = "{CLASSIFICATION}" or problem = "{REGRESSION}".',
@@ -258,13 +263,6 @@ def _classes(sheet: Sheet, name: str, column: Labels) -> list[Any]:
             f'Merge the rare ones, or if they are amounts, set problem = "{REGRESSION}".'
         )
     return typed(sheet, name, column)
-
-
-def _groups(sheet: Sheet, name: str) -> Labels:
-    groups = labels(sheet, name)
-    if groups.is_missing.any():
-        raise sheet.cell_error(name, groups.is_missing.argmax(), "is no group. Give every row its group.")
-    return groups
 
 
 def _copies(table: Table) -> np.ndarray | None:

@@ -3,10 +3,11 @@
 from collections.abc import Mapping
 
 import numpy as np
+import pyarrow as pa
 
+from sweep.errors import InputError
 from sweep.tables.cells import is_text, matches, plain
 from sweep.tables.encoding import Column
-from sweep.tables.labels import Labels
 from sweep.tables.numbers import Numbers
 from sweep.tables.sheet import Sheet, rows_to_skip
 
@@ -16,32 +17,49 @@ _FEWEST_SUMMED = 4
 _DOMINANCE = 2.5  # times its largest term
 
 
-def require_no_totals(sheet: Sheet, columns: Mapping[str, Column]) -> None:
-    """Refuses a row that alone is labelled "Total", or that has two lesser signs.
+def require_no_total_label(sheet: Sheet) -> None:
+    """Refuses a first or last row that alone is labelled "Total"."""
+    edges = _edges(sheet)
+    places = np.arange(len(sheet)) if sheet.kept is None else np.flatnonzero(sheet.kept)
+    for name, column in zip(sheet.names, sheet.columns, strict=True) if edges else ():
+        cells = plain(
+            pa.chunked_array([chunk for row in places[edges] for chunk in column[row : row + 1].chunks])
+        )
+        is_labelled = matches(cells, _TOTAL) if is_text(cells.type) else np.zeros(len(edges), bool)
+        if is_labelled.any() and matches(plain(sheet.cells(name)), _TOTAL).sum() == 1:
+            raise _refusal(sheet, edges[is_labelled.argmax()])
 
-    Those are a number that is the sum of the other rows, and a label that is blank in no other row.
-    """
-    if len(sheet) <= _FEWEST_SUMMED + _FOOT or sheet.targets or not (sheet.has_names or sheet.separator):
-        return  # arrays have none
-    edges = [0, *range(len(sheet) - _FOOT, len(sheet))]
-    n_sums = sum(_are_sums(column.values) for column in columns.values() if isinstance(column, Numbers))
-    is_blank = np.zeros(len(edges), bool)
-    for column in columns.values():
-        if isinstance(column, Labels) and column.is_missing.sum() == 1:
+
+def require_no_sums(sheet: Sheet, columns: Mapping[str, Column]) -> None:
+    """Refuses a first or last row with two sums of the other rows, or one sum and the only blank label."""
+    edges = _edges(sheet)
+    n_sums, is_blank = np.zeros(len(edges), int), np.zeros(len(edges), bool)
+    for column in columns.values() if edges else ():
+        if isinstance(column, Numbers):
+            n_sums += _are_sums(column.values)
+        elif column.is_missing.sum() == 1:
             is_blank |= column.is_missing[edges]
     is_total = n_sums + is_blank > 1
-    for name in sheet.names:
-        if not isinstance(columns.get(name), Numbers):
-            is_total |= _are_labelled(sheet, name, edges)
     if is_total.any():
-        row = sheet.row_numbers[edges[is_total.argmax()]]
-        fault, other_fix = (
-            f"row {row} seems to sum up other rows",
-            " If it is data, set check_totals = false.",
-        )
-        if sheet.separator:
-            raise rows_to_skip(sheet.name, sheet.form, [row], fault, other_fix)
-        raise sheet.error(f"{fault}. Remove it.{other_fix}")
+        raise _refusal(sheet, edges[is_total.argmax()])
+
+
+def _edges(sheet: Sheet) -> list[int]:
+    """Lists the rows that could hold totals. Arrays have none."""
+    is_array = sheet.targets or not (sheet.has_names or sheet.separator)
+    return (
+        []
+        if is_array or len(sheet) <= _FEWEST_SUMMED + _FOOT
+        else [0, *range(len(sheet) - _FOOT, len(sheet))]
+    )
+
+
+def _refusal(sheet: Sheet, index: int) -> InputError:
+    row = sheet.row_numbers[index]
+    fault, other_fix = f"row {row} seems to sum up other rows", " If it is data, set check_totals = false."
+    if sheet.separator:
+        return rows_to_skip(sheet.name, sheet.form, [row], fault, other_fix)
+    return sheet.error(f"{fault}. Remove it.{other_fix}")
 
 
 def _are_sums(values: np.ndarray) -> np.ndarray:
@@ -54,10 +72,3 @@ def _are_sums(values: np.ndarray) -> np.ndarray:
         terms = values[: place - 1 - _FOOT] if place else values[1:]
         is_sum[place] = abs(own[place]) > _DOMINANCE * np.nanmax(abs(terms))
     return is_sum
-
-
-def _are_labelled(sheet: Sheet, name: str, rows: list[int]) -> np.ndarray:
-    cells = sheet.cells(name)
-    at_rows = plain(cells.take(rows))
-    is_labelled = matches(at_rows, _TOTAL) if is_text(at_rows.type) else np.zeros(len(rows), bool)
-    return is_labelled & (is_labelled.any() and matches(plain(cells), _TOTAL).sum() == 1)

@@ -82,6 +82,7 @@ class TableData:
             "digest": self.table.digest,
             "columns": self.table.columns,
             "has_names": self.table.has_names,
+            "separator": self.table.separator,
             "decimal": self.table.decimal,
             "file": self.table.form._asdict(),
             "values": self.table.roles.rules._asdict(),

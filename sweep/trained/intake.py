@@ -16,7 +16,7 @@ from sweep.tables.files import read_file
 from sweep.tables.frames import from_memory
 from sweep.tables.labels import labels_like
 from sweep.tables.notation import with_rules
-from sweep.tables.numbers import numbers
+from sweep.tables.numbers import like_training, numbers
 from sweep.tables.opening import in_any_format
 from sweep.tables.reading import FileFormat, ValueRules
 from sweep.tables.sheet import Sheet, is_number, may_be_index
@@ -32,6 +32,7 @@ class Intake:
     columns: list[str]  # all of the table's, or of X
     targets: tuple[str, ...] = ()
     has_names: bool = False
+    separator: str = ""
     decimal: str = "."
     form: FileFormat = field(default_factory=FileFormat)
     rules: ValueRules = field(default_factory=ValueRules)
@@ -54,6 +55,7 @@ class Intake:
             record["columns"],
             columns_in(settings["target"]),
             record["has_names"],
+            record.get("separator", ""),
             record["decimal"],
             form._replace(skip_rows=tuple(form.skip_rows)),
             ValueRules(**record.get("values", rules)),
@@ -90,11 +92,13 @@ class Intake:
         sheet = sheet if is_named and (self.has_names or has_all) else self._by_place(sheet)
         given = ValueRules.of(settings)
         rules = self.rules._replace(
-            decimal=given.decimal,
             missing=(*self.rules.missing, *given.missing),
             numeric=(*self.rules.numeric, *given.numeric),
         )
-        return with_rules(sheet, rules, self.decimal)
+        if given.decimal:
+            return with_rules(sheet, rules._replace(decimal=given.decimal))
+        amounts = [each.name for each in self.inputs if each.width and not each.is_text]
+        return like_training(sheet, rules, amounts, self.separator, self.decimal)
 
     def _by_place(self, sheet: Sheet) -> Sheet:
         others = [name for name in self.columns if name not in self.targets]

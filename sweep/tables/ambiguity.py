@@ -11,7 +11,7 @@ class Decision(NamedTuple):
     reason: str
 
 
-class Doubt(InputError):
+class AmbiguousTable(InputError):
     """A table that a grid must say more about."""
 
     def __init__(self, message: str, *decisions: Decision) -> None:
