@@ -57,6 +57,7 @@ def test_an_ordinary_table_needs_no_decision(init):
         household=rng.integers(1, 11, 1000),
         device=rng.choice([*"abcdefghij"], 1000),
         model=[f"A{index}00" for index in rng.integers(0, 30, 1000)],
+        deck=np.sort(rng.choice(["1st", "2nd", "3rd"], 1000)),
         user_age=rng.integers(0, 40, 1000),
         price=np.sort(rng.choice(10**6, 1000, replace=False)),
         year=rng.integers(1990, 2020, 1000),

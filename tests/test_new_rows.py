@@ -56,7 +56,7 @@ def onnx_predictions(path, frame):
     return session.run(None, {"X": numbers.to_numpy(np.float32), "text": texts.to_numpy(object)})[0][:, 0]
 
 
-@pytest.mark.filterwarnings("error", "ignore:Out of the training range in .* rows. age = 9999")
+@pytest.mark.filterwarnings("error", "ignore:Out of the training range in .* rows?. age = 9999")
 def test_files_frames_and_onnx_agree(folder):
     model, frame = sweep.model(folder / "out"), pd.read_csv(folder / "plain.csv")
     expected = model.predict(folder / "t.csv")

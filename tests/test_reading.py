@@ -430,7 +430,12 @@ def test_numbers_may_name_columns(read):
     frame = amounts()[["age", "income", "visits", "spend"]]
     ids = {
         read(saved(frame.set_axis(names, axis=1)), target=names[-1]).id
-        for names in (["a", "b", "c", "y"], ["400.5", "401.25", "402", "protein"], [0, 1, 2, 3])
+        for names in (
+            ["a", "b", "c", "y"],
+            ["400.5", "401.25", "402", "protein"],
+            [0, 1, 2, 3],
+            [1990, 2000, 2010, 2020],
+        )
     }
     assert len(ids) == 1
 

@@ -19,6 +19,7 @@ from sweep.tables.table import Table
 
 _TIMES = {"time", "timestamp", "date", "datetime", "year", "month", "week", "day", "period", "t", "ts", "dt"}
 _FORMATS: list[dict[str, Any]] = [{"dayfirst": False}, {"dayfirst": True}, {"format": "%b-%y"}]
+_DATE_LIKE = r"\d{4}|\d+\D\w+\D\d|\d:\d\d|[A-Za-z]{3}-\d\d"  # pandas would read even "1st" as a date
 _IN_ORDER = 0.9
 _FEWEST_ROWS, _SAMPLED_ROWS = 30, 20_000
 
@@ -69,7 +70,7 @@ def _times(sheet: Sheet, name: str) -> Iterator[np.ndarray]:
             return
         texts = trimmed(sheet, as_written(sheet, name).take(rows)).to_pandas()
         texts = texts.str.replace(r"^(\d{4})[- ]?Q([1-4])$", r"\1-0\2", regex=True)  # in the same order
-        for options in _FORMATS if texts[:_FEWEST_ROWS].str.contains(r"\d").any() else ():
+        for options in _FORMATS if texts[:_FEWEST_ROWS].str.contains(_DATE_LIKE).any() else ():
             if _as_seconds(texts[:_FEWEST_ROWS], options).notna().mean() > 0.5:
                 yield _as_seconds(texts, options).to_numpy()
 

@@ -94,7 +94,8 @@ def _numbers_as_names(sheet: Sheet, target: str) -> str:
     is_counting = all(map(str.isdecimal, numeric)) and {*np.diff([*map(int, numeric)])} <= {1}
     known = {folded(name) for name in sheet.names if is_counting or name not in numeric}
     is_named = folded(target) in known or (target in numeric and 2 * len(numeric) < len(sheet.names))
-    return "" if is_named else f"numbers such as {numeric[0]}"
+    is_no_place = target in numeric and target.isdecimal() and int(target) >= len(sheet.names)
+    return "" if is_named or is_no_place else f"numbers such as {numeric[0]}"
 
 
 def _categories_as_names(sheet: Sheet, target: str) -> str:
