@@ -188,7 +188,7 @@ def test_a_stored_value_reads_back_as_itself(key, text):
     except ValueError as error:
         assert type(error) is ValueError and str(error).endswith((".", "?", "..."))
     else:
-        names = key in ("target", "drop", "categorical")
+        names = key in ("target", "drop", "categorical", "numeric", "missing", "ignore_case")
         assert GRID_KEYS[key].parse(columns_in(stored) if names else stored) == stored
 
 

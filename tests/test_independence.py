@@ -43,7 +43,7 @@ def random_case(rng, kind):
         "output_activation": pick(rng, "identity", "identity", "identity", "tanh", "softplus"),
         "init": pick(rng, *(each for each in INITS if each not in ("midpoint", "uniform"))),
         "bias_scale": pick(rng, 0, 0.3),
-        "scale": pick(rng, *(each for each in SCALES if each != "none" or kind not in TABLES)),
+        "scale": pick(rng, *(each for each in SCALES if each != ("none" if kind in TABLES else "robust"))),
         "learning_rate": pick(rng, 0.001, 0.003),
         "weight_decay": pick(rng, 0, 0, 0.1),
         "dropout": pick(rng, 0, 0, 0.2),

@@ -281,7 +281,10 @@ def test_init_writes_a_grid_that_runs(command, tmp_path):
     frame["ticket"] = [f"PC {row}" if row % 4 == 0 else row for row in range(120)]
     frame.to_csv(tmp_path / 'my "table".csv', index=False)
     said = command("init", "grids/mine", "--data", 'my "table".csv', "--target", "Stars").stdout
-    assert 'Set drop = ["who"]: who has 120 different texts' in said and "classification is a guess" in said
+    assert (
+        'Set drop = ["who", "ticket"]: who has 120 different texts' in said
+        and "classification is a guess" in said
+    )
     done = command("run", "grids/mine.toml", "epochs=1", "seeds=1", "hidden=0")
     assert "classification into 3 classes (1: 40, 2: 40, 3: 40)" in done.stderr
     assert "Trivial predictor" in done.stdout and "Trained 30 runs" in done.stdout

@@ -6,7 +6,7 @@ from numbers import Real
 from typing import Any
 
 from sweep.settings.limits import MAX_VALUES
-from sweep.settings.values import boolean, integer, is_list, json_list, shown, text
+from sweep.settings.values import column_list, integer, is_list, json_list, shown, text
 
 WHITESPACE = "whitespace"
 
@@ -43,10 +43,9 @@ def decimal(value: Any) -> str:
 
 
 def all_or_columns(value: Any) -> str:
-    """Parses true, false, a column or a list of columns into JSON."""
-    if not is_list(value) and str(value).strip().lower() in ("true", "false"):
-        return json.dumps(boolean(value))
-    return json.dumps([*map(text, value if is_list(value) else [value])], ensure_ascii=False)
+    """Parses true or false into those words, and one column or several as `column_list` does."""
+    word = str(value).strip().lower()
+    return word if word in ("true", "false") else column_list(value)
 
 
 def markers(value: Any) -> str:

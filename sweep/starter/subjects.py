@@ -21,30 +21,13 @@ from sweep.tables.sheet import Sheet, is_number
 from sweep.tables.table import Table
 from sweep.tables.threads import map_columns
 
-_PEOPLE = {
-    "patient",
-    "subject",
-    "subj",
-    "participant",
-    "respondent",
-    "volunteer",
-    "user",
-    "customer",
-    "client",
-}
+_PEOPLE = {"patient", "subject", "subj", "participant", "respondent", "user", "customer", "client"}
 _SUBJECTS = _PEOPLE | {
     *("person", "individual", "account", "member", "employee", "student", "household", "driver", "speaker"),
-    *("writer", "author", "player", "donor", "animal", "mouse", "session", "device", "machine"),
+    *("writer", "author", "player", "donor", "animal", "volunteer", "session", "device", "machine"),
 }
 _ID_WORDS = {"id", "no", "nr", "nbr", "num", "number", "code", "key", "name", "ref", "uuid"}
-_ID_NAMES = {
-    "pid",
-    "uid",
-    "sid",
-    "uuid",
-    "mrn",
-    *(subject + word for subject in _SUBJECTS for word in _ID_WORDS),
-}
+_ID_NAMES = {"pid", "uid", "sid", "uuid", "mrn"} | {name + word for name in _SUBJECTS for word in _ID_WORDS}
 _CODE = r"^(\pL{1,10}[-_ #]?\d{2,}|[0-9a-fA-F-]{16,}|\S+@\S+)$"
 _FEWEST, _MANY, _MOST_ROWS_EACH = 8, 20, 50
 _MOST_SINGLE = 0.95  # subjects per row
@@ -55,9 +38,7 @@ class _Likeness(NamedTuple):
     """How alike the rows of one id are."""
 
     roughness: float  # within an id: of the target, or of the inputs on average if that is less
-    clustered: (
-        float  # the share of the inputs that are nearly the same within an id, and unrelated between ids
-    )
+    clustered: float  # the share of the inputs that nearly agree within an id, and not between ids
 
 
 def subject_column(sheet: Sheet, table: Table, names: Collection[str]) -> tuple[str, int] | None:
@@ -73,10 +54,12 @@ def subject_column(sheet: Sheet, table: Table, names: Collection[str]) -> tuple[
                 candidates[name] = ids
     if not candidates:
         return None
-    inner = min(
-        candidates,
-        key=lambda name: (round(min(likeness[name].roughness, 0.8), 1), -len(candidates[name].keys)),
-    )
+
+    def looseness(name: str) -> tuple[float, int]:
+        """Ranks ids by how alike their rows are. Where that is about the same, the finer come first."""
+        return round(min(likeness[name].roughness, 0.8), 1), -len(candidates[name].keys)
+
+    inner = min(candidates, key=looseness)
     outer = [name for name, ids in candidates.items() if _lie_within(candidates[inner], ids)]
     name = min(outer, key=lambda name: (not _is_id_name(name), len(candidates[name].keys)))
     return name, len(candidates[name].keys)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sweep.tables.labels import Labels
+from sweep.tables.labels import Labels, loose_form
 from sweep.tables.numbers import Numbers, is_flat
 from sweep.tables.strays import Range, few_rows, is_outside, sorted_numbers
 
@@ -39,7 +39,9 @@ class Input(NamedTuple):
             keys, spellings = ([texts[index] for index in seen] for texts in (column.keys, column.spellings))
             known = {*keys}
             aliases = {text: key for text, key in column.aliases.items() if key in known}
-            return cls(name, True, False, 0.0, False, keys, spellings, aliases, column.apart)
+            loose = {loose_form(key, has_commas) for key in keys for has_commas in (False, True)}
+            apart = [form for form in column.apart if form in loose]  # labels of other rows are not stored
+            return cls(name, True, False, 0.0, False, keys, spellings, aliases, apart)
         ordered = sorted_numbers(column.values[train])
         if not len(ordered):
             return cls(name, varies=False, median=0.0)

@@ -161,8 +161,8 @@ class _Texts:
         self._codes: np.ndarray = encoded.indices.to_numpy()
         self._written: list[str] = encoded.dictionary.to_pylist()
         self.trimmed: list[str] = trimmed(sheet, encoded.dictionary).to_pylist()
-        self.loose = [_loose(text, has_commas) for text in self.trimmed]
-        gaps = {_loose(marker, False) for marker in sheet.rules.missing}
+        self.loose = [loose_form(text, has_commas) for text in self.trimmed]
+        gaps = {loose_form(marker) for marker in sheet.rules.missing}
         for index in (index for index, loose in enumerate(self.loose) if loose in gaps):
             self.trimmed[index] = self.loose[index] = ""
         self._is_text = is_text(plain(sheet.cells(name)).type)
@@ -210,7 +210,7 @@ def _exact(text: str) -> str:
     return unicodedata.normalize("NFKC", text).strip(BLANKS)
 
 
-def _loose(text: str, has_commas: bool) -> str:
+def loose_form(text: str, has_commas: bool = False) -> str:
     """Gives 1, 1.0 and 01 the same form, since a reader may make any of them of the same cell."""
     number = text.replace(",", ".") if has_commas else text
     if is_number(number):

@@ -54,6 +54,6 @@ class ValueRules(NamedTuple):
         missing, numeric, categorical = (
             columns_in(settings.get(name)) for name in ("missing", "numeric", "categorical")
         )
-        ignore_case = json.loads(settings.get("ignore_case", "null"))
-        ignore_case = tuple(ignore_case) if isinstance(ignore_case, list) else ignore_case
+        stored = settings.get("ignore_case")
+        ignore_case = {None: None, "true": True, "false": False}.get(stored, columns_in(stored))
         return cls(settings.get("decimal"), missing, numeric, categorical, ignore_case)
