@@ -12,6 +12,7 @@ from tables import cell_of
 import sweep
 from sweep.grid import read_grid
 from sweep.starter import write_starter
+from sweep.tables.leaks import gives_target
 from sweep.tables.repeats import first_copies
 from sweep.tables.splits import Splitter
 from sweep.understanding import cautions_of
@@ -228,7 +229,9 @@ def test_a_row_counter_under_any_name_is_no_input(init, counter):
     with pytest.raises(sweep.InputError, match=r'"Ticket" numbers the rows.*`numeric`.*drop = \["Ticket"\]'):
         cell_of(frame, target="y")
     assert "Ticket" in cell_of(frame, target="y", numeric="Ticket").data.table.used
-    assert cell_of(frame[["Ticket", "y"]], target="y").data.shapes[0].n_inputs == 1
+    alone = cell_of(frame[["Ticket", "y"]].assign(same=1), target="y").data
+    assert alone.shapes[0].n_inputs == 1
+    assert gives_target(alone.table) == (["Ticket"] if abs(np.diff(counter)).max() < 50 else [])
 
 
 @pytest.mark.parametrize(

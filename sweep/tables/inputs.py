@@ -8,8 +8,9 @@ from sweep.settings.values import shown
 from sweep.tables.ambiguity import AmbiguousTable, Decision
 from sweep.tables.cells import UnfitColumn
 from sweep.tables.encoding import Column
-from sweep.tables.kinds import FewMixedValues, input_column
+from sweep.tables.kinds import FewMixedValues, RowCounter, input_column
 from sweep.tables.labels import Labels
+from sweep.tables.numbers import numbers
 from sweep.tables.sheet import Sheet
 from sweep.tables.threads import map_columns
 from sweep.text import first_few, label, listed
@@ -23,7 +24,7 @@ _MOST_NAMED = 3
 def read_inputs(sheet: Sheet, names: Sequence[str], dropped: Sequence[str]) -> dict[str, Column]:
     def read(name: str) -> Column | UnfitColumn | None:
         try:
-            return input_column(sheet, name, len(names) == 1)
+            return input_column(sheet, name)
         except UnfitColumn as fault:
             return fault
 
@@ -35,7 +36,12 @@ def read_inputs(sheet: Sheet, names: Sequence[str], dropped: Sequence[str]) -> d
             inputs[name] = found
     unfit += _too_wide(sheet, inputs)
     if not mixed and all(column.is_constant for column in inputs.values()):
-        raise sheet.error(_none_left(inputs, unfit, dropped))
+        counters = [fault.column for fault in unfit if isinstance(fault, RowCounter)]
+        if not counters:
+            raise sheet.error(_none_left(inputs, unfit, dropped))
+        inputs |= {name: numbers(sheet, name) for name in counters}  # they are all there is to learn from
+        inputs = {name: inputs[name] for name in names if name in inputs}
+        unfit = [fault for fault in unfit if fault.column not in counters]
     if unfit or mixed:
         decisions = [
             *(Decision("drop", [fault.column], _reason(fault)) for fault in unfit),

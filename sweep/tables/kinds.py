@@ -41,11 +41,12 @@ class FewMixedValues(UnfitColumn):
     """A column with a few values, numbers and words among them. They may well be categories."""
 
 
-def input_column(sheet: Sheet, name: str, is_alone: bool) -> Column | None:
-    """Reads an input, or raises `UnfitColumn`. Returns None for a saved pandas index.
+class RowCounter(UnfitColumn):
+    """A column that counts the rows, but is not named as an id is. It may be the x of a curve."""
 
-    `is_alone` says that the table has no other input.
-    """
+
+def input_column(sheet: Sheet, name: str) -> Column | None:
+    """Reads an input, or raises `UnfitColumn`. Returns None for a saved pandas index."""
     if sheet.is_listed(name, sheet.rules.categorical):
         return labels(sheet, name)
     if sheet.is_listed(name, sheet.rules.numeric):
@@ -55,10 +56,12 @@ def input_column(sheet: Sheet, name: str, is_alone: bool) -> Column | None:
         return None
     if is_unnamed(name) and not column.is_constant:
         raise UnfitColumn(sheet, name, "has no name of its own, as an index does", AS_NUMBERS)
-    is_array = not (sheet.has_names or sheet.separator)
-    if _is_distinct(column) if is_id_name(name) else not (is_alone or is_array) and _counts_rows(column):
-        reason = "numbers the rows, and could give the target away if they are sorted"
+    reason = "numbers the rows, and could give the target away if they are sorted"
+    if _ID_NAME.fullmatch(name) and _is_distinct(column):
         raise UnfitColumn(sheet, name, reason, AS_NUMBERS)
+    is_array = not (sheet.has_names or sheet.separator)
+    if not is_array and counts_rows(column):
+        raise RowCounter(sheet, name, reason, AS_NUMBERS)
     return column
 
 
@@ -79,10 +82,6 @@ def is_absent(sheet: Sheet, name: str) -> np.ndarray:
     if {*np.array(column.keys, object)[~is_gap]} <= BOOLEANS.keys():
         return is_gap[column.codes]
     return column.is_missing
-
-
-def is_id_name(name: str) -> bool:
-    return _ID_NAME.fullmatch(name) is not None
 
 
 def is_whole(column: Column) -> bool:
@@ -152,7 +151,7 @@ def _is_distinct(column: Column) -> bool:
     return all(len(np.unique(some)) == len(some) for some in (column.values[:1000], column.values))
 
 
-def _counts_rows(column: Column) -> bool:
+def counts_rows(column: Column) -> bool:
     """Tells whole numbers that go up or down in nearly even steps, or would if the rows were sorted."""
     if not isinstance(column, Numbers) or len(column.values) < _FEW or not _is_distinct(column):
         return False

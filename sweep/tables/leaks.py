@@ -5,6 +5,7 @@ import pandas as pd
 
 from sweep.randomness import stream
 from sweep.tables.encoding import Column, comparable
+from sweep.tables.kinds import counts_rows
 from sweep.tables.labels import Labels
 from sweep.tables.repeats import count_copies
 from sweep.tables.table import Table
@@ -15,7 +16,8 @@ _SAME_CLASS, _SAME_NUMBER = 0.05, 0.005  # neighbours' disagreement, as a share 
 
 def gives_target(table: Table) -> list[str]:
     """Names the inputs that alone give the target: rows that are neighbours in one of them agree in it."""
-    if len(table.used) < 2 or len(table) < _FEWEST_ROWS:
+    is_meant = len(table.used) == 1 and not any(map(counts_rows, table.used.values()))  # as the only input
+    if is_meant or len(table) < _FEWEST_ROWS:
         return []
     rows = stream("leaks", 0).permutation(len(table))[:_SAMPLED_ROWS]  # ties must not keep the file's order
     targets = [_Target(column, rows) for column in table.targets.values()]
