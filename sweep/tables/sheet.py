@@ -68,9 +68,7 @@ class Sheet:
 
     def is_listed(self, name: str, listed: Sequence[str]) -> bool:
         """Tells whether a setting's list of columns names this one."""
-        return any(
-            name == each or (each not in self.names and folded(name) == folded(each)) for each in listed
-        )
+        return name in listed or folded(name) in map(folded, {*listed}.difference(self.names))
 
     def has(self, wanted: str) -> bool:
         return folded(wanted) in map(folded, self.names)

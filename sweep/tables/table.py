@@ -17,7 +17,7 @@ from sweep.tables.ambiguity import AmbiguousTable, Decision
 from sweep.tables.encoding import Column, comparable
 from sweep.tables.inputs import MAX_ONE_HOT_CELLS, n_one_hot_cells, read_inputs
 from sweep.tables.labels import Labels, labels, labels_like, require_clear_case, typed
-from sweep.tables.notation import with_rules
+from sweep.tables.notation import has_points_by_default, with_rules
 from sweep.tables.numbers import Numbers, like_training, numbers
 from sweep.tables.reading import FileFormat, ValueRules
 from sweep.tables.repeats import count_copies, count_repeats, first_copies
@@ -138,13 +138,13 @@ def read_table(sheet: Sheet, roles: Roles) -> Table:
 
     whole = with_rules(sheet, roles.rules)
     sheet = rows_with_targets(whole, targets)
-    unread = {*drop, group, *sheet.index}
-    undeclared = [name for name in sheet.names if name not in {*unread, *categorical, *numeric}]
-    layout.require_no_units(sheet, undeclared)
+    unread, declared = {*drop, group, *sheet.index}, {*categorical, *numeric}
+    names = [name for name in sheet.names if name not in unread]
+    layout.require_no_units(sheet, [name for name in names if name not in declared])
     if roles.check_totals:
         require_no_total_label(sheet)
     found = _targets(sheet, targets, problem)
-    inputs = read_inputs(sheet, [name for name in sheet.names if name not in {*unread, *targets}], drop)
+    inputs = read_inputs(sheet, [name for name in names if name not in targets], drop)
     if roles.check_totals:
         require_no_sums(sheet, inputs | found)
     groups = {group: labels(sheet, group)} if group else {}
@@ -159,7 +159,7 @@ def read_table(sheet: Sheet, roles: Roles) -> Table:
         [name for name in sheet.names if name not in sheet.targets],
         sheet.has_names,
         sheet.separator,
-        sheet.decimal or ("" if sheet.separator not in ("", ",") else "."),
+        sheet.decimal or ("." if has_points_by_default(sheet) else ""),
         sheet.row_numbers,
         len(whole) - len(sheet),
         inputs,

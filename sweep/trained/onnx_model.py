@@ -140,10 +140,9 @@ def _values_and_gaps(graph: Graph, X: str, numbers: list[Input]) -> list[str]:
     lowest, highest = np.array([each.fences or (-np.inf, np.inf) for each in numbers]).T
     lows, highs = np.array([each.bounds or (-np.inf, np.inf) for each in numbers]).T
     is_stray = graph("Or", graph("Less", X, lowest), graph("Greater", X, highest))
-    is_gap = graph("Or", graph("IsNaN", X), is_stray)
-    is_filled = graph(
-        "Or", graph("IsNaN", X), graph("And", is_stray, [not each.clips_strays for each in numbers])
-    )
+    is_nan = graph("IsNaN", X)
+    is_gap = graph("Or", is_nan, is_stray)
+    is_filled = graph("Or", is_nan, graph("And", is_stray, [not each.clips_strays for each in numbers]))
     filled = graph("Where", is_filled, np.array([each.median for each in numbers]), X)
     return [graph("Min", graph("Max", filled, lows), highs), graph.cast(is_gap, np.float64)]
 
