@@ -11,7 +11,7 @@ from benchmarks import accelerator, analysis, cliffs, cluster, commands, steady,
 from benchmarks.workloads import WORKLOADS
 from sweep import InputError
 from sweep.grid.source import SHIPPED
-from sweep.workers import stop_workers, warm_pool
+from sweep.runtime.workers import stop_workers, warm_pool
 
 _MOST_TEST_PROCESSES = 12  # each takes about half a gigabyte of a GPU's memory
 

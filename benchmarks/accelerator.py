@@ -12,13 +12,13 @@ import sweep
 from benchmarks.peers import Peers, Timing
 from benchmarks.steady import TIMES, loss_difference, problem_of, shown
 from benchmarks.workloads import WORKLOADS, Workload
-from sweep import schedule
-from sweep.launch import Where, launched
-from sweep.planning.hardware import Hardware
-from sweep.planning.program import Program
+from sweep.runtime import scheduler
+from sweep.runtime.launch import Where, launched
+from sweep.runtime.workers import stop_workers
 from sweep.settings.architecture import count_params
+from sweep.spec.hardware import Hardware
+from sweep.spec.program import Program
 from sweep.store import Writer, origin_here
-from sweep.workers import stop_workers
 
 _RUNS = (10**3, 10**4, 10**5, 10**6)
 _PEERS = ("plain JAX", "PyTorch")
@@ -55,7 +55,7 @@ def _step(workload: Workload, hardware: Hardware) -> Step:
     ):
         plan, job = launch.plan, launch.plan.jobs[0]
         plan = dataclasses.replace(plan, to_time=plan.to_time or [job.for_timing(job.program.arrangement)])
-        seconds = schedule.time_layouts(plan, launch.crew, Writer(launch.folder, origin_here("")))
+        seconds = scheduler.time_layouts(plan, launch.crew, Writer(launch.folder, origin_here("")))
     best = min(seconds, key=seconds.__getitem__)
     return Step(workload.runs / len(plan.jobs) / seconds[best], best, round(job.steps_left / _LONG))
 

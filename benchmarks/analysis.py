@@ -5,7 +5,7 @@ from pathlib import Path
 
 import sweep
 from benchmarks.command import timed
-from sweep.workers import stop_workers
+from sweep.runtime.workers import stop_workers
 
 _QUICK = {"task": "polynomial", "n_train": 16, "n_test": 16, "hidden": 2, "optimizer": "sgd", "epochs": 50}
 _GRIDS = {

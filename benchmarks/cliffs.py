@@ -9,8 +9,8 @@ import optax
 
 from benchmarks.steady import TIMES, shown, sweep_speed
 from benchmarks.workloads import WORKLOADS, Workload
-from sweep.planning.hardware import Hardware
-from sweep.workers import stop_workers
+from sweep.runtime.workers import stop_workers
+from sweep.spec.hardware import Hardware
 
 _SMALL, _WIDE = WORKLOADS["small"].but(n_train=2000), WORKLOADS["wide"]
 _WIDTHS = (8, 10, 12, 14, 16, 17, 20, 24, 28, 32, 33)

@@ -10,8 +10,7 @@ import distributed
 
 import sweep
 from benchmarks.workloads import WORKLOADS
-from sweep import schedule
-from sweep.workers import stop_workers
+from sweep.runtime.workers import stop_workers
 
 _TINY, _WIDE = WORKLOADS["tiny"], WORKLOADS["wide"]
 _GRIDS = {

@@ -12,7 +12,7 @@ import sweep
 from benchmarks.command import timed
 from benchmarks.steady import TIMES
 from benchmarks.workloads import WORKLOADS
-from sweep.planning.hardware import Hardware
+from sweep.spec.hardware import Hardware
 
 _ONE_CELL = {"task": "polynomial", "epochs": 10}
 _SHAPES = {

@@ -16,15 +16,15 @@ import numpy as np
 import scipy.optimize
 
 from benchmarks.drawing import draw_workloads
+from sweep.data.tasks.table import supplier
 from sweep.grid import read_grid
 from sweep.planning import cpu
 from sweep.planning.groups import Group, lots_of
-from sweep.planning.program import Arrangement, Family, Program, Recipe
 from sweep.planning.step_time import terms
-from sweep.planning.tile import Tile
 from sweep.planning.work import work_of
-from sweep.tasks.table import supplier
-from sweep.workers.environment import environment_for
+from sweep.runtime.workers.environment import environment_for
+from sweep.spec.program import Arrangement, Family, Program, Recipe
+from sweep.spec.tile import Tile
 
 _MOST_LANES_PRODUCTS = 3000
 _LEAST_SECONDS = 0.01

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sweep.planning.hardware import Hardware
+from sweep.spec.hardware import Hardware
 
 PEERS = {"plain JAX": "plain_jax", "PyTorch": "batched_torch", "scikit-learn": "mlp"}
 

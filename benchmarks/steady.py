@@ -14,9 +14,9 @@ import sweep
 from benchmarks.drawing import draw_workloads
 from benchmarks.peers import PEERS, Peers, Problem, Timing
 from benchmarks.workloads import WORKLOADS, Workload
+from sweep.data.tasks.generated import Generated
 from sweep.engine.batches import batch_rows, seed_order
-from sweep.planning.hardware import Hardware
-from sweep.tasks.generated import Generated
+from sweep.spec.hardware import Hardware
 
 TIMES = "\N{MULTIPLICATION SIGN}"
 

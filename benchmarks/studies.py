@@ -3,7 +3,7 @@
 import tempfile
 
 from benchmarks.command import timed
-from sweep.planning.hardware import Hardware
+from sweep.spec.hardware import Hardware
 
 
 def report(names: list[str], hardware: Hardware) -> None:

@@ -16,7 +16,7 @@ from sklearn import datasets, metrics
 
 import sweep
 from benchmarks.command import timed
-from sweep.planning.hardware import Hardware
+from sweep.spec.hardware import Hardware
 
 SEARCHES = {"digits": "classification", "breast_cancer": "classification", "diabetes": "regression"}
 _SEARCH = {

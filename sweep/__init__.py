@@ -7,12 +7,12 @@ from sweep.errors import DataWarning, InputError, SweepError
 
 if TYPE_CHECKING:
     from sweep import plot
-    from sweep.api import load, plan, run
-    from sweep.report_builder import Report, report
+    from sweep.api.report import Report, report
+    from sweep.api.sweeps import load, plan, run
+    from sweep.predict import Ensemble, Model, model
+    from sweep.predict.exporting import export
     from sweep.stats import compare, summarize, variance_shares
     from sweep.studies import verdicts
-    from sweep.trained import Ensemble, Model, model
-    from sweep.trained.exporting import export
 
 __all__ = [
     "DataWarning",
@@ -36,19 +36,19 @@ __all__ = [
 
 # Imported on first use, so that `sweep --help` needs no pandas, and only `model` needs JAX.
 _MODULES = {
-    "run": "api",
-    "plan": "api",
-    "load": "api",
+    "run": "api.sweeps",
+    "plan": "api.sweeps",
+    "load": "api.sweeps",
     "summarize": "stats",
     "compare": "stats",
     "variance_shares": "stats",
-    "report": "report_builder",
-    "Report": "report_builder",
+    "report": "api.report",
+    "Report": "api.report",
     "verdicts": "studies",
-    "model": "trained",
-    "Model": "trained",
-    "Ensemble": "trained",
-    "export": "trained.exporting",
+    "model": "predict",
+    "Model": "predict",
+    "Ensemble": "predict",
+    "export": "predict.exporting",
 }
 
 

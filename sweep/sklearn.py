@@ -10,19 +10,19 @@ import numpy as np
 import pandas as pd
 
 import sweep
+from sweep.data.tables.frames import from_memory
+from sweep.data.tables.kinds import is_absent
+from sweep.data.tables.labels import labels
+from sweep.data.tables.splits import may_go_unscored
 from sweep.errors import InputError, missing_extra
 from sweep.grid import GridSource
 from sweep.grid.source import written_keys
+from sweep.predict.loading import load_models
+from sweep.predict.networks import Ensemble
 from sweep.settings.registry import CLASSIFICATION, REGRESSION
 from sweep.stats.design import cell_keys, codes, first_rows, repeats_of
 from sweep.stats.scores import direction, is_diverged, scored, split_of, values_of
 from sweep.store import Folder
-from sweep.tables.frames import from_memory
-from sweep.tables.kinds import is_absent
-from sweep.tables.labels import labels
-from sweep.tables.splits import may_go_unscored
-from sweep.trained.loading import load_models
-from sweep.trained.networks import Ensemble
 
 with missing_extra("sklearn"):
     from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin

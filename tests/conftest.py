@@ -9,11 +9,11 @@ import pytest
 from kernels import KERNEL_DEVICE
 from services import MockS3
 
-from sweep import schedule
 from sweep.planning import choice
 from sweep.planning.accelerators import Accelerator
 from sweep.planning.cpu import Cpu
-from sweep.planning.program import Arrangement
+from sweep.runtime import scheduler
+from sweep.spec.program import Arrangement
 
 hypothesis.settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=60
@@ -46,7 +46,7 @@ def force_plan(monkeypatch):
             options.setdefault("threads", 8)
             monkeypatch.setenv("SWEEP_DEVICE", KERNEL_DEVICE)
             if not may_fall_back:
-                monkeypatch.setattr(schedule._Scheduler, "_warn_once", fail)
+                monkeypatch.setattr(scheduler._Scheduler, "_warn_once", fail)
 
         def arrangements(model, recipe, counts):
             if layout != "serial" or model.platform != "cpu":

@@ -5,8 +5,8 @@ import itertools
 import numpy as np
 import pandas as pd
 
-from sweep.block_scores import unpacked
-from sweep.columns import held_out_column, is_metric
+from sweep.data.scoring.block_scores import unpacked
+from sweep.settings.columns import held_out_column, is_metric
 
 
 def assert_same_runs(found, expected, **tolerance):

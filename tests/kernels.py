@@ -6,7 +6,7 @@ import jax
 import numpy as np
 
 from sweep.engine.kernel.launching import Kernel
-from sweep.workers import warm_pool
+from sweep.runtime.workers import warm_pool
 
 # A virtual device compiles the very same source for the host.
 KERNEL_DEVICE = "gpu" if os.environ.get("SWEEP_DEVICE") == "gpu" else "virtual"

@@ -32,7 +32,7 @@ seeds = {seeds}
 epochs = "{epochs}"
 """
 HASTY = """
-import sweep.schedule as s, sweep.store.writer as w
+import sweep.runtime.scheduler as s, sweep.store.writer as w
 s._SLICE_SECONDS = w._CHECKPOINT_INTERVAL = w._FIRST_INTERVAL = 0.03
 """
 

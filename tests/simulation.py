@@ -12,8 +12,8 @@ import numpy as np
 import pandas as pd
 
 import sweep
+from sweep.predict.loading import load_models
 from sweep.store import Folder
-from sweep.trained.loading import load_models
 
 _N_INPUTS, _NEW_ROWS, _ROWS_PER_GROUP, _MEMORY = 4, 20_000, 5, 0.8
 

@@ -11,10 +11,10 @@ import cachetools
 import jax
 import numpy as np
 
+from sweep._util.randomness import bit_stream, stream
 from sweep.engine.state import Batches
-from sweep.planning.program import FULL
-from sweep.planning.tile import Tile
-from sweep.randomness import bit_stream, stream
+from sweep.spec.program import FULL
+from sweep.spec.tile import Tile
 
 if TYPE_CHECKING:
     from jaxtyping import UInt32

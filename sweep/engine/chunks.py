@@ -14,8 +14,8 @@ from sweep.engine.state import Runs, TrainingRows
 from sweep.nn.activations import unmasked
 from sweep.nn.dropout import dropout
 from sweep.nn.network import Params
-from sweep.planning.products import VECTOR
-from sweep.planning.program import FULL, Program, Recipe
+from sweep.spec.products import VECTOR
+from sweep.spec.program import FULL, Program, Recipe
 
 
 class Chunk(NamedTuple):

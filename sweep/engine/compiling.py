@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 import jax
 
 from sweep.engine.evaluation import Evaluator, evaluate
-from sweep.engine.examination import confirm
 from sweep.engine.kernel.training import KernelTraining
 from sweep.engine.objective import Objective
 from sweep.engine.state import run_axis
 from sweep.engine.step import advance, keep_better, own_weights, start, take_steps
+from sweep.engine.validation import confirm
 from sweep.engine.xla_options import options_for
-from sweep.planning.program import Program
 from sweep.plugins.packing import Bound
+from sweep.spec.program import Program
 
 _PROGRAMS_KEPT = 32
 

@@ -11,7 +11,7 @@ import optax
 from jax import Array
 from jax.extend.core import JaxprEqn
 
-from sweep.nn.replay import replayed
+from sweep.engine.interpreter import replayed
 
 
 def with_quick_corrections(optimizer: optax.GradientTransformation) -> optax.GradientTransformation:

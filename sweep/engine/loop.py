@@ -11,7 +11,8 @@ from typing import Any
 import jax
 import numpy as np
 
-from sweep.columns import curve_measures
+from sweep.data.scoring.measures import TargetFacts, late_loss_ratio, measure
+from sweep.data.tasks.source import NotHeld
 from sweep.engine.batches import Blocks
 from sweep.engine.compiling import compiled
 from sweep.engine.evaluation import Evaluated
@@ -20,11 +21,10 @@ from sweep.engine.rows import Evaluate, RowResults, score_rows
 from sweep.engine.sources import Placed, place
 from sweep.engine.staging import filled, stage, starting_params, unpadded_weights
 from sweep.engine.state import State
-from sweep.metrics import TargetFacts, late_loss_ratio, measure
-from sweep.planning.hardware import MOST_TILES_AT_ONCE
-from sweep.planning.tile import Tile
-from sweep.results import NEVER, Paused, Ragged, Results
-from sweep.tasks.source import NotHeld
+from sweep.settings.columns import curve_measures
+from sweep.spec.hardware import MOST_TILES_AT_ONCE
+from sweep.spec.results import NEVER, Paused, Ragged, Results
+from sweep.spec.tile import Tile
 
 _SETUP_SECONDS = 0.1  # a tile that takes longer than this to resume pauses that much less often
 _LONGEST_SLICE = 30.0  # seconds

@@ -13,7 +13,7 @@ from jax import Array
 
 from sweep.engine.objective import Wiring
 from sweep.nn.network import Layer, Params
-from sweep.planning.products import gradients
+from sweep.spec.products import gradients
 
 
 def transposed(tree: Any, turned: int) -> Any:

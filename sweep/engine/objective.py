@@ -6,8 +6,8 @@ from jax import Array
 
 from sweep.nn import plugged
 from sweep.nn.network import Params, forward
-from sweep.planning.program import Recipe
 from sweep.plugins.packing import Bound
+from sweep.spec.program import Recipe
 
 
 class Wiring(NamedTuple):

@@ -12,8 +12,8 @@ from sweep.engine.plugged_optimizer import PluggedOptimizer
 from sweep.nn import plugged
 from sweep.nn.activations import cospi
 from sweep.nn.network import Params
-from sweep.planning.program import SHAREABLE, Recipe
 from sweep.settings.registry import OPTIMIZERS, SCHEDULES
+from sweep.spec.program import SHAREABLE, Recipe
 
 Numbers = Mapping[str, Array]
 

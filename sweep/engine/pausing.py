@@ -13,8 +13,8 @@ import numpy as np
 
 from sweep.engine.staging import filled
 from sweep.engine.state import State, run_axis
-from sweep.planning.tile import Tile
-from sweep.results import Paused
+from sweep.spec.results import Paused
+from sweep.spec.tile import Tile
 
 if TYPE_CHECKING:
     from jaxtyping import Bool, Float, Int

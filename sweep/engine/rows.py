@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from sweep.blocks import SplitScorer, halves_of
-from sweep.columns import held_out_column
-from sweep.dataset import DataShape
-from sweep.metrics import auc
-from sweep.planning.tile import Tile
-from sweep.tasks.source import Source
+from sweep.data.dataset import DataShape
+from sweep.data.scoring.blocks import SplitScorer, halves_of
+from sweep.data.scoring.measures import auc
+from sweep.data.tasks.source import Source
+from sweep.settings.columns import held_out_column
+from sweep.spec.tile import Tile
 
 if TYPE_CHECKING:
     from jaxtyping import Bool, Float, Int

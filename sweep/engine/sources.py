@@ -12,16 +12,16 @@ import cachetools
 import jax
 import numpy as np
 
+from sweep.data.scoring.measures import TargetFacts
+from sweep.data.tasks import drawing
+from sweep.data.tasks.generated import Drawn
+from sweep.data.tasks.source import NotHeld, Source
 from sweep.engine.cpu_device import on_cpu
 from sweep.engine.evaluation import EvaluationRows
 from sweep.engine.rows import TableRows
 from sweep.engine.state import TrainingRows
-from sweep.metrics import TargetFacts
-from sweep.planning.program import FULL, Program
-from sweep.planning.tile import Tile
-from sweep.tasks import drawing
-from sweep.tasks.generated import Drawn
-from sweep.tasks.source import NotHeld, Source
+from sweep.spec.program import FULL, Program
+from sweep.spec.tile import Tile
 
 if TYPE_CHECKING:
     from jaxtyping import Float

@@ -8,15 +8,15 @@ from typing import TYPE_CHECKING, Any
 import jax
 import numpy as np
 
+from sweep.data.scoring.measures import TargetFacts
 from sweep.engine.batches import seed_order
 from sweep.engine.objective import Wiring
 from sweep.engine.state import Runs, run_axis
-from sweep.metrics import TargetFacts
 from sweep.nn.initial import HostParams, initial_params, layer_units, unflatten
-from sweep.planning.program import PADDING, Program
-from sweep.planning.tile import Blueprint, Tile
-from sweep.results import Ragged
 from sweep.settings.architecture import count_params
+from sweep.spec.program import PADDING, Program
+from sweep.spec.results import Ragged
+from sweep.spec.tile import Blueprint, Tile
 
 if TYPE_CHECKING:
     from jaxtyping import Float, Int

@@ -9,7 +9,7 @@ from jax import Array
 from sweep.engine.objective import Wiring
 from sweep.engine.optimizers import Numbers
 from sweep.nn.network import Params
-from sweep.planning.program import Program
+from sweep.spec.program import Program
 
 if TYPE_CHECKING:
     from jaxtyping import UInt32

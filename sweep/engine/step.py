@@ -16,7 +16,7 @@ from sweep.engine.chunks import Chunk, chunk_loss, take
 from sweep.engine.optimizers import build_optimizer, evaluated_params
 from sweep.engine.state import Batches, Runs, State, TrainingRows, run_axis
 from sweep.nn.network import Params
-from sweep.planning.program import Program
+from sweep.spec.program import Program
 
 if TYPE_CHECKING:
     from jaxtyping import UInt32

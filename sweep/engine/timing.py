@@ -8,9 +8,9 @@ from typing import Any
 
 import jax
 
+from sweep.data.tasks.source import NotHeld
 from sweep.engine.loop import prepare
-from sweep.planning.tile import Tile
-from sweep.tasks.source import NotHeld
+from sweep.spec.tile import Tile
 
 _LEAST_SECONDS = 0.05  # of one timing, so that the launch is a small part of it
 _REPEATS = 3

@@ -8,20 +8,20 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from sweep.columns import OPTION_COLUMNS, run_measures
+from sweep.data.tasks.source import Data
 from sweep.errors import InputError, suggest
 from sweep.grid.resources import Resources
 from sweep.grid.size import check_size
 from sweep.grid.tree import Axis, Block
-from sweep.identity import cell_id
 from sweep.plugins.packing import Bound
 from sweep.settings.architecture import count_params, hidden_widths
+from sweep.settings.columns import OPTION_COLUMNS, run_measures
 from sweep.settings.declared import TRAINING_SETTINGS
+from sweep.settings.identity import cell_id
 from sweep.settings.limits import MAX_PARAMS, MAX_RECORDS, MAX_STEPS
 from sweep.settings.registry import OPTION_PREFIX
 from sweep.settings.resolve import count_records, resolve, with_depth
 from sweep.settings.values import Settings, shown
-from sweep.tasks.source import Data
 
 _MANY = 10_000  # cells: more take seconds to make
 

@@ -6,10 +6,10 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from sweep.columns import CELL_COLUMNS, OPTION_COLUMNS, RUN_COLUMNS, STATISTICS, is_metric
 from sweep.errors import InputError, suggest
 from sweep.grid.sample import CONTROLS, Quantile, Sample, among, distribution, is_distribution
 from sweep.grid.tree import Axis, Block
+from sweep.settings.columns import CELL_COLUMNS, OPTION_COLUMNS, RUN_COLUMNS, STATISTICS, is_metric
 from sweep.settings.declared import LISTS, NAMES, Setting
 from sweep.settings.limits import MAX_NESTING
 from sweep.settings.ranges import expand_range, is_range

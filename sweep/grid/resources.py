@@ -4,15 +4,15 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from sweep._util.locations import Location, locate
+from sweep.data.tasks.catalog import Catalog
+from sweep.data.tasks.source import Data
 from sweep.errors import InputError
-from sweep.locations import Location, locate
 from sweep.plugins.collection import Examiner, Plugins
 from sweep.settings.declared import DATA_SETTINGS, GRID_KEYS, PATHS, ROLES, Setting
 from sweep.settings.registry import OVERRULING, PLUGIN_NAME, TASKS
 from sweep.settings.resolve import resolve
 from sweep.settings.values import Settings, is_table, shown
-from sweep.tasks.catalog import Catalog
-from sweep.tasks.source import Data
 
 
 class Resources:

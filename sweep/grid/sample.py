@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from sweep.randomness import bit_stream
+from sweep._util.randomness import bit_stream
 from sweep.settings.limits import MAX_CELLS, MAX_SEED
 from sweep.settings.values import Parser, integer, number, shown
 

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from sweep.planning.program import PADDING
+from sweep.spec.program import PADDING
 
 Activation = Callable[[Array], Array]
 

@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING
 import cachetools
 import numpy as np
 
-from sweep.planning.tile import Blueprint
-from sweep.randomness import stream
+from sweep._util.randomness import stream
 from sweep.settings.architecture import count_params, unit_activations
 from sweep.settings.registry import activation_entry
+from sweep.spec.tile import Blueprint
 
 if TYPE_CHECKING:
     from jaxtyping import Float, Int

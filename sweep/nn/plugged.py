@@ -9,11 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from sweep._util.randomness import stream
 from sweep.nn.activations import ACTIVATIONS, Activation
 from sweep.nn.losses import LOSSES, Loss
 from sweep.plugins.faults import Misfit
 from sweep.plugins.packing import Bound
-from sweep.randomness import stream
 
 Options = Mapping[str, Array]  # each is a scalar, or has a value for every lane
 

@@ -8,10 +8,10 @@ import itertools
 import math
 from collections.abc import Collection, Iterator
 
-from sweep.planning.hardware import Hardware
 from sweep.planning.kernels import WARP, footprint, kernel_shapes
-from sweep.planning.program import Arrangement, Program, Recipe
 from sweep.planning.work import work_of
+from sweep.spec.hardware import Hardware
+from sweep.spec.program import Arrangement, Program, Recipe
 
 _NANOSECOND = 1e-9
 

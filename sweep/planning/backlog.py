@@ -4,7 +4,7 @@ from collections import Counter, deque
 from collections.abc import Callable
 
 from sweep.planning.jobs import Job
-from sweep.planning.program import Program
+from sweep.spec.program import Program
 
 
 class Backlog:

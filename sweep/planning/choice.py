@@ -5,12 +5,12 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 
+from sweep.data.tasks.source import Data
 from sweep.planning.costs import CostModel, source_bytes, tile_memory, tile_seconds
 from sweep.planning.groups import Lot
-from sweep.planning.program import Arrangement, Family, Program, Recipe
-from sweep.planning.tile import Timeline
 from sweep.planning.work import work_of
-from sweep.tasks.source import Data
+from sweep.spec.program import Arrangement, Family, Program, Recipe
+from sweep.spec.tile import Timeline
 
 _NEIGHBOURS = 8  # groups that a recipe may join; the latest ones are the nearest in size
 

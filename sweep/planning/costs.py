@@ -5,10 +5,10 @@ from typing import NamedTuple, Protocol
 
 from sweep.planning.accelerators import Accelerator, Gpu, Tpu
 from sweep.planning.cpu import Cpu
-from sweep.planning.hardware import Hardware
-from sweep.planning.program import Arrangement, Program, Recipe
-from sweep.planning.tile import Timeline
 from sweep.planning.work import step_bytes, work_of
+from sweep.spec.hardware import Hardware
+from sweep.spec.program import Arrangement, Program, Recipe
+from sweep.spec.tile import Timeline
 
 _NANOSECOND = 1e-9
 

@@ -4,10 +4,10 @@ import functools
 import itertools
 from collections.abc import Collection, Iterator
 
-from sweep.planning.products import VECTOR, aligned
-from sweep.planning.program import Arrangement, Program, Recipe
 from sweep.planning.step_time import step_nanoseconds
 from sweep.planning.work import work_of
+from sweep.spec.products import VECTOR, aligned
+from sweep.spec.program import Arrangement, Program, Recipe
 
 # With fewer lanes LLVM unrolls the loop over runs, and then often fails to vectorise it.
 _LANES, _SERIAL_RUNS = (64, 96, 128), (1, 2, 4, 8, 16, 32)

@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from sweep.dataset import DataShape
+from sweep.data.dataset import DataShape
 from sweep.grid import Cell
-from sweep.planning.program import SHAREABLE, Program, Recipe
-from sweep.planning.tile import Blueprint, Tile, Timeline
-from sweep.results import NEVER, RunNames
 from sweep.settings.registry import SCHEDULES
 from sweep.settings.values import Settings
+from sweep.spec.program import SHAREABLE, Program, Recipe
+from sweep.spec.results import NEVER, RunNames
+from sweep.spec.tile import Blueprint, Tile, Timeline
 
 if TYPE_CHECKING:
     from jaxtyping import Int

@@ -12,9 +12,9 @@ import numpy as np
 from sweep.planning.accelerators import Accelerator
 from sweep.planning.costs import CostModel, source_seconds, tile_seconds
 from sweep.planning.groups import Group
-from sweep.planning.program import Arrangement, Program
-from sweep.planning.tile import Tile, Timeline
-from sweep.results import NEVER, Paused, Saved
+from sweep.spec.program import Arrangement, Program
+from sweep.spec.results import NEVER, Paused, Saved
+from sweep.spec.tile import Tile, Timeline
 
 if TYPE_CHECKING:
     from jaxtyping import Bool, Int

@@ -5,8 +5,8 @@ import itertools
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from sweep.planning.program import Recipe
 from sweep.planning.work import work_of
+from sweep.spec.program import Recipe
 
 WARP = 32
 QUAD = 4  # words that one instruction reads from shared memory

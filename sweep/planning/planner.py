@@ -9,22 +9,22 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from sweep.columns import run_measures, target_measures
-from sweep.dataset import DataShape
+from sweep._util.memory import gigabytes, machine_memory
+from sweep._util.text import counted
+from sweep.data.dataset import DataShape
+from sweep.data.tasks.table import TableData
 from sweep.errors import InputError
 from sweep.grid import Grid
-from sweep.memory import gigabytes, machine_memory
 from sweep.planning.choice import choose_programs, room_for
 from sweep.planning.costs import cost_model, source_bytes, tile_memory
 from sweep.planning.groups import Group, Lot, lots_of
-from sweep.planning.hardware import MOST_TILES_AT_ONCE, PROCESS_BYTES, Hardware
 from sweep.planning.jobs import Job, jobs_of
-from sweep.planning.program import Program
 from sweep.planning.shards import Shard
 from sweep.planning.timings import Timings, candidates, is_worth_timing
-from sweep.results import NEVER, Saved
-from sweep.tasks.table import TableData
-from sweep.text import counted
+from sweep.settings.columns import run_measures, target_measures
+from sweep.spec.hardware import MOST_TILES_AT_ONCE, PROCESS_BYTES, Hardware
+from sweep.spec.program import Program
+from sweep.spec.results import NEVER, Saved
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Mapping

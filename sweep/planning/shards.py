@@ -15,8 +15,8 @@ import numpy as np
 from sweep.errors import InputError
 from sweep.planning.costs import least_run_seconds
 from sweep.planning.groups import Lot
-from sweep.planning.program import Family, Recipe
 from sweep.settings.values import shown
+from sweep.spec.program import Family, Recipe
 
 _MOST_SHARDS = 1_000_000
 _MOST_ROUNDS, _LEAST_PIECE = 8, 512  # runs. Smaller pieces would leave tiles half empty

@@ -9,10 +9,10 @@ import itertools
 import math
 from collections import defaultdict
 
-from sweep.planning import products
-from sweep.planning.products import VECTOR, passes
-from sweep.planning.program import Arrangement, Layout, Recipe
 from sweep.planning.work import step_bytes, work_of
+from sweep.spec import products
+from sweep.spec.products import VECTOR, passes
+from sweep.spec.program import Arrangement, Layout, Recipe
 
 NANOSECONDS: dict[Layout, dict[str, float]] = {
     "lanes": {

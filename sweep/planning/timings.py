@@ -3,11 +3,11 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from sweep.identity import digest
 from sweep.planning.costs import CostModel, tile_memory
-from sweep.planning.hardware import Hardware
-from sweep.planning.program import Program
 from sweep.planning.shards import Shard
+from sweep.settings.identity import digest
+from sweep.spec.hardware import Hardware
+from sweep.spec.program import Program
 
 _MOST_CANDIDATES = 4
 _MOST_SLOWDOWN = 4  # of a candidate's estimate against the best one's

@@ -5,9 +5,9 @@ import itertools
 import math
 from typing import NamedTuple
 
-from sweep.planning.program import PADDING, Recipe
 from sweep.settings.architecture import count_params
 from sweep.settings.registry import activation_entry, optimizer_entry
+from sweep.spec.program import PADDING, Recipe
 
 
 class Work(NamedTuple):

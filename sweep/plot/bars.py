@@ -5,13 +5,13 @@ from collections.abc import Sequence
 import pandas as pd
 from matplotlib.axes import Axes
 
+from sweep._util.text import percent
 from sweep.plot import style
 from sweep.stats import effects, variance_shares
 from sweep.stats.batches import with_full_batches
 from sweep.stats.design import Names, axes_of
 from sweep.stats.scores import is_diverged
 from sweep.stats.variance import source_names
-from sweep.text import percent
 
 MAX_BARS = 8
 

@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 import cachetools
 
 from sweep.errors import InputError
-from sweep.identity import digest
 from sweep.plugins.modules import Module
 from sweep.plugins.packing import Bound, Packed, Traits
 from sweep.plugins.plugin import Function, Option, as_setting, keywords, name_of, options_of, with_imported
 from sweep.settings.declared import GRID_KEYS, ROLES, Default, Setting
+from sweep.settings.identity import digest
 from sweep.settings.registry import OVERRULING, PLUGIN_NAME
 from sweep.settings.values import Settings
 

@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from sweep.columns import CELL_COLUMNS, RUN_COLUMNS, is_metric
+from sweep._util.processes.helper import in_helper
 from sweep.errors import suggest
 from sweep.plugins.faults import Misfit, blaming, definition_of, without_partials
 from sweep.plugins.modules import fresh_imports, is_kept
-from sweep.processes.helper import in_helper
+from sweep.settings.columns import CELL_COLUMNS, RUN_COLUMNS, is_metric
 from sweep.settings.declared import GRID_KEYS, Default, Setting
 from sweep.settings.registry import OPTIMIZERS, OVERRULING, TASKS, NoDefault
 from sweep.settings.values import Settings, boolean, number, shown

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import pandas as pd
 
+from sweep._util.text import assignments, counted, interval, label, listed, number, percent
 from sweep.reporting import rankings
 from sweep.reporting.blocks import Block, Fold, Lead, Note
 from sweep.reporting.table import Column, Table, counts, labels
@@ -15,7 +16,6 @@ from sweep.stats.effects import divergence
 from sweep.stats.ranking import Ranking, has_survivors, is_level
 from sweep.stats.scores import AGAINST_DIVERGENCE, is_diverged, on_split
 from sweep.stats.variance import shares_within_data, source_names
-from sweep.text import assignments, counted, interval, label, listed, number, percent
 
 _MOST_LEADERS = 512
 _MOST_BOARDS = 24

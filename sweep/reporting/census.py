@@ -3,9 +3,9 @@
 import pandas as pd
 import pyarrow.compute as pc
 
+from sweep._util.text import counted
 from sweep.stats.scores import is_diverged
 from sweep.store import Folder, StoredGrid, stored_ids
-from sweep.text import counted
 
 
 def describe_folder(folder: Folder, grid: StoredGrid, runs: pd.DataFrame) -> str:

@@ -3,9 +3,9 @@
 import numpy as np
 import pandas as pd
 
+from sweep._util.text import label, percent
 from sweep.reporting.table import Column, Table, counts, intervals, labels, numbers, p_values
 from sweep.stats.variance import source_names
-from sweep.text import label, percent
 
 
 def comparison_table(comparison: pd.DataFrame) -> Table:

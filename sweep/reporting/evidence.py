@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from sweep import plot
+from sweep._util.text import counted, label, listed
 from sweep.plot.bars import MAX_BARS, draw_shares
 from sweep.plot.lines import MAX_ROWS, draw_effect
 from sweep.plot.maps import MAX_SIDE
@@ -26,7 +27,6 @@ from sweep.stats.design import (
 from sweep.stats.effects import Effect, lines_for
 from sweep.stats.scores import is_diverged
 from sweep.stats.tuning import tuned
-from sweep.text import counted, label, listed
 
 _MOST_EFFECT_ROWS = 200
 _MOST_DIVERGED_CELLS, _MOST_SEEDS_NAMED = 200, 8

@@ -7,13 +7,13 @@ import numpy as np
 import pandas as pd
 
 from sweep import plot
+from sweep._util.text import counted, label
 from sweep.reporting.blocks import Block, Fold, Gallery, Note, Picture, on_axes
 from sweep.reporting.rankings import board
 from sweep.stats.design import cells_of, codes, count, data_columns, first_rows
 from sweep.stats.ranking import Ranking, has_survivors
 from sweep.stats.scores import has_metric, split_of
 from sweep.store import Folder, StoredGrid, curves_table, to_frame
-from sweep.text import counted, label
 
 _MOST_LINES, _MOST_DATA_SETS, _MOST_SEEDS = 6, 8, 256
 

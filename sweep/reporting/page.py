@@ -15,8 +15,8 @@ import matplotlib.style
 from matplotlib.figure import Figure
 from matplotlib.font_manager import fontManager
 
+from sweep._util.locations import Location, read_start, replacing
 from sweep.errors import InputError, SweepError
-from sweep.locations import Location, read_start, replacing
 from sweep.reporting.blocks import Picture, Section
 
 _WIDTH, _DPI = 5.2, 180  # narrow enough to read on a phone, and with a pixel for each of 512 columns

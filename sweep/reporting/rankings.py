@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 
+from sweep._util.text import ROWS, interval, label, listed, number
 from sweep.reporting.table import Column, Table, intervals, labels, numbers, run_counts
 from sweep.settings.registry import CLASSIFICATION
 from sweep.stats import summarize
@@ -11,7 +12,6 @@ from sweep.stats.design import SPLIT, cells_of, count, data_columns
 from sweep.stats.ranking import Ranking, has_survivors, is_level
 from sweep.stats.scores import divergence_notes, has_metric, is_diverged, on_split, split_of
 from sweep.store.schema import trivial_key
-from sweep.text import ROWS, interval, label, listed, number
 
 
 def board(ranking: Ranking, name: str, rows: pd.DataFrame, limit: int | None) -> Table:

@@ -6,7 +6,7 @@ from typing import Any, Literal, NamedTuple
 
 import pandas as pd
 
-from sweep.text import interval, label, number
+from sweep._util.text import interval, label, number
 
 
 class Column(NamedTuple):

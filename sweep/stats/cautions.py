@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 
 import pandas as pd
 
-from sweep.columns import BLOCK_SCORES, held_out_column
+from sweep._util.text import assignments, counted, label, listed
+from sweep.settings.columns import BLOCK_SCORES, held_out_column
 from sweep.stats.design import as_numbers, cells_of, codes, nesting, varying
 from sweep.stats.scores import is_diverged, split_of
-from sweep.text import assignments, counted, label, listed
 
 _STILL_IMPROVING = 0.997  # the `late_loss_ratio` of a cell's median run
 _MOST_NAMED = 4

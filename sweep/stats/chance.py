@@ -6,12 +6,12 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from sweep._util.text import ROWS, counted, label
 from sweep.stats.design import SPLIT, codes, data_columns, has_value, numbers_of, splits_of
 from sweep.stats.intervals import Scores
 from sweep.stats.rows import ScoredRows
 from sweep.stats.samples import Sample
 from sweep.stats.scores import OwnMetric, limits_of, split_of, values_of
-from sweep.text import ROWS, counted, label
 
 _DEFAULT_TEST_FRACTION = 0.2
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from sweep._util.text import counted, label, listed
 from sweep.errors import InputError
 from sweep.stats.cautions import convergence_notes, picked_epoch_notes
 from sweep.stats.chance import Chance, Over
@@ -38,7 +39,6 @@ from sweep.stats.scores import (
 )
 from sweep.stats.sides import comparisons_of, find_value
 from sweep.stats.tuning import Tuned, tuned
-from sweep.text import counted, label, listed
 
 
 def compare(

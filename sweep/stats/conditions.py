@@ -14,9 +14,9 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import is_bool_dtype, is_numeric_dtype
 
+from sweep._util.text import label
 from sweep.errors import suggest
 from sweep.stats.batches import FULL, is_full_batch
-from sweep.text import label
 
 MAX_LENGTH = 10_000
 

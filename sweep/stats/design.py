@@ -6,11 +6,11 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import is_bool_dtype, is_numeric_dtype
 
-from sweep.columns import CELL_COLUMNS, RUN_COLUMNS, STATISTICS, is_metric
+from sweep._util.text import label
 from sweep.errors import InputError, suggest
+from sweep.settings.columns import CELL_COLUMNS, RUN_COLUMNS, STATISTICS, is_metric
 from sweep.settings.declared import SETTINGS
 from sweep.settings.registry import OPTIMIZERS, OVERRULING, REGRESSION, TASKS
-from sweep.text import label
 
 SPLIT = "split_seed"  # cells that differ only in it are repeats of one cell
 

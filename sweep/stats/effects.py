@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from sweep._util.text import assignments
 from sweep.stats.chance import Chance, Over
 from sweep.stats.design import (
     cells_of,
@@ -28,7 +29,6 @@ from sweep.stats.samples import Sample
 from sweep.stats.sampling import sampled_axes
 from sweep.stats.scores import direction, is_diverged, require_one_problem, shortfall, tally
 from sweep.stats.standings import leaders
-from sweep.text import assignments
 
 MAX_LINES = 8
 _MOST_CASES = 12

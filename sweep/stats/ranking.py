@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import pandas as pd
 
+from sweep._util.text import assignments
 from sweep.stats.design import SPLIT, cell_keys, data_axes, varying
 from sweep.stats.scores import OwnMetric, has_metric, keep_problems_apart, on_split, split_of
 from sweep.stats.summary import split_keys, summarize
 from sweep.stats.tuning import tuned, untuned_axes
-from sweep.text import assignments
 
 
 class Ranking(NamedTuple):

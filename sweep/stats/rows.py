@@ -5,9 +5,9 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from sweep.block_scores import RowScores, unpacked
-from sweep.blocks import N_BLOCKS
-from sweep.columns import BLOCK_SCORES, HELD_OUT
+from sweep.data.scoring.block_scores import RowScores, unpacked
+from sweep.data.scoring.blocks import N_BLOCKS
+from sweep.settings.columns import BLOCK_SCORES, HELD_OUT
 from sweep.stats.design import codes, has_value, n_distinct, numbers_of
 from sweep.stats.intervals import means
 from sweep.stats.scores import OwnMetric, is_diverged, is_rate, measure_of, split_of

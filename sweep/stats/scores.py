@@ -8,13 +8,13 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import is_numeric_dtype
 
-from sweep.columns import HELD_OUT, SPLITS, held_out_column, is_metric, score_of
+from sweep._util.text import label
 from sweep.errors import InputError, suggest
+from sweep.settings.columns import HELD_OUT, SPLITS, held_out_column, is_metric, score_of
 from sweep.settings.registry import CLASSIFICATION, REGRESSION
 from sweep.settings.values import columns_in
 from sweep.stats.batches import with_full_batches
 from sweep.stats.design import column_names, decides, first_rows
-from sweep.text import label
 
 _RANKED_ON = ("val", "test", "train")
 _SIGNS = {"min": -1, "max": 1}

@@ -4,11 +4,11 @@ import textwrap
 
 import pandas as pd
 
-from sweep.columns import is_metric
+from sweep._util.text import label
 from sweep.errors import InputError
+from sweep.settings.columns import is_metric
 from sweep.stats.conditions import evaluate
 from sweep.store import Folder, StoredGrid, runs_table, to_frame
-from sweep.text import label
 
 _EXAMPLE = "Write a condition such as \"n_params < 500 and activation == 'relu'\"."
 _MOST_VALUES = 12

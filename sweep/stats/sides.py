@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from sweep._util.text import label
 from sweep.errors import InputError, suggest
 from sweep.settings.declared import SETTINGS
 from sweep.stats.design import codes
-from sweep.text import label
 
 MAX_PAIRS = 10_000
 

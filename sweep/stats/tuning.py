@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from sweep._util.text import ROWS, assignments, label, listed
 from sweep.errors import InputError
 from sweep.stats.cautions import edge_notes
 from sweep.stats.design import (
@@ -27,7 +28,6 @@ from sweep.stats.samples import Sample
 from sweep.stats.sampling import sampled_axes
 from sweep.stats.scores import OwnMetric, has_metric, is_diverged, on_split, scored, split_of, values_of
 from sweep.stats.standings import Contests, leaders
-from sweep.text import ROWS, assignments, label, listed
 
 
 class Tuned(NamedTuple):

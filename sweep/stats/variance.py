@@ -5,7 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from sweep.columns import held_out_column
+from sweep._util.text import label, listed
+from sweep.settings.columns import held_out_column
 from sweep.stats.design import (
     Names,
     axes_of,
@@ -32,7 +33,6 @@ from sweep.stats.scores import (
     values_of,
 )
 from sweep.stats.tuning import tuned, untuned_axes
-from sweep.text import label, listed
 
 _BLOWN_UP = 100  # times the median error
 

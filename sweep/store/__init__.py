@@ -3,9 +3,9 @@
 from sweep.store.checkpoints import Checkpoints
 from sweep.store.folder import Folder
 from sweep.store.manifest import Origin, origin_here
-from sweep.store.outbox import Outbox
 from sweep.store.publishing import publish
 from sweep.store.schema import StoredGrid
+from sweep.store.spool import Outbox
 from sweep.store.tables import curves_table, runs_table, stored_ids, to_frame
 from sweep.store.writer import Writer
 

@@ -10,8 +10,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sweep.locations import Location
-from sweep.results import NEVER, Checkpoint, Paused, Saved
+from sweep._util.locations import Location
+from sweep.spec.results import NEVER, Checkpoint, Paused, Saved
 from sweep.store.folder import Folder
 from sweep.store.tables import stored_ids
 

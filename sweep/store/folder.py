@@ -9,12 +9,12 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sweep.buckets import Remote
+from sweep._util.buckets import Remote
+from sweep._util.locations import Location, clear_abandoned, locate
 from sweep.errors import InputError
-from sweep.locations import Location, clear_abandoned, locate
 from sweep.store.manifest import parse_manifest, version_in
+from sweep.store.parts import Shelf, Wanted, check_version
 from sweep.store.schema import MODEL, RUN_FIELDS, StoredGrid
-from sweep.store.shelf import Shelf, Wanted, check_version
 
 RUNS, CURVES, MANIFEST = "runs.parquet", "curves.parquet", "manifest.json"
 

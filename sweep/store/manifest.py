@@ -10,9 +10,9 @@ from typing import Any, TypedDict
 
 import pyarrow as pa
 
-from sweep.locations import Location, read_start
+from sweep._util.locations import Location, read_start
+from sweep.store.parts import FORMAT_VERSION
 from sweep.store.schema import StoredGrid
-from sweep.store.shelf import FORMAT_VERSION
 
 _LIBRARIES = ("jaxsweep", "jax", "jaxlib", "optax", "numpy", "pyarrow")
 

@@ -12,9 +12,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sweep.block_scores import packed
-from sweep.blocks import N_BLOCKS
-from sweep.columns import BLOCK_SCORES, HELD_OUT, held_out_column
+from sweep.data.scoring.block_scores import packed
+from sweep.data.scoring.blocks import N_BLOCKS
+from sweep.settings.columns import BLOCK_SCORES, HELD_OUT, held_out_column
 from sweep.settings.values import columns_in
 from sweep.store.schema import BLOCKS, StoredGrid
 

@@ -11,8 +11,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from sweep.locations import Location, replacing
-from sweep.memory import machine_memory
+from sweep._util.locations import Location, replacing
+from sweep._util.memory import machine_memory
 from sweep.store import tables
 from sweep.store.checkpoints import Checkpoints
 from sweep.store.folder import CURVES, MANIFEST, RUNS, Folder

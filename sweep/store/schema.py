@@ -10,14 +10,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sweep.columns import SPLITS, curve_measures, run_measures
+from sweep._util.locations import relative
+from sweep.data.tasks.source import Data
+from sweep.data.tasks.table import TableData
 from sweep.grid import Grid
-from sweep.locations import relative
-from sweep.results import NEVER, Ragged, Results
 from sweep.settings.architecture import count_params, hidden_widths
+from sweep.settings.columns import SPLITS, curve_measures, run_measures
 from sweep.settings.declared import SETTINGS
-from sweep.tasks.source import Data
-from sweep.tasks.table import TableData
+from sweep.spec.results import NEVER, Ragged, Results
 
 CURVE, MODEL, BLOCKS = "curve.", "model.", "blocks."  # prefixes of a part's list columns
 

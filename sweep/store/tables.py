@@ -9,11 +9,11 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sweep.columns import held_out_column
+from sweep.settings.columns import held_out_column
 from sweep.store.folder import Folder
 from sweep.store.measures import is_optional, result_columns, stored_keys
+from sweep.store.parts import Wanted
 from sweep.store.schema import CURVE, MODEL, PRIVATE, RUN_FIELDS, StoredGrid, concat, concat_cells
-from sweep.store.shelf import Wanted
 
 _ATTRS = b"PANDAS_ATTRS"  # where pandas keeps `DataFrame.attrs`
 # Integer and boolean columns that can hold a null get pandas' nullable types, in every folder alike.

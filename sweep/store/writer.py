@@ -7,14 +7,14 @@ import time
 from collections.abc import Hashable
 from concurrent.futures import Future, ThreadPoolExecutor
 
-from sweep.buckets import BucketError, Outage
-from sweep.locations import Location
-from sweep.results import Paused, Results, RunNames
+from sweep._util.buckets import BucketError, Outage
+from sweep._util.locations import Location
+from sweep.spec.results import Paused, Results, RunNames
 from sweep.store.checkpoints import Checkpoints, discard
 from sweep.store.folder import Folder
 from sweep.store.manifest import Origin
-from sweep.store.outbox import Outbox
 from sweep.store.schema import concat, part_table, run_ids
+from sweep.store.spool import Outbox
 
 _FIRST_INTERVAL, _LONGEST_INTERVAL = 1.0, 10.0  # seconds between parts; it grows by a second a minute
 _CHECKPOINT_INTERVAL = 20.0

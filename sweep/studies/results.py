@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from sweep._util.text import assignments
 from sweep.stats.scores import is_diverged, values_of
 from sweep.store import Folder, StoredGrid, curves_table
-from sweep.text import assignments
 
 
 class Missing(Exception):

@@ -6,13 +6,13 @@ from typing import Any
 
 import pandas as pd
 
+from sweep._util.text import counted, listed
 from sweep.reporting.blocks import Block, Fold, Heading, Lead, Note, Section
 from sweep.reporting.table import Column, Table
 from sweep.stats.scores import divergence_notes
 from sweep.studies.claims import FAILS, HOLDS, RULE, UNCLEAR
 from sweep.studies.results import Results
 from sweep.studies.study import Study, attempt
-from sweep.text import counted, listed
 
 
 def study_sections(study: Study, results: Results) -> tuple[list[Block], list[Section]]:

@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 import pandas as pd
 
+from sweep._util.text import label
 from sweep.grid import read_grid
 from sweep.grid.source import shipped_path
 from sweep.reporting.blocks import Block
 from sweep.store import StoredGrid
 from sweep.studies.claims import Claim, findings, verdict
 from sweep.studies.results import Missing, Results
-from sweep.text import label
 
 Exhibit = Callable[[Results], Iterable[Block]]
 

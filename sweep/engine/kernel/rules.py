@@ -11,10 +11,10 @@ import jax
 import numpy as np
 from jax.extend.core import JaxprEqn
 
+from sweep.engine.interpreter import replayed
 from sweep.engine.kernel.code import Register, Unsupported
 from sweep.engine.kernel.memory import Stored
 from sweep.engine.kernel.threads import Threads, ctype_of
-from sweep.nn.replay import replayed
 
 if TYPE_CHECKING:
     from sweep.engine.kernel.threads import Elements

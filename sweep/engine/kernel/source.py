@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 
 from jax.interpreters.partial_eval import dce_jaxpr
 
+from sweep.engine.interpreter import replayed
 from sweep.engine.kernel.memory import Stored
 from sweep.engine.kernel.rules import Translator
 from sweep.engine.kernel.threads import Threads, ctype_of
-from sweep.nn.replay import replayed
 from sweep.planning.kernels import block_threads
 
 KERNEL_NAME = "apply"

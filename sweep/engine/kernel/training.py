@@ -9,12 +9,12 @@ import jax
 import numpy as np
 from jax.extend.core import jaxpr_as_fun
 
+from sweep._util.memory import is_out_of_memory
+from sweep._util.randomness import stream
 from sweep.engine.cpu_device import on_cpu
 from sweep.engine.kernel.launching import Kernel
 from sweep.engine.state import Batches, Runs, State, TrainingRows
 from sweep.engine.xla_options import known
-from sweep.memory import is_out_of_memory
-from sweep.randomness import stream
 
 _UNOPTIMISED = [("xla_backend_optimization_level", 0)]
 _TRIAL_RUNS, _TRIAL_STEPS = 13, 2

@@ -21,7 +21,7 @@ from sweep.studies.hara.published import FUNCTIONS, SINGLE, TRIPLE
 from sweep.studies.results import Missing, Results
 
 if TYPE_CHECKING:
-    from sweep.trained import Model
+    from sweep.predict import Model
 
 _BINS = 48
 _NOISE = 0.5  # the paper's

@@ -8,6 +8,8 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from sweep import plot
+from sweep._util.text import interval, number
+from sweep.data.tasks.generated import generate
 from sweep.plot import style
 from sweep.reporting.blocks import Block, Gallery, Picture, on_axes
 from sweep.reporting.table import Column, Table
@@ -16,8 +18,6 @@ from sweep.settings.values import Settings
 from sweep.stats.intervals import mean_interval
 from sweep.studies.pomerat.published import MSE, PAIRINGS, READINGS, TABLE_1
 from sweep.studies.results import Missing, Results
-from sweep.tasks.generated import generate
-from sweep.text import interval, number
 
 _POINTS = 1000  # as in the paper's figure
 _DEGREE = 3

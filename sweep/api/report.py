@@ -1,0 +1,148 @@
+"""`sweep.report`: which sections a page has, and in what order."""
+
+import html
+import os
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import pandas as pd
+
+from sweep._util.locations import Location, locate
+from sweep._util.text import counted, label
+from sweep.errors import InputError
+from sweep.reporting import answers, evidence
+from sweep.reporting.blocks import Block, Lead, Section
+from sweep.reporting.census import describe_folder
+from sweep.reporting.learning import learning_curves
+from sweep.reporting.page import write_page
+from sweep.reporting.rerun import run_again
+from sweep.stats import variance_shares
+from sweep.stats.batches import with_full_batches
+from sweep.stats.design import Names, axes_of, column_names
+from sweep.stats.ranking import Ranking
+from sweep.stats.sampling import binned
+from sweep.stats.scores import by_metric, is_diverged
+from sweep.stats.selection import finished_runs, select
+from sweep.store import Folder, StoredGrid
+from sweep.studies import study_of
+from sweep.studies.results import Results
+from sweep.studies.sections import study_sections
+
+_INTRODUCTIONS = {
+    "Leaderboard": "Best first, among cells that are scored on the same data. Click a heading to sort by it.",
+    "What matters": "",
+    "Each axis": "A point is the typical result: each seed's median over the untuned axes, with diverged "
+    "runs as the worst, averaged over seeds. Settings at which every run diverged are left out. A thin "
+    "bar is a 95% interval. A thick bar is that of the paired difference from the best value: if it "
+    "stops short of the best value's level, chance is unlikely to explain the gap. The tables "
+    "correct for the number of comparisons.",
+    "Learning curves": "A line is the median over runs, and its band holds the middle half of them.",
+}
+
+
+@dataclass(frozen=True)
+class Report:
+    """A written report. It can stand for its path, and a notebook displays it."""
+
+    path: Location
+    figures: list[Location] = field(repr=False)
+    answer: list[str] = field(repr=False)  # the page's opening sentences
+    html: str = field(repr=False)
+
+    def __fspath__(self) -> str:
+        return str(self.path)
+
+    def _repr_html_(self) -> str:
+        return f'<iframe srcdoc="{html.escape(self.html)}" style="width:100%;height:80vh;border:0"></iframe>'
+
+
+def report(
+    out: str | os.PathLike[str],
+    *,
+    metric: str | None = None,
+    where: str | None = None,
+    to: str | os.PathLike[str] | None = None,
+    tune: Names = None,
+    best: str | None = None,
+) -> Report:
+    """Writes one self-contained HTML page on the grid that ran last in a folder, and its figures as PNG.
+
+    Args:
+        out: The output folder.
+        metric: What cells are ranked by. By default, the accuracy or RMSE on validation or else test rows.
+        where: Keeps the runs that meet a condition, such as "n_params < 500".
+        to: The page's file, by default `report.html` in the folder. Figures go in `<its name>-figures/`.
+        tune: Axes on which each value of another axis gets its own best setting, in the figures. By default,
+            the learning rate if it is an axis. `[]` tunes nothing.
+        best: "min" or "max", for a metric whose direction sweep does not know.
+    """
+    folder = Folder(out)
+    grid = folder.current_grid()
+    finished = finished_runs(folder, grid)
+    path = folder.path / "report.html" if to is None else locate(to)
+    if path.suffix.lower() not in (".html", ".htm"):
+        raise InputError(f"{path}: the page's name must end in .html.")
+    runs, note = select(finished, where)
+    subtitle = describe_folder(folder, grid, finished)
+
+    options: dict[str, Names] = {"metric": metric or None, "best": best, "where": where or None}
+    if tune is None:
+        tune = [name for name in ["learning_rate"] if name in grid.axes]
+    else:
+        options["tune"] = tune = column_names(runs, tune, "tune")
+    opening, sections = _analysis(folder, grid, with_full_batches(runs), metric, tune, best)
+    if study := study_of(grid):
+        verdicts, on_the_paper = study_sections(study, Results(folder, grid, runs))
+        opening, sections = verdicts + opening, on_the_paper + sections
+    if where:
+        text = f"This page is about the {counted(len(runs), 'run')} picked by {label(where)}. {note}"
+        opening.insert(0, Lead("A selection.", text.strip()))
+    if len(finished) < grid.n_runs:
+        text = f"Only {len(finished):,} of {grid.n_runs:,} runs are in, so what follows may change."
+        opening.insert(0, Lead("Unfinished.", text))
+    again = Section("Run it again", [*run_again(folder, grid, with_full_batches(finished), options)])
+    page, figures = write_page(path, grid.name, subtitle, [Section("The answer", opening), *sections, again])
+    return Report(
+        path, figures, [subtitle, *(" ".join(each) for each in opening if isinstance(each, Lead))], page
+    )
+
+
+def _analysis(
+    folder: Folder,
+    grid: StoredGrid,
+    runs: pd.DataFrame,
+    metric: str | None,
+    tune: list[str],
+    best: str | None,
+) -> tuple[list[Block], list[Section]]:
+    """The answer and the sections behind it. Classification and regression each have their part in all."""
+    opening: list[Block] = []
+    parts: defaultdict[str, list[Block]] = defaultdict(list)
+    kinds = list(by_metric(runs, metric, best))
+    for index, (some, name) in enumerate(kinds, 1):
+        prefix = f"metric-{index}-" if len(kinds) > 1 else ""
+        ranking, axes = Ranking.of_cells(some, grid.axes, name), axes_of(some, grid.axes)
+        shares = variance_shares(some, axes, name)
+        scope = f" of the {len(some):,} {some['problem'].iloc[0]} runs with {label(name)}" * (
+            len(some) < len(runs)
+        )
+        opening += [*answers.best(ranking, scope), *answers.what_matters(some, axes, shares)]
+        if is_diverged(some).all():
+            continue
+        parts["Leaderboard"] += answers.leaderboard(ranking)
+        if shares["share"].notna().any() and axes:
+            parts["What matters"] += evidence.overview(binned(some), shares, tune, prefix)
+            parts["Each axis"] += evidence.axis_effects(binned(some), axes, shares, tune, prefix)
+        parts["Learning curves"] += learning_curves(
+            folder, grid, ranking, evidence.ranked_axes(shares), prefix
+        )
+    axes = axes_of(runs, grid.axes)
+    opening += answers.failures(runs, axes)
+    return opening, [*_introduced(parts), Section("Diverged runs", [*evidence.diverged_runs(runs, axes)])]
+
+
+def _introduced(parts: dict[str, list[Block]]) -> Iterator[Section]:
+    for title, introduction in _INTRODUCTIONS.items():
+        if title in parts:
+            yield Section(title, [introduction, *parts[title]] if introduction else parts[title])

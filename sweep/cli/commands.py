@@ -1,0 +1,358 @@
+"""The `sweep` command. Each command imports what it needs, so that `--help` starts at once."""
+
+import contextlib
+import importlib.metadata
+import io
+import os
+import shlex
+import sys
+import time
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from sweep._util.signals import stopping_cleanly
+from sweep.errors import InputError, SweepError, tell
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+app = typer.Typer(
+    no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False
+)
+
+Grid = Annotated[str, typer.Argument(metavar="GRID", help="A TOML file, or a shipped grid: hara, pomerat.")]
+Overrides = Annotated[
+    list[str] | None,
+    typer.Argument(
+        metavar="[KEY=VALUE]...",
+        help="epochs=20 replaces a setting or an axis, activation=relu,tanh makes an axis, "
+        "and condition=clean picks among named cases.",
+    ),
+]
+Out = Annotated[
+    str | None,
+    typer.Option(
+        metavar="DIR", help="The output folder: a path, s3://... or gs://... Default: outputs/<grid name>."
+    ),
+]
+Device = Annotated[
+    str | None,
+    typer.Option(metavar="cpu|gpu|tpu|virtual", help="Default: where the sweep will finish first."),
+]
+Workers = Annotated[int | None, typer.Option(metavar="N", help="CPU cores or devices to use. Default: all.")]
+Shard = Annotated[str | None, typer.Option(metavar="I/N", help="Only share I of N, counted from 0.")]
+Scheduler = Annotated[
+    str | None, typer.Option(metavar="ADDRESS", help="Train on the workers of this Dask scheduler.")
+]
+Results = Annotated[str, typer.Argument(metavar="DIR", help="An output folder.")]
+Metric = Annotated[
+    str | None,
+    typer.Option(metavar="M", help="Default: the accuracy or RMSE on validation rows, or else on test rows."),
+]
+Best = Annotated[
+    Literal["min", "max"] | None, typer.Option(help="Which is better, for a metric that sweep does not know.")
+]
+Tune = Annotated[
+    str | None, typer.Option(metavar="A,B", help="Give each value its own best setting of these axes.")
+]
+Where = Annotated[str | None, typer.Option(metavar="CONDITION", help="Keep the runs that meet it.")]
+Run = Annotated[str | None, typer.Option("--run", metavar="ID", help="Use this run, not the best cell.")]
+Form = Annotated[
+    Literal["text", "csv", "markdown", "latex"],
+    typer.Option("--format", help="All but text give every row."),
+]
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"sweep {importlib.metadata.version('jaxsweep')}")
+        raise typer.Exit
+
+
+@app.callback()
+def main(
+    context: typer.Context,
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version and exit."),
+    ] = False,
+) -> None:
+    """Train thousands of small neural networks at once from one grid file.
+
+    Start with: sweep run hara
+    """
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a pipe on Windows lacks most characters
+    if context.invoked_subcommand not in ("run", "plan"):
+        os.environ["JAX_PLATFORMS"] = "cpu"  # a sweep may be training on the accelerator
+
+
+@app.command()
+def run(
+    grid: Grid,
+    overrides: Overrides = None,
+    out: Out = None,
+    device: Device = None,
+    workers: Workers = None,
+    shard: Shard = None,
+    scheduler: Scheduler = None,
+) -> None:
+    """Train a grid's missing runs and summarise them all.
+
+    Example: sweep run hara condition=clean seeds=8
+    """
+    began = time.monotonic()
+    from sweep.runtime.workers import stop_workers, warm_pool
+
+    with _messages(), stopping_cleanly():
+        try:
+            if scheduler is None:
+                warm_pool(device).cores.processes(1)  # while this process imports the rest
+            from sweep._util.text import counted
+            from sweep.cli import display
+            from sweep.grid.overrides import split_arguments
+            from sweep.reporting.census import describe_folder
+            from sweep.runtime.launch import Where, launched
+            from sweep.runtime.progress import duration
+            from sweep.store import to_frame
+
+            where = Where(out, device, workers, shard, scheduler)
+            with launched(grid, split_arguments(overrides or []), where) as launch:
+                runs = to_frame(launch.run(progress=True))
+        except KeyboardInterrupt:
+            tell("Stopped. Finished runs are stored; run the same command again to go on.")
+            raise typer.Exit(130) from None
+        finally:
+            stop_workers()
+        if len(runs):
+            display.print_summary(runs, launch.grid.axes)
+        print(describe_folder(launch.folder, launch.grid, runs))
+        trained = counted(launch.plan.n_missing, "run")
+        print(
+            f"Trained {trained} in {duration(time.monotonic() - began)}. Results are in {launch.folder.path}"
+        )
+
+
+@app.command()
+def plan(
+    grid: Grid,
+    overrides: Overrides = None,
+    out: Out = None,
+    device: Device = None,
+    workers: Workers = None,
+    shard: Shard = None,
+    scheduler: Scheduler = None,
+) -> None:
+    """Check a grid and estimate its time and memory.
+
+    Example: sweep plan pomerat seeds=64
+    """
+    from sweep.cli import display
+    from sweep.grid.overrides import split_arguments
+    from sweep.runtime.launch import Where, launched
+
+    where = Where(out, device, workers, shard, scheduler)
+    with _messages(), launched(grid, split_arguments(overrides or []), where) as launch:
+        display.print_plan(launch.plan, launch.folder)
+
+
+@app.command()
+def show(
+    out: Results,
+    by: Annotated[
+        str | None, typer.Option(metavar="A,B", help="Group by these columns, not by cell.")
+    ] = None,
+    metric: Metric = None,
+    best: Best = None,
+    tune: Tune = None,
+    where: Where = None,
+    top: Annotated[int | None, typer.Option(metavar="N", min=1, help="Rows to show in each table.")] = None,
+    variance: Annotated[
+        bool, typer.Option("--variance", help="Show each axis's share of the variance instead.")
+    ] = False,
+    form: Form = "text",
+) -> None:
+    """Summarise an output folder, also mid-sweep.
+
+    Example: sweep show outputs/pomerat --by reading,activation --where 'n_params < 100'
+    """
+    from sweep.cli import display
+
+    with _reading(out, where, form) as (runs, axes):
+        if len(runs) and variance:
+            display.print_variance(runs, _names(by) or axes, metric, form, _tuned(tune), best)
+        elif len(runs):
+            display.print_summary(runs, axes, _names(by), metric, top, form, _tuned(tune), best)
+
+
+@app.command()
+def compare(
+    out: Results,
+    axis: Annotated[str, typer.Argument(metavar="AXIS", help="The column whose values are compared.")],
+    baseline: Annotated[
+        str | None, typer.Option(metavar="VALUE", help="Compare with this value. Default: every pair.")
+    ] = None,
+    tune: Tune = None,
+    by: Annotated[
+        str | None, typer.Option(metavar="A,B", help="Compare within each of these groups.")
+    ] = None,
+    metric: Annotated[
+        str | None, typer.Option(metavar="M", help="Default: the accuracy or RMSE on test rows.")
+    ] = None,
+    best: Best = None,
+    where: Where = None,
+    form: Form = "text",
+) -> None:
+    """Test whether the values of an axis differ, paired by seed and row.
+
+    Example: sweep compare outputs/mine activation --baseline relu --tune learning_rate
+    """
+    from sweep.cli import display
+
+    with _reading(out, where, form) as (runs, _):
+        if len(runs):
+            display.print_comparison(runs, axis, baseline, _tuned(tune), _names(by), metric, form, best)
+
+
+@app.command()
+def report(
+    out: Results,
+    metric: Metric = None,
+    best: Best = None,
+    tune: Annotated[
+        str | None,
+        typer.Option(
+            metavar="A,B|none", help="The axes to tune in figures of other axes. Default: learning_rate."
+        ),
+    ] = None,
+    where: Where = None,
+    page: Annotated[
+        str | None, typer.Option("--out", metavar="FILE", help="Default: DIR/report.html.")
+    ] = None,
+) -> None:
+    """Write one HTML page of answers, with its figures beside it as PNG.
+
+    Example: sweep report outputs/hara
+    """
+    from sweep.api.report import report as write_report
+
+    axes = None if tune is None else _tuned(tune)
+    with _messages():
+        written = write_report(out, metric=metric, where=where, to=page, tune=axes, best=best)
+    print(*written.answer, f"Wrote {written.path}", sep="\n")
+
+
+@app.command()
+def predict(
+    out: Results,
+    file: Annotated[str, typer.Argument(metavar="FILE", help="Raw rows: text, Excel or Parquet.")],
+    to: Annotated[str, typer.Option("--out", metavar="FILE", help="A .csv, .tsv or .parquet file to write.")],
+    settings: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[KEY=VALUE]...", help="How to read FILE, such as decimal=, or skip_rows=2."),
+    ] = None,
+    run_id: Run = None,
+    where: Where = None,
+    metric: Metric = None,
+    keep: Annotated[
+        str | None, typer.Option(metavar="A,B", help="Columns of FILE to copy over, such as its ids.")
+    ] = None,
+) -> None:
+    """Predict new rows, by default with the best cell's runs averaged.
+
+    Example: sweep predict outputs/mine new.csv --out predicted.csv --keep id
+    """
+    from sweep.grid.overrides import split_arguments
+    from sweep.predict.predictions import write_predictions
+
+    with _messages():
+        overrides = split_arguments(settings or [])
+        print(write_predictions(out, file, to, run_id, where, metric, keep or "", overrides))
+
+
+@app.command()
+def export(
+    out: Results,
+    to: Annotated[str, typer.Option("--out", metavar="FILE", help="The .onnx file to write.")],
+    run_id: Run = None,
+    where: Where = None,
+    metric: Metric = None,
+) -> None:
+    """Write one network as ONNX, by default the best cell's median run.
+
+    Example: sweep export outputs/mine --out model.onnx
+    """
+    from sweep.cli import display
+    from sweep.predict import exporting
+
+    with _messages():
+        display.print_export(exporting.export(out, to, run_id, where=where, metric=metric))
+
+
+@app.command()
+def init(
+    name: Annotated[str, typer.Argument(metavar="NAME", help="The grid is written to NAME.toml.")],
+    settings: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[KEY=VALUE]...",
+            help="Settings to write in place of its guesses, such as drop=notes or hidden=16,64.",
+        ),
+    ] = None,
+    data: Annotated[str | None, typer.Option(metavar="FILE", help="A table to write the grid for.")] = None,
+    target: Annotated[
+        str | None, typer.Option(metavar="COLUMN", help="Its column to predict, or A,B.")
+    ] = None,
+) -> None:
+    """Write a commented grid to start from.
+
+    Example: sweep init mine --data sales.csv --target churned
+    """
+    from sweep.cli.template import write_starter
+    from sweep.grid.overrides import split_arguments
+
+    with _messages():
+        path, findings = write_starter(name, data, target, split_arguments(settings or []))
+    print(f"{findings}Wrote {path}. Edit it, then: sweep run {shlex.quote(str(path))}")
+
+
+def _tuned(text: str | None) -> list[str]:
+    return [] if text == "none" else _names(text)
+
+
+def _names(text: str | None) -> list[str]:
+    return [name.strip() for name in text.split(",")] if text else []
+
+
+@contextlib.contextmanager
+def _reading(out: str, where: str | None, form: str) -> Iterator[tuple["pd.DataFrame", list[str]]]:
+    """Gives a folder's runs and axes, and afterwards names the grid that they are of."""
+    from sweep.reporting.census import describe_folder
+    from sweep.stats.selection import select
+    from sweep.store import Folder, runs_table, to_frame
+
+    with _messages():
+        folder = Folder(out)
+        grid = folder.current_grid()
+        runs = to_frame(runs_table(folder, [grid]))
+        chosen, note = select(runs, where if len(runs) else None)
+        yield chosen, grid.axes
+        advice = "" if len(runs) else "Wait for the sweep, or run its grid again if it has stopped."
+        lines = filter(None, [note, describe_folder(folder, grid, runs), advice])
+        print(*lines, sep="\n", file=sys.stdout if form == "text" else sys.stderr)
+
+
+@contextlib.contextmanager
+def _messages() -> Iterator[None]:
+    try:
+        yield
+    except BrokenPipeError:
+        raise  # Typer ends quietly, as `sweep show | head` expects
+    except MemoryError:
+        tell("Error: out of memory. Stored runs are safe. Free some, and try again.")
+        raise typer.Exit(1) from None
+    except (SweepError, OSError) as error:
+        tell(f"Error: {error}")
+        raise typer.Exit(2 if isinstance(error, InputError) else 1) from None

@@ -1,0 +1,1 @@
+"""From what evaluation found in a split's rows to its metrics."""

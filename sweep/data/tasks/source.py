@@ -1,0 +1,84 @@
+"""What a task gives the planner, and what it gives the engine."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+
+import numpy as np
+
+from sweep.data.dataset import DataShape, Scaler
+from sweep.data.scoring.measures import TargetFacts
+from sweep.settings.values import Settings
+
+if TYPE_CHECKING:
+    from jaxtyping import Float, Int
+
+
+class Source(NamedTuple):
+    """One data set, scaled, with the rows of its splits end to end on the last axis."""
+
+    inputs: Float[np.ndarray, "unit row"]
+    targets: Float[np.ndarray, "unit row"]
+    facts: TargetFacts
+    input_scaler: Scaler
+    target_scaler: Scaler
+    blocks: Int[np.ndarray, "row"] | None = None  # of a table. Those of training rows are not used
+
+    @classmethod
+    def of(
+        cls,
+        inputs: np.ndarray,
+        input_scaler: Scaler,
+        targets: np.ndarray,
+        target_scaler: Scaler,
+        data: DataShape,
+    ) -> Source:
+        """From scaled inputs and raw targets."""
+        scaled = targets.astype(np.float32) if data.classes else target_scaler.apply(targets.T).T
+        facts = TargetFacts.of(targets, data, target_scaler.spread)
+        return cls(inputs, scaled, facts, input_scaler, target_scaler)
+
+    @property
+    def nbytes(self) -> int:
+        return self.inputs.nbytes + self.targets.nbytes + 2000
+
+
+class Data(Hashable, Protocol):
+    """What the cells with the same data settings train on."""
+
+    @property
+    def settings(self) -> Settings:
+        """As results show them."""
+
+    @property
+    def content(self) -> Settings:
+        """As ids hash them: with digests in place of paths and names."""
+
+    @property
+    def facts(self) -> Settings:
+        """What the other settings may depend on."""
+
+    @property
+    def id(self) -> str | None:
+        """Equal where the same rows and targets are scored. None where the settings say it all."""
+
+    @property
+    def shapes(self) -> tuple[DataShape, ...]:
+        """Of each fold, or else the only one."""
+
+    @property
+    def classes(self) -> tuple[Any, ...]: ...
+
+    def reference(self, fold: int, seed: int) -> Hashable:
+        """Stands for a run's source in its tile."""
+
+
+def facts_of(shape: DataShape, full_batch: int) -> Settings:
+    return {"problem": shape.problem, "full_batch": full_batch, "has_validation": "val" in dict(shape.splits)}
+
+
+class NotHeld(NamedTuple):
+    """A worker's answer to a tile whose data or plug-ins it lacks. The tile comes again, with them."""
+
+    wanted: list[str]

@@ -1,0 +1,43 @@
+"""`sweep export`: which network is written, and where."""
+
+import os
+from typing import NamedTuple
+
+from sweep._util.locations import Location, locate, replacing
+from sweep._util.processes.helper import in_helper
+from sweep.errors import InputError, missing_extra
+from sweep.predict.loading import Activations, choose, load_models
+from sweep.store import Folder
+
+
+class Export(NamedTuple):
+    path: Location
+    run_id: str
+    inputs: dict[str, list[str]]  # the columns of each ONNX input, in order
+    number_type: str  # of the input "X"
+    reason: str  # why this run
+
+
+def export(
+    out: str | os.PathLike[str],
+    to: str | os.PathLike[str],
+    run_id: str | None = None,
+    *,
+    where: str | None = None,
+    metric: str | None = None,
+    activation: Activations = (),
+) -> Export:
+    """Writes one network with its preprocessing as an ONNX file: by default, the best cell's median run.
+
+    The other arguments are those of `sweep.model`. Nothing is written unless ONNX Runtime reproduces it.
+    """
+    if (path := locate(to)).suffix.lower() != ".onnx":
+        raise InputError(f"{path}: the name must end in .onnx.")
+    with missing_extra("onnx"):
+        from sweep.predict.onnx_model import to_onnx
+    run_ids, reason = choose(out, run_id, where, metric)
+    [model] = load_models(Folder(out), [run_ids[len(run_ids) // 2]], activation)
+    content, interface = in_helper(to_onnx, model)
+    with replacing(path) as file:
+        file.write(content)
+    return Export(path, model.run_id, interface.names(), interface.dtype.__name__, reason)

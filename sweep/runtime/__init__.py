@@ -1,0 +1,1 @@
+"""A sweep in progress: its workers, the scheduler that keeps them busy, and what the user sees meanwhile."""

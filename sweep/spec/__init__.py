@@ -1,0 +1,1 @@
+"""What the planner, the engine and the store pass around: programs, tiles and results."""

@@ -1,0 +1,71 @@
+"""What the parent sends a worker: a tile of runs."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple
+
+from sweep.data.dataset import DataShape
+from sweep.settings.architecture import hidden_widths
+from sweep.settings.resolve import count_records
+from sweep.settings.values import Settings
+from sweep.spec.program import Program
+from sweep.spec.results import RunNames
+
+if TYPE_CHECKING:
+    import numpy as np
+    from jaxtyping import Float, Int
+
+
+class Timeline(NamedTuple):
+    """What the runs of a tile share although no program depends on it."""
+
+    epochs: int
+    record: int
+    save_weights: bool
+    keeps_best: bool
+    data: DataShape  # but for its inputs, in which runs may differ
+
+    @property
+    def n_recorded(self) -> int:
+        return max(1, count_records(self.record, self.epochs))
+
+    def recorded_epochs(self) -> list[int]:
+        """Consecutive at first, then further apart, up to about three times the mean gap."""
+        count = self.n_recorded
+        return [k + (self.epochs - count) * k**3 // count**3 for k in range(1, count + 1)]
+
+
+class Blueprint(NamedTuple):
+    """A network as its cell describes it, unpadded."""
+
+    widths: tuple[int, ...]
+    activation: str
+    output_activation: str
+    init: str
+
+    @classmethod
+    def of(cls, settings: Settings, n_inputs: int, n_outputs: int) -> Blueprint:
+        widths = (n_inputs, *hidden_widths(settings["hidden"]), n_outputs)
+        return cls(widths, settings.get("activation", ""), settings["output_activation"], settings["init"])
+
+
+@dataclass(frozen=True)
+class Tile:
+    """Runs that train in lockstep."""
+
+    program: Program
+    timeline: Timeline
+    names: RunNames
+    numbers: dict[str, Float[np.ndarray, "*run"]]  # hyperparameters; a scalar holds for every run
+    options: dict[str, Float[np.ndarray, "run"]]  # those of plug-ins
+    blueprints: list[Blueprint]
+    blueprint_of_run: Int[np.ndarray, "run"]
+    sources: tuple[Hashable, ...]  # references, never the rows
+    source_of_run: Int[np.ndarray, "run"]
+    span: int  # the most steps to take between two looks at the clock
+
+    @property
+    def seeds(self) -> Int[np.ndarray, "run"]:
+        return self.names.seeds

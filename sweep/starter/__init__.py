@@ -1,5 +1,0 @@
-"""The commented grid that `sweep init` writes."""
-
-from sweep.starter.writing import write_starter
-
-__all__ = ["write_starter"]
