@@ -15,7 +15,7 @@ from benchmarks.workloads import WORKLOADS, Workload
 from sweep.runtime import scheduler
 from sweep.runtime.launch import Where, launched
 from sweep.runtime.workers import stop_workers
-from sweep.settings.architecture import count_params
+from sweep.settings.model import count_params
 from sweep.spec.hardware import Hardware
 from sweep.spec.program import Program
 from sweep.store import Writer, origin_here
@@ -54,8 +54,8 @@ def _step(workload: Workload, hardware: Hardware) -> Step:
         launched(workload.grid(_LONG), None, Where(out, hardware.platform, 1, None, None)) as launch,
     ):
         plan, job = launch.plan, launch.plan.jobs[0]
-        plan = dataclasses.replace(plan, to_time=plan.to_time or [job.for_timing(job.program.arrangement)])
-        seconds = scheduler.time_layouts(plan, launch.crew, Writer(launch.folder, origin_here("")))
+        plan = dataclasses.replace(plan, to_time=plan.to_time or [job.for_timing(job.program.config)])
+        seconds = scheduler.time_layouts(plan, launch.backend, Writer(launch.folder, origin_here("")))
     best = min(seconds, key=seconds.__getitem__)
     return Step(workload.runs / len(plan.jobs) / seconds[best], best, round(job.steps_left / _LONG))
 
@@ -93,7 +93,7 @@ def _report_steps(steps: dict[tuple[str, int], Step], hardware: Hardware) -> Non
         for (name, runs), step in steps.items():
             problem, losses = problems[name]
             problem = problem._replace(rates=np.resize(problem.rates, runs // problem.seeds))
-            work = runs * count_params(step.program.recipe.widths) * step.steps_per_epoch
+            work = runs * count_params(step.program.spec.widths) * step.steps_per_epoch
             for peer in _PEERS if work <= _MOST_PEER_WORK or runs == fewest else ():
                 found[name, peer] += peers.on_accelerator(peer, problem)
             best = [max(found[name, peer], key=_speed, default=None) for peer in _PEERS]
@@ -116,5 +116,5 @@ def _speed(timing: Timing) -> float:
 
 
 def _layout(program: Program) -> str:
-    threads = program.arrangement.threads
+    threads = program.config.threads
     return f"kernel, {threads} a run" if program.layout == "kernel" else program.layout

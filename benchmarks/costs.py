@@ -23,7 +23,7 @@ from sweep.planning.groups import Group, lots_of
 from sweep.planning.step_time import terms
 from sweep.planning.work import work_of
 from sweep.runtime.workers.environment import environment_for
-from sweep.spec.program import Arrangement, Family, Program, Recipe
+from sweep.spec.program import CompileKey, LayoutConfig, Program, StepSpec
 from sweep.spec.tile import Tile
 
 _MOST_LANES_PRODUCTS = 3000
@@ -36,21 +36,21 @@ def tiles(seed: int, count: int) -> Iterator[tuple[str, Tile, dict]]:
     for name, workload in draw_workloads(seed, count).items():
         grid = read_grid(workload._replace(seeds=32, rates=4).grid(epochs=0))
         lots, supply = lots_of(grid.cells), supplier(grid.data)
-        recipe, timeline = Recipe.of(lots[0].cell, lots[0].shape), lots[0].timeline
-        arrangements = [each._replace(runs=2) for each in cpu.serial_arrangements(recipe)]
-        if work_of(recipe).products < _MOST_LANES_PRODUCTS:
-            lanes = [each for each in cpu.Cpu().arrangements(recipe, ()) if each.layout == "lanes"]
-            lanes = [each for each in lanes if not (each.rows_per_run and recipe.family.is_table)]
-            arrangements += [lanes[index] for index in rng.choice(len(lanes), 2, replace=False)]
-        for each in arrangements:
-            yield name, *_tile(recipe, each, lots, timeline, supply)
+        spec, timeline = StepSpec.of(lots[0].cell, lots[0].shape), lots[0].timeline
+        configs = [each._replace(runs=2) for each in cpu.serial_configs(spec)]
+        if work_of(spec).products < _MOST_LANES_PRODUCTS:
+            lanes = [each for each in cpu.Cpu().configs(spec, ()) if each.layout == "lanes"]
+            lanes = [each for each in lanes if not (each.rows_per_run and spec.compile_key.is_table)]
+            configs += [lanes[index] for index in rng.choice(len(lanes), 2, replace=False)]
+        for each in configs:
+            yield name, *_tile(spec, each, lots, timeline, supply)
 
 
-def _tile(recipe: Recipe, arrangement: Arrangement, lots, timeline, supply) -> tuple[Tile, dict]:
-    sources = 1 if recipe.family.is_table else -(-arrangement.runs // 4)
-    room = {"sources": sources, "n_rows": recipe.n_train, "n_splits": 1, "eval_runs": 1, "eval_rows": 256}
-    program = Program.of(recipe, "cpu", arrangement, **room)
-    group = Group(program.recipe, lots)
+def _tile(spec: StepSpec, config: LayoutConfig, lots, timeline, supply) -> tuple[Tile, dict]:
+    sources = 1 if spec.compile_key.is_table else -(-config.runs // 4)
+    room = {"sources": sources, "n_rows": spec.n_train, "n_splits": 1, "eval_runs": 1, "eval_rows": 256}
+    program = Program.of(spec, "cpu", config, **room)
+    group = Group(program.spec, lots)
     tile = group.tile(program, timeline, group.runs[timeline][: program.runs], span=1 << 30)
     return tile, {each: supply(each) for each in tile.sources if isinstance(each, str)}
 
@@ -71,7 +71,7 @@ def step_nanoseconds(tile: Tile, supplied: dict) -> float:
         jax.block_until_ready(state)
         return time.perf_counter() - began
 
-    steps = tile.program.recipe.steps_per_epoch(tile.timeline.data.n_train)
+    steps = tile.program.spec.steps_per_epoch(tile.timeline.data.n_train)
     while min(seconds(steps), seconds(steps)) < _LEAST_SECONDS:
         steps *= 4
     return 1e9 * min(seconds(steps), seconds(steps)) / steps / tile.program.runs
@@ -80,18 +80,18 @@ def step_nanoseconds(tile: Tile, supplied: dict) -> float:
 def measure(seed: int, count: int) -> None:
     os.environ.update(environment_for("cpu"))
     for name, tile, supplied in tiles(seed, count):
-        row = name, step_nanoseconds(tile, supplied), tile.program.recipe, tile.program.arrangement
+        row = name, step_nanoseconds(tile, supplied), tile.program.spec, tile.program.config
         print(json.dumps(row), flush=True)
 
 
-def timings(path: str) -> Iterator[tuple[str, float, Arrangement, dict[str, float]]]:
+def timings(path: str) -> Iterator[tuple[str, float, LayoutConfig, dict[str, float]]]:
     def frozen(item):
         return tuple(map(frozen, item)) if isinstance(item, list) else item
 
     for line in Path(path).read_text().splitlines():
-        name, nanoseconds, (family, *recipe), fields = frozen(json.loads(line))
-        arrangement = Arrangement(*fields)
-        yield name, nanoseconds, arrangement, terms(Recipe(Family(*family), *recipe), arrangement)
+        name, nanoseconds, (compile_key, *spec), fields = frozen(json.loads(line))
+        config = LayoutConfig(*fields)
+        yield name, nanoseconds, config, terms(StepSpec(CompileKey(*compile_key), *spec), config)
 
 
 def fit(path: str) -> None:

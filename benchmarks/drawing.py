@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from benchmarks.workloads import Workload
-from sweep.settings.architecture import count_params
+from sweep.settings.model import count_params
 from sweep.settings.registry import ACTIVATIONS, LOSSES, OPTIMIZERS
 
 _MOST_WORK = 5e10  # products in an epoch of all runs, about a second's worth. Past it, rows are fewer

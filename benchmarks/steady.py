@@ -65,7 +65,7 @@ def sweep_speed(workload: Workload, hardware: Hardware, seconds: float = _SECOND
     while (gap := best(short * _SHORT) - best(short)) < seconds / 2:
         short = math.ceil(short * seconds / max(gap * 1.4, seconds / 10))
     job = probe.jobs[0]
-    steps = (_SHORT - 1) * short * job.program.recipe.steps_per_epoch(job.timeline.data.n_train)
+    steps = (_SHORT - 1) * short * job.program.spec.steps_per_epoch(job.timeline.data.n_train)
     return steps * workload.runs / (best(short * _SHORT) - best(short))
 
 

@@ -13,7 +13,7 @@ from sweep.planning import choice
 from sweep.planning.accelerators import Accelerator
 from sweep.planning.cpu import Cpu
 from sweep.runtime import scheduler
-from sweep.spec.program import Arrangement
+from sweep.spec.program import LayoutConfig
 
 hypothesis.settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, max_examples=60
@@ -48,14 +48,14 @@ def force_plan(monkeypatch):
             if not may_fall_back:
                 monkeypatch.setattr(scheduler._Scheduler, "_warn_once", fail)
 
-        def arrangements(model, recipe, counts):
+        def configs(model, spec, counts):
             if layout != "serial" or model.platform != "cpu":
-                return [Arrangement(layout.replace("serial", "matrix"), runs, **options)]
-            turned = min(options.get("turned", 1), recipe.family.depth + 1)
-            return [Arrangement(layout, runs, **options | {"turned": turned})]
+                return [LayoutConfig(layout.replace("serial", "matrix"), runs, **options)]
+            turned = min(options.get("turned", 1), spec.compile_key.depth + 1)
+            return [LayoutConfig(layout, runs, **options | {"turned": turned})]
 
         for model in (Cpu, Accelerator):
-            monkeypatch.setattr(model, "arrangements", arrangements)
+            monkeypatch.setattr(model, "configs", configs)
             monkeypatch.setattr(model, "compile_seconds", lambda *_: 1e6 if merged else 1e-3)
         monkeypatch.setattr(choice, "_NEIGHBOURS", 8 if merged else 0)
 

@@ -46,10 +46,6 @@ class DataShape(NamedTuple):
         ends = itertools.accumulate(count for _, count in self.splits)
         return {split: slice(end - count, end) for (split, count), end in zip(self.splits, ends, strict=True)}
 
-    def widths(self, hidden: tuple[int, ...]) -> tuple[int, ...]:
-        """Of a network for this data: its inputs, these hidden layers and its outputs."""
-        return (self.n_inputs, *hidden, self.n_outputs)
-
 
 class Scaler(NamedTuple):
     center: Float[np.ndarray, "column"]

@@ -29,12 +29,12 @@ class Blocks:
     """A tile's batches. Each block is made while the one before it trains."""
 
     def __init__(self, tile: Tile, device: Any) -> None:
-        recipe, n_train = tile.program.recipe, tile.timeline.data.n_train
-        self.steps = _block_steps(recipe.family.batch_size)
+        spec, n_train = tile.program.spec, tile.timeline.data.n_train
+        self.steps = _block_steps(spec.compile_key.batch_size)
         self._make = functools.partial(
-            batch_block, n_train, recipe.family.batch_size, tile.program.batch_room, device
+            batch_block, n_train, spec.compile_key.batch_size, tile.program.batch_capacity, device
         )
-        self._last = (tile.timeline.epochs * recipe.steps_per_epoch(n_train) - 1) // self.steps
+        self._last = (tile.timeline.epochs * spec.steps_per_epoch(n_train) - 1) // self.steps
         self._coming: dict[int, Future[Batches]] = {}
 
     def get(self, block: int) -> Batches:

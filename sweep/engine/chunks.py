@@ -15,7 +15,7 @@ from sweep.nn.activations import unmasked
 from sweep.nn.dropout import dropout
 from sweep.nn.network import Params
 from sweep.spec.products import VECTOR
-from sweep.spec.program import FULL, Program, Recipe
+from sweep.spec.program import FULL, Program, StepSpec
 
 
 class Chunk(NamedTuple):
@@ -31,8 +31,8 @@ def take(program: Program, rows: TrainingRows, batch: Array, chunk: Chunk, runs:
     def get(values: Array, *index: Any) -> Array:
         return values.at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
-    places, is_full = jax.ds(chunk.first_row, chunk.n_rows), program.recipe.family.batch_size == FULL
-    rows_per_run = program.arrangement.rows_per_run
+    places, is_full = jax.ds(chunk.first_row, chunk.n_rows), program.spec.compile_key.batch_size == FULL
+    rows_per_run = program.config.rows_per_run
     some = places if is_full else get(batch, places)
 
     def of_part(values: Array) -> Array:
@@ -57,7 +57,7 @@ def _vectorised(rows: Array) -> Array:
 
 
 def chunk_loss(
-    recipe: Recipe, chunk: Chunk, turned: int | None, params: Params, runs: Runs, rows: TrainingRows
+    spec: StepSpec, chunk: Chunk, turned: int | None, params: Params, runs: Runs, rows: TrainingRows
 ) -> Array:
     """In lanes it is summed over runs, so each has its own gradient. `turned` is for the serial layout."""
     wiring, targets, how = runs.wiring, rows.targets, dict[str, Any]()
@@ -70,15 +70,15 @@ def chunk_loss(
         row = jnp.minimum(chunk.first_row + places[1 - axis], chunk.batch_size - 1)  # filling is a true copy
         return dropout(runs.numbers["dropout"], runs.seed, chunk.step, row, places[axis], layer, x)
 
-    if "dropout" in recipe.features:
+    if "dropout" in spec.features:
         how["dropout"] = dropped
     if turned is not None:
         params, wiring = matrices.as_columns(params, wiring, turned)
         how["dense"] = functools.partial(matrices.dense, turned)
-    targets = targets if (axis := unit_axis(recipe.family.depth)) else targets.T
-    objective = Objective.of(recipe)._replace(activations=tuple(map(unmasked, recipe.activations)))
+    targets = targets if (axis := unit_axis(spec.compile_key.depth)) else targets.T
+    objective = Objective.of(spec)._replace(activations=tuple(map(unmasked, spec.activations)))
     per_row = objective.outputs_and_losses(params, wiring, rows.inputs, targets, axis, **how)[1]
-    if "short_batch" not in recipe.features and not recipe.batch_size % chunk.n_rows:
-        return per_row.sum() / recipe.batch_size
+    if "short_batch" not in spec.features and not spec.batch_size % chunk.n_rows:
+        return per_row.sum() / spec.batch_size
     is_real = chunk.first_row + jax.lax.broadcasted_iota(jnp.uint32, per_row.shape, 0) < chunk.batch_size
     return jnp.where(is_real, per_row, 0).sum() / chunk.batch_size.astype(jnp.float32)

@@ -29,12 +29,16 @@ class Compiled(NamedTuple):
 
 @functools.lru_cache(_PROGRAMS_KEPT)
 def compiled(program: Program) -> Compiled:
-    objective, family, plugins = Objective.of(program.recipe), program.recipe.family, program.recipe.plugins
+    objective, compile_key, plugins = (
+        Objective.of(program.spec),
+        program.spec.compile_key,
+        program.spec.plugins,
+    )
     evaluator = Evaluator(
         objective,
-        family.has_classes,
-        family.is_table,
-        program.recipe.holds_one_copy,
+        compile_key.has_classes,
+        compile_key.is_table,
+        program.spec.holds_one_copy,
         program.n_splits,
         run_axis(program),
         program.eval_runs,
@@ -44,7 +48,7 @@ def compiled(program: Program) -> Compiled:
     has_own_weights = any(each.traits.has_own_weights for each in plugins)
     training: Callable[..., Any]
     if program.layout == "kernel":
-        training = KernelTraining(_bound(take_steps, program, plugins), program.arrangement.threads)
+        training = KernelTraining(_bound(take_steps, program, plugins), program.config.threads)
     else:
         training = _jit(advance, program, plugins, donate_argnums=0, compiler_options=options)
     return Compiled(

@@ -12,11 +12,11 @@ import jax
 import numpy as np
 
 from sweep.data.scoring.measures import TargetFacts, late_loss_ratio, measure
-from sweep.data.tasks.source import NotHeld
+from sweep.data.tasks.source import CacheMiss
 from sweep.engine.batches import Blocks
 from sweep.engine.compiling import compiled
 from sweep.engine.evaluation import Evaluated
-from sweep.engine.pausing import Best, Record, Standing, pause, resume
+from sweep.engine.pausing import Best, LoopState, Record, pause, resume
 from sweep.engine.rows import Evaluate, RowResults, score_rows
 from sweep.engine.sources import Placed, place
 from sweep.engine.staging import filled, stage, starting_params, unpadded_weights
@@ -40,10 +40,10 @@ def train(
     foreign: Collection[str] = (),
     paused: Paused | None = None,
     seconds: float = math.inf,
-) -> Results | Paused | NotHeld:
+) -> Results | Paused | CacheMiss:
     """Trains a tile to its end, or for about `seconds`, on this thread's default device."""
     trainer = prepare(tile, supplied, foreign)
-    if isinstance(trainer, NotHeld):
+    if isinstance(trainer, CacheMiss):
         return trainer
     step, state, records, bests = trainer.standing(paused)
     if tile.program.layout == "kernel" and not paused:
@@ -52,7 +52,7 @@ def train(
     deadline = time.perf_counter() + min(
         seconds * max(1, setup / _SETUP_SECONDS), max(seconds, _LONGEST_SLICE)
     )
-    per_epoch = tile.program.recipe.steps_per_epoch(tile.timeline.data.n_train)
+    per_epoch = tile.program.spec.steps_per_epoch(tile.timeline.data.n_train)
     targets = [epoch * per_epoch for epoch in tile.timeline.recorded_epochs()]
     while len(records) < len(targets):
         if step < targets[len(records)]:
@@ -65,17 +65,17 @@ def train(
                 bests = trainer.better(bests, len(records), found, params)
             records += [record] * (1 if record.is_finite.any() else len(targets) - len(records))
         if len(records) < len(targets) and time.perf_counter() >= deadline:
-            return pause(tile, Standing(step, state, records, bests), step / targets[-1])
+            return pause(tile, LoopState(step, state, records, bests), step / targets[-1])
     return trainer.results(params, records, bests)
 
 
-def prepare(tile: Tile, supplied: dict[str, Any], foreign: Collection[str]) -> Trainer | NotHeld:
+def prepare(tile: Tile, supplied: dict[str, Any], foreign: Collection[str]) -> Trainer | CacheMiss:
     """Puts a tile's data and settings on this thread's default device."""
     device = jax.default_device.value
     with _preparing[device]:
         began = time.perf_counter()
         placed = place(tile, supplied, foreign, device)
-        return placed if isinstance(placed, NotHeld) else Trainer(tile, placed, device, began)
+        return placed if isinstance(placed, CacheMiss) else Trainer(tile, placed, device, began)
 
 
 class Trainer:
@@ -88,12 +88,12 @@ class Trainer:
         self._n_runs, self._blocks = len(tile.seeds), Blocks(tile, device)
         self._functions, self._runs = compiled(tile.program), stage(tile, self._facts)
 
-    def standing(self, paused: Paused | None) -> Standing:
+    def standing(self, paused: Paused | None) -> LoopState:
         def start(*, blank: bool) -> State:
             return self._functions.start(starting_params(self._tile, blank=blank), self._runs)
 
         resumed = resume(self._tile, paused, start(blank=True)) if paused else None
-        return resumed or Standing(0, start(blank=False), [], [])
+        return resumed or LoopState(0, start(blank=False), [], [])
 
     def advance(self, state: Any, step: int, target: int) -> tuple[Any, int]:
         """Takes some of the steps up to `target`."""

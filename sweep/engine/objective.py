@@ -7,7 +7,7 @@ from jax import Array
 from sweep.nn import plugged
 from sweep.nn.network import Params, forward
 from sweep.plugins.packing import Bound
-from sweep.spec.program import Recipe
+from sweep.spec.program import StepSpec
 
 
 class Wiring(NamedTuple):
@@ -24,9 +24,9 @@ class Objective(NamedTuple):
     plugins: tuple[Bound, ...]
 
     @classmethod
-    def of(cls, recipe: Recipe) -> Objective:
-        plugins = tuple(each for each in recipe.plugins if each.token != recipe.family.optimizer)
-        return cls(recipe.activations, recipe.family.loss, plugins)
+    def of(cls, spec: StepSpec) -> Objective:
+        plugins = tuple(each for each in spec.plugins if each.fingerprint != spec.compile_key.optimizer)
+        return cls(spec.activations, spec.compile_key.loss, plugins)
 
     def outputs_and_losses(
         self, params: Params, wiring: Wiring, inputs: Array, targets: Array, unit_axis: int, **how: Any

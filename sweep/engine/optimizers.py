@@ -13,29 +13,29 @@ from sweep.nn import plugged
 from sweep.nn.activations import cospi
 from sweep.nn.network import Params
 from sweep.settings.registry import OPTIMIZERS, SCHEDULES
-from sweep.spec.program import SHAREABLE, Recipe
+from sweep.spec.program import SHAREABLE, StepSpec
 
 Numbers = Mapping[str, Array]
 
 
 def build_optimizer(
-    recipe: Recipe,
+    spec: StepSpec,
     numbers: Numbers,
     options: plugged.Options,
     step: Array,
     loss: Callable[[Params], Array] | None = None,
 ) -> optax.GradientTransformation:
     """One run's optimizer: clipping, then the L2 term, then the rule itself. `loss` is that of its batch."""
-    name = recipe.family.optimizer
-    plugin = None if name in OPTIMIZERS else plugged.find(name, recipe.plugins)
+    name = spec.compile_key.optimizer
+    plugin = None if name in OPTIMIZERS else plugged.find(name, spec.plugins)
     own = {*plugin.fixed, *plugin.traced} if plugin else {*OPTIMIZERS[name].defaults}
-    has_l2 = "weight_decay" in recipe.features and "weight_decay" not in own
-    before = [optax.clip_by_global_norm(numbers["clip_norm"])] if recipe.family.clipped else []
+    has_l2 = "weight_decay" in spec.features and "weight_decay" not in own
+    before = [optax.clip_by_global_norm(numbers["clip_norm"])] if spec.compile_key.clipped else []
     if has_l2:
         before.append(optax.add_decayed_weights(numbers["weight_decay"], mask=_weights_only))
-    factor = _schedule_factor(numbers, step) if "schedule" in recipe.features else 1.0
+    factor = _schedule_factor(numbers, step) if "schedule" in spec.features else 1.0
     if not plugin:
-        return optax.chain(*before, _built_in(recipe, numbers, numbers["learning_rate"] * factor))
+        return optax.chain(*before, _built_in(spec, numbers, numbers["learning_rate"] * factor))
 
     def objective(params: Params) -> Array:
         assert loss is not None
@@ -53,20 +53,20 @@ def build_optimizer(
     return optax.chain(*before, optax.GradientTransformation(rule.init, update))
 
 
-def evaluated_params(recipe: Recipe, options: plugged.Options, state: Any, params: Params) -> Params:
+def evaluated_params(spec: StepSpec, options: plugged.Options, state: Any, params: Params) -> Params:
     """Of one run, under a plugged optimizer that has weights of its own for evaluation."""
-    plugin = plugged.find(recipe.family.optimizer, recipe.plugins)
+    plugin = plugged.find(spec.compile_key.optimizer, spec.plugins)
     return PluggedOptimizer(plugin, options).evaluated(state[-1], params)
 
 
-def _built_in(recipe: Recipe, numbers: Numbers, rate: Array) -> optax.GradientTransformation:
-    name = recipe.family.optimizer
+def _built_in(spec: StepSpec, numbers: Numbers, rate: Array) -> optax.GradientTransformation:
+    name = spec.compile_key.optimizer
     own = OPTIMIZERS[name].defaults
     options: dict[str, object] = {key: numbers[key] for key in SHAREABLE if key in own}
-    if "momentum" in own and "momentum" not in recipe.features:
+    if "momentum" in own and "momentum" not in spec.features:
         options["momentum"] = None  # keeps no trace
     if "nesterov" in own:
-        options["nesterov"] = recipe.family.nesterov
+        options["nesterov"] = spec.compile_key.nesterov
     if "weight_decay" in own:
         options |= {"weight_decay": numbers["weight_decay"], "mask": _weights_only}
     rule = getattr(optax, name)(rate, **options)

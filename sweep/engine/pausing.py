@@ -36,14 +36,14 @@ class Best(NamedTuple):
     params: Any
 
 
-class Standing(NamedTuple):
+class LoopState(NamedTuple):
     step: int
     state: State
     records: list[Record]
     bests: list[Best]  # with `keep = "best"`: on all validation rows, and on each half of them
 
 
-def pause(tile: Tile, standing: Standing, progress: float) -> Paused:
+def pause(tile: Tile, standing: LoopState, progress: float) -> Paused:
     (step, state, records, bests), n_runs = standing, len(tile.seeds)
 
     def by_run(leaf: np.ndarray) -> np.ndarray:
@@ -63,7 +63,7 @@ def pause(tile: Tile, standing: Standing, progress: float) -> Paused:
     return Paused(step, progress, arrays)
 
 
-def resume(tile: Tile, paused: Paused, blank: State) -> Standing | None:
+def resume(tile: Tile, paused: Paused, blank: State) -> LoopState | None:
     """None if the state has another form than `blank`, as it may after an upgrade of sweep or Optax."""
     arrays, program = paused.arrays, tile.program
     names = {*_leaves("state", blank)} ^ {name for name in arrays if name.startswith("state")}
@@ -91,7 +91,7 @@ def resume(tile: Tile, paused: Paused, blank: State) -> Standing | None:
     for name in saved_bests:
         params = restored(name, State(blank.params, ())).params
         bests.append(Best(arrays[f"{name}_record"].copy(), arrays[f"{name}_loss"].copy(), params))
-    return Standing(paused.step, jax.device_put(restored("state", blank)), records, bests)
+    return LoopState(paused.step, jax.device_put(restored("state", blank)), records, bests)
 
 
 def _leaves(prefix: str, state: State) -> dict[str, Any]:

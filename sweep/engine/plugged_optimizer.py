@@ -11,7 +11,7 @@ from jax import Array
 
 from sweep.nn.network import Params
 from sweep.nn.plugged import Options
-from sweep.plugins.faults import Misfit
+from sweep.plugins.faults import ContractError
 from sweep.plugins.packing import Bound
 from sweep.plugins.plugin import Function, call_with_rate
 
@@ -50,7 +50,7 @@ class PluggedOptimizer(NamedTuple):
             changes, after = _called(functools.partial(made.update, gradients, state, params), extra)
             after = _flattened(after)
             if _form(changes) != _form(params) or _form(after) != _form(leaves):
-                raise Misfit(
+                raise ContractError(
                     "its update must return changes shaped like the weights, and a state like init's."
                 )
             after = [new.astype(old.dtype) for new, old in zip(after, leaves, strict=True)]
@@ -74,7 +74,7 @@ class PluggedOptimizer(NamedTuple):
         rate = arguments.pop("learning_rate")
         made = call_with_rate(function, function, rate if factor is None else rate * factor, **arguments)
         if not (hasattr(made, "init") and hasattr(made, "update")):
-            raise Misfit(f"it must return an Optax transformation, not {type(made).__name__}.")
+            raise ContractError(f"it must return an Optax transformation, not {type(made).__name__}.")
         is_lookahead = getattr(made.init, "__qualname__", "").startswith("lookahead.")
         return _on_plain_weights(made) if is_lookahead else made
 

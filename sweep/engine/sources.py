@@ -15,7 +15,7 @@ import numpy as np
 from sweep.data.scoring.measures import TargetFacts
 from sweep.data.tasks import drawing
 from sweep.data.tasks.generated import Drawn
-from sweep.data.tasks.source import NotHeld, Source
+from sweep.data.tasks.source import CacheMiss, Source
 from sweep.engine.cpu_device import on_cpu
 from sweep.engine.evaluation import EvaluationRows
 from sweep.engine.rows import TableRows
@@ -44,19 +44,19 @@ _sources_lock = threading.Lock()
 _placed: defaultdict[Any, dict[Any, Placed]] = defaultdict(dict)
 
 
-def place(tile: Tile, supplied: dict[str, Any], foreign: Collection[str], device: Any) -> Placed | NotHeld:
+def place(tile: Tile, supplied: dict[str, Any], foreign: Collection[str], device: Any) -> Placed | CacheMiss:
     """`foreign` are the plugged tasks that this machine cannot draw as they were hashed."""
     program, placed = tile.program, _placed[device]
-    form = program.recipe.widths[0], program.sources, program.n_rows, program.eval_rows
+    form = program.spec.widths[0], program.sources, program.n_rows, program.eval_rows
     key = (
         tile.sources,
-        form if program.recipe.holds_one_copy else program,
-        program.arrangement.rows_per_run and tile.source_of_run.tobytes(),
+        form if program.spec.holds_one_copy else program,
+        program.config.rows_per_run and tile.source_of_run.tobytes(),
     )
     if key not in placed:
         sources = _found(tile, supplied, foreign)
         if wanted := [str(each) for each, source in sources.items() if source is None]:
-            return NotHeld(wanted)
+            return CacheMiss(wanted)
         while len(placed) > (program.platform != "cpu"):  # an accelerator has two tiles at a time
             del placed[next(iter(placed))]
         placed[key] = _place(tile, [*filter(None, sources.values())])
@@ -85,12 +85,12 @@ def _found(tile: Tile, supplied: dict[str, Any], foreign: Collection[str]) -> di
 
 
 def _place(tile: Tile, sources: list[Source]) -> Placed:
-    program, data, widths = tile.program, tile.timeline.data, tile.program.recipe.widths
+    program, data, widths = tile.program, tile.timeline.data, tile.program.spec.widths
     n_rows = -(-program.n_rows // program.eval_rows) * program.eval_rows
     training, evaluation = [], []
     for part, width in [("inputs", widths[0]), ("targets", widths[-1])]:
         arrays = [getattr(each, part) for each in sources]
-        if program.recipe.holds_one_copy:
+        if program.spec.holds_one_copy:
             values = _stacked([each.T for each in arrays], (program.sources, n_rows, width))
             training.append(
                 jax.device_put(values.reshape(len(values), -1, program.eval_rows, width), may_alias=True)
@@ -146,12 +146,12 @@ def _stacked(arrays: list[np.ndarray], shape: tuple[int, ...]) -> np.ndarray:
 def _training_rows(tile: Tile, values: Float[np.ndarray, "source unit row"]) -> np.ndarray:
     """Room that is left over holds the last training row, never a row of another split."""
     program, n_train = tile.program, tile.timeline.data.n_train
-    room = program.batch_room if program.recipe.family.batch_size == FULL else program.recipe.n_train
+    room = program.batch_capacity if program.spec.compile_key.batch_size == FULL else program.spec.n_train
     values = values[..., :n_train]
     if n_train < room:
         values = values.take(np.arange(room), axis=-1, mode="clip")
-    if program.layout != "lanes" or program.recipe.family.is_shuffled:
+    if program.layout != "lanes" or program.spec.compile_key.is_shuffled:
         return values.swapaxes(1, 2)
-    if program.arrangement.rows_per_run:
+    if program.config.rows_per_run:
         return values.T.take(tile.source_of_run.take(np.arange(program.runs), mode="clip"), axis=-1)
     return values.T

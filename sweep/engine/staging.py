@@ -12,11 +12,11 @@ from sweep.data.scoring.measures import TargetFacts
 from sweep.engine.batches import seed_order
 from sweep.engine.objective import Wiring
 from sweep.engine.state import Runs, run_axis
-from sweep.nn.initial import HostParams, initial_params, layer_units, unflatten
-from sweep.settings.architecture import count_params
+from sweep.nn.initial import initial_params
+from sweep.settings.model import HostParams, ModelSpec, count_params, unflatten
 from sweep.spec.program import PADDING, Program
 from sweep.spec.results import Ragged
-from sweep.spec.tile import Blueprint, Tile
+from sweep.spec.tile import Tile
 
 if TYPE_CHECKING:
     from jaxtyping import Float, Int
@@ -24,19 +24,19 @@ if TYPE_CHECKING:
 
 def stage(tile: Tile, facts: TargetFacts) -> Runs:
     """`facts` are those of each run."""
-    program, recipe, n_train = tile.program, tile.program.recipe, tile.timeline.data.n_train
-    steps = np.array(tile.timeline.epochs * recipe.steps_per_epoch(n_train))
+    program, spec, n_train = tile.program, tile.program.spec, tile.timeline.data.n_train
+    steps = np.array(tile.timeline.epochs * spec.steps_per_epoch(n_train))
     numbers, options = (
         {name: filled(values.astype(np.float32), program.runs) for name, values in each.items()}
         for each in (tile.numbers | {"total_steps": steps}, tile.options)
     )
-    weights = _to_layout(program, _class_weights(tile, facts)) if "class_weight" in recipe.features else None
+    weights = _to_layout(program, _class_weights(tile, facts)) if "class_weight" in spec.features else None
     *arrays, choices, options, weights = jax.device_put(
         [
             numbers,
             filled(tile.seeds.astype(np.uint32), program.runs),
             filled(tile.source_of_run.astype(np.uint32), program.runs),
-            _orders(tile) if recipe.family.is_shuffled else None,
+            _orders(tile) if spec.compile_key.is_shuffled else None,
             [_to_layout(program, choice) for choice in _choices(tile)],
             options,
             weights,
@@ -47,7 +47,7 @@ def stage(tile: Tile, facts: TargetFacts) -> Runs:
 
 def starting_params(tile: Tile, *, blank: bool = False) -> HostParams:
     """Padding starts at 0. Its gradient is 0 too, so it stays there. `blank` leaves every weight at 0."""
-    widths = tile.program.recipe.widths
+    widths = tile.program.spec.widths
     params = unflatten(np.zeros((len(tile.seeds), count_params(widths)), np.float32), widths)
     for blueprint, runs in () if blank else _by_blueprint(tile):
         scales = (tile.numbers[name][runs] for name in ("init_scale", "bias_scale"))
@@ -72,19 +72,19 @@ def unpadded_weights(tile: Tile, params: Any) -> Ragged:
     return Ragged.of(flat, lengths)
 
 
-def _by_blueprint(tile: Tile) -> Iterator[tuple[Blueprint, Int[np.ndarray, "run"]]]:
+def _by_blueprint(tile: Tile) -> Iterator[tuple[ModelSpec, Int[np.ndarray, "run"]]]:
     for index, blueprint in enumerate(tile.blueprints):
         yield blueprint, np.flatnonzero(tile.blueprint_of_run == index)
 
 
 def _choices(tile: Tile) -> list[Int[np.ndarray, "run unit"]]:
-    recipe, units = tile.program.recipe, [layer_units(blueprint) for blueprint in tile.blueprints]
+    spec, units = tile.program.spec, [blueprint.unit_activations() for blueprint in tile.blueprints]
     return [
         np.array(
             [[names.index(name) for name in (*each[layer], *[PADDING] * width)[:width]] for each in units],
             np.int32,
         )[tile.blueprint_of_run]
-        for layer, (names, width) in enumerate(zip(recipe.activations, recipe.widths[1:], strict=True))
+        for layer, (names, width) in enumerate(zip(spec.activations, spec.widths[1:], strict=True))
     ]
 
 
@@ -99,7 +99,7 @@ def _class_weights(tile: Tile, facts: TargetFacts) -> Float[np.ndarray, "run uni
 def _orders(tile: Tile) -> np.ndarray:
     program, n_train = tile.program, tile.timeline.data.n_train
     seeds, seed_of_run = np.unique(filled(tile.seeds, program.runs), return_inverse=True)
-    orders = np.zeros((len(seeds), program.recipe.n_train), np.uint32)
+    orders = np.zeros((len(seeds), program.spec.n_train), np.uint32)
     for index, seed in enumerate(seeds.tolist()):
         orders[index, :n_train] = seed_order(n_train, seed)
     return np.moveaxis(orders[seed_of_run], 0, run_axis(program))

@@ -24,11 +24,11 @@ if TYPE_CHECKING:
 
 def start(program: Program, params: Params, runs: Runs) -> State:
     def init(params: Params, run: Runs) -> Any:
-        return build_optimizer(program.recipe, run.numbers, run.wiring.options, jnp.uint32(0)).init(params)
+        return build_optimizer(program.spec, run.numbers, run.wiring.options, jnp.uint32(0)).init(params)
 
     axis = run_axis(program)
     in_axes, out_axes = (axis, _axes(runs, axis)), axis
-    if not program.recipe.family.exact_widths and not program.steps_one_run:
+    if not program.spec.compile_key.exact_widths and not program.steps_one_run:
         # The step count stays one scalar for the tile, so Adam's bias correction is not computed per run.
         counts = jax.eval_shape(jax.vmap(init, in_axes), params, runs)
         out_axes = jax.tree.map(
@@ -62,7 +62,7 @@ def take_steps(
     In the serial and kernel layouts it is a function of one run, and otherwise of a whole tile.
     """
     offset, first, last, _ = span
-    unroll = program.arrangement.unroll
+    unroll = program.config.unroll
 
     def one_step(index: Array, state: State) -> State:
         return _train_step(program, state, runs, rows, offset + index, _entry(block, index))
@@ -81,7 +81,7 @@ def take_steps(
 
 def own_weights(program: Program, state: State, runs: Runs) -> Params:
     """Those that an optimizer has for evaluation, apart from those that it trains."""
-    of_run, axis = functools.partial(evaluated_params, program.recipe), run_axis(program)
+    of_run, axis = functools.partial(evaluated_params, program.spec), run_axis(program)
     return jax.vmap(of_run, axis, axis)(runs.wiring.options, state.optimizer, state.params)
 
 
@@ -98,8 +98,8 @@ def keep_better(program: Program, kept: Params, params: Params, is_better: Array
 def _train_step(
     program: Program, state: State, runs: Runs, rows: TrainingRows, step: Array, batch: Batches
 ) -> State:
-    recipe, axis, is_serial = program.recipe, run_axis(program), program.layout == "serial"
-    chunk_rows, turned = program.arrangement.chunk, program.arrangement.turned
+    spec, axis, is_serial = program.spec, run_axis(program), program.layout == "serial"
+    chunk_rows, turned = program.config.chunk, program.config.turned
     run_axes, state_axes = _axes(runs, axis), _axes(state, axis)
 
     def over_runs(function: Callable[..., Any], *in_axes: Any) -> Callable[..., Any]:
@@ -112,22 +112,22 @@ def _train_step(
         chunk = Chunk(step, batch.sizes, first_row, chunk_rows)
 
         def loss(params: Params, *others: Any) -> Array:
-            if is_serial and recipe.family.exact_widths:
+            if is_serial and spec.compile_key.exact_widths:
                 params = matrices.transposed(params, turned)
-            return chunk_loss(recipe, chunk, turned if is_serial else None, params, *others)
+            return chunk_loss(spec, chunk, turned if is_serial else None, params, *others)
 
         return over_runs(jax.grad(loss), 0, run_axes, 0)(state.params, runs, rows_of(chunk))
 
     def update(state: State, gradients: Params, run: Runs, own_rows: TrainingRows | None) -> State:
         def loss(params: Params) -> Array:
             assert own_rows
-            return chunk_loss(recipe, whole, None, params, run, own_rows)
+            return chunk_loss(spec, whole, None, params, run, own_rows)
 
-        optimizer = build_optimizer(recipe, run.numbers, run.wiring.options, step, loss)
+        optimizer = build_optimizer(spec, run.numbers, run.wiring.options, step, loss)
         changes, after = optimizer.update(gradients, state.optimizer, state.params)
         return State(optax.apply_updates(state.params, changes), after)
 
-    if chunk_rows >= recipe.batch_size:
+    if chunk_rows >= spec.batch_size:
         gradients = gradients_of(0)
     else:
         gradients = jax.lax.fori_loop(
@@ -136,17 +136,17 @@ def _train_step(
             lambda index, so_far: optax.tree.add(so_far, gradients_of(index * chunk_rows)),
             optax.tree.zeros_like(state.params),
         )
-    whole = Chunk(step, batch.sizes, 0, recipe.batch_size)
+    whole = Chunk(step, batch.sizes, 0, spec.batch_size)
     in_axes = state_axes, axis, run_axes, axis
     for_all = update if program.steps_one_run else jax.vmap(update, in_axes, state_axes)
-    return for_all(state, gradients, runs, rows_of(whole) if recipe.family.exact_widths else None)
+    return for_all(state, gradients, runs, rows_of(whole) if spec.compile_key.exact_widths else None)
 
 
 def _as_held(program: Program, state: State) -> State:
     """One run's state as its steps hold it, or back again. A plugged optimizer must see true shapes."""
-    if program.recipe.family.exact_widths:
+    if program.spec.compile_key.exact_widths:
         return state
-    return matrices.transposed(state, program.arrangement.turned)
+    return matrices.transposed(state, program.config.turned)
 
 
 def _entry(tree: Any, index: Array) -> Any:

@@ -8,7 +8,7 @@ from typing import Any
 
 import jax
 
-from sweep.data.tasks.source import NotHeld
+from sweep.data.tasks.source import CacheMiss
 from sweep.engine.loop import prepare
 from sweep.spec.tile import Tile
 
@@ -46,11 +46,11 @@ class _Turns:
 _turns = _Turns()
 
 
-def step_seconds(tile: Tile, supplied: dict[str, Any], foreign: Collection[str]) -> float | NotHeld:
+def step_seconds(tile: Tile, supplied: dict[str, Any], foreign: Collection[str]) -> float | CacheMiss:
     """Times a step, as the best of a few spans. What it trains is thrown away."""
     with _turns.preparing():
         trainer = prepare(tile, supplied, foreign)
-        if isinstance(trainer, NotHeld):
+        if isinstance(trainer, CacheMiss):
             return trainer
         state = trainer.standing(None).state
         state, _ = jax.block_until_ready(trainer.advance(state, 0, 1))  # it compiles

@@ -20,24 +20,23 @@ from sweep.data.tasks.plugged import examine_task
 from sweep.engine.cpu_device import on_cpu
 from sweep.engine.plugged_optimizer import PluggedOptimizer
 from sweep.nn import plugged
-from sweep.nn.initial import HostParams, unflatten
 from sweep.nn.network import Params
-from sweep.plugins.collection import Findings, Request, token_of
-from sweep.plugins.faults import Changed, Misfit, PluginError, blaming
+from sweep.plugins.collection import PluginInfo, Request, fingerprint_of
+from sweep.plugins.faults import Changed, ContractError, PluginError, blaming
 from sweep.plugins.packing import Bound, Packed, Traits
-from sweep.settings.architecture import count_params
+from sweep.settings.model import HostParams, count_params, unflatten
 
 _ROWS = 7
 _MATRIX_PRODUCT = re.compile(r"dot_general.*-> tensor<\d+x\d+x")
 
 
-def examine(request: Request) -> Findings:
+def examine(request: Request) -> PluginInfo:
     """Tries a plug-in out on the CPU, so that what is found does not depend on the device."""
     with on_cpu():
         return examine_task(request) if request.role == "task" else _examine_traced(request)
 
 
-def _examine_traced(request: Request) -> Findings:
+def _examine_traced(request: Request) -> PluginInfo:
     """Examines an activation, a loss or an optimizer."""
     packed = request.packed
     with packed.opened(recording=True) as function:
@@ -57,7 +56,7 @@ def _examine_traced(request: Request) -> Findings:
         if request.role == "optimizer":
             rule = PluggedOptimizer(_bound(request, ()), {})
             traits = traits._replace(has_own_weights=rule.has_own_weights(_blank(request)))
-    return Findings(_computation(packed, code), plugin.traced, packed.sources, details, traits)
+    return PluginInfo(_computation(packed, code), plugin.traced, packed.sources, details, traits)
 
 
 def confirm(plugin: Bound) -> None:
@@ -66,7 +65,10 @@ def confirm(plugin: Bound) -> None:
     packed = plugin.packed
     code = _lowered(Request(role, packed, arguments, context), plugin.traced)[1]
     with blaming(packed.name, packed.definition):
-        if token_of(role, Findings(_computation(packed, code), plugin.traced, {})) != plugin.token:
+        if (
+            fingerprint_of(role, PluginInfo(_computation(packed, code), plugin.traced, {}))
+            != plugin.fingerprint
+        ):
             raise Changed("a file, a library or a random number that it uses")
 
 
@@ -144,7 +146,7 @@ def _require_elementwise(function: Callable[[Array], Array], plugin: Bound | Non
     if jnp.shape(together) == x.shape and not (
         plugin and _agree(together, jax.jit(functools.partial(plugged.activate, plugin, {}))(x))
     ):
-        raise Misfit(
+        raise ContractError(
             "an activation must act on each number by itself, without looking at other units or rows."
         )
 
@@ -155,7 +157,7 @@ def _require_rowwise(plugin: Bound, n_outputs: int) -> None:
     loss = functools.partial(plugged.loss, plugin, {})
     together, alone = jax.jit(lambda a, b: (loss(a, b), loss(a.T[None], b.T[None])[0]))(outputs, targets)
     if not _agree(together, alone):
-        raise Misfit("a row's loss must depend on that row alone. sweep takes the mean over rows.")
+        raise ContractError("a row's loss must depend on that row alone. sweep takes the mean over rows.")
 
 
 def _agree(these: Array, those: Array) -> bool:

@@ -14,11 +14,11 @@ from sweep.grid.resources import Resources
 from sweep.grid.size import check_size
 from sweep.grid.tree import Axis, Block
 from sweep.plugins.packing import Bound
-from sweep.settings.architecture import count_params, hidden_widths
 from sweep.settings.columns import OPTION_COLUMNS, run_measures
 from sweep.settings.declared import TRAINING_SETTINGS
 from sweep.settings.identity import cell_id
 from sweep.settings.limits import MAX_PARAMS, MAX_RECORDS, MAX_STEPS
+from sweep.settings.model import SHAPE_SETTING, ModelSpec
 from sweep.settings.registry import OPTION_PREFIX
 from sweep.settings.resolve import count_records, resolve, with_depth
 from sweep.settings.values import Settings, shown
@@ -37,6 +37,12 @@ class Cell:
     plugins: tuple[Bound, ...]
     labels: dict[str, str]
     seeds: tuple[int, ...]
+
+    @property
+    def model(self) -> ModelSpec:
+        """The cell's model. Folds can differ in their inputs, and the largest counts."""
+        shape = max(self.data.shapes)
+        return ModelSpec.of(self.settings, shape.n_inputs, shape.n_outputs)
 
     @property
     def n_runs(self) -> int:
@@ -136,9 +142,9 @@ def _cell(
         if "rank_by" in training:
             _check_metric(training["rank_by"], data)
             training = {name: value for name, value in training.items() if name != "rank_by"}  # not in ids
-        widths = data.shapes[0].widths(hidden_widths(training["hidden"]))
-        _check_run(training, widths, max(shape.n_train for shape in data.shapes))
-        training, bound = plugins.bind_training(training, widths)
+        model = ModelSpec.of(training, data.shapes[0].n_inputs, data.shapes[0].n_outputs)
+        _check_run(training, model, max(shape.n_train for shape in data.shapes))
+        training, bound = plugins.bind_training(training, model.widths)
     except InputError:  # it names its own table or function
         raise
     except ValueError as error:
@@ -151,11 +157,11 @@ def _cell(
     return cell, applied
 
 
-def _check_run(training: Settings, widths: tuple[int, ...], n_train: int) -> None:
+def _check_run(training: Settings, model: ModelSpec, n_train: int) -> None:
     steps = training["epochs"] * -(-n_train // training["batch_size"])
     records = count_records(training["record"], training["epochs"])
     for key, count, what, limit, fix in [
-        ("hidden", count_params(widths), "parameters", MAX_PARAMS, "Use fewer or narrower layers."),
+        (SHAPE_SETTING, model.n_params, "parameters", MAX_PARAMS, "Use fewer or narrower layers."),
         ("epochs", steps, "steps", MAX_STEPS, "Lower epochs, or raise batch_size."),
         ("record", records, "recorded epochs", MAX_RECORDS, "Lower record."),
     ]:

@@ -14,7 +14,7 @@ from sweep.grid.overrides import apply_overrides, overridden_paths
 from sweep.grid.parsing import parse_grid
 from sweep.grid.resources import Resources
 from sweep.grid.screening import screen
-from sweep.plugins.collection import Examiner, Findings, Request
+from sweep.plugins.collection import Examiner, PluginInfo, Request
 from sweep.settings.values import is_list
 
 GridSource = str | os.PathLike[str] | Mapping[str, Any]
@@ -105,7 +105,7 @@ def _check(name: str, table: Mapping[str, Any], overrides: Mapping[str, Any], re
     return grid
 
 
-def _cannot_examine(request: Request) -> Findings:
+def _cannot_examine(request: Request) -> PluginInfo:
     raise TypeError("A grid with plug-ins needs an examiner.")
 
 

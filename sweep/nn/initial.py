@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import cachetools
 import numpy as np
 
 from sweep._util.randomness import stream
-from sweep.settings.architecture import count_params, unit_activations
+from sweep.settings.model import HostParams, ModelSpec, count_params, unflatten
 from sweep.settings.registry import activation_entry
-from sweep.spec.tile import Blueprint
 
 if TYPE_CHECKING:
     from jaxtyping import Float, Int
@@ -27,28 +25,9 @@ _BOUNDS: dict[str, Callable[[int, int], float]] = {
     "uniform": lambda *_: 1.0,
 }
 
-HostParams = list[dict[str, np.ndarray]]
-
-
-def unflatten(flat: Float[np.ndarray, "*run param"], widths: Sequence[int]) -> HostParams:
-    """Layers from a vector that holds each layer's weights, row by row, and then its biases."""
-    layers, start = [], 0
-    for fan_in, fan_out in itertools.pairwise(widths):
-        end = start + (fan_in + 1) * fan_out
-        block = flat[..., start:end].reshape(*flat.shape[:-1], fan_in + 1, fan_out)
-        layers.append({"w": block[..., :-1, :], "b": block[..., -1, :]})
-        start = end
-    return layers
-
-
-def layer_units(blueprint: Blueprint) -> list[tuple[str, ...]]:
-    """The name of every unit's activation, output units included."""
-    hidden = unit_activations(blueprint.activation, blueprint.widths[1:-1])
-    return [*hidden, (blueprint.output_activation,) * blueprint.widths[-1]]
-
 
 def initial_params(
-    blueprint: Blueprint,
+    blueprint: ModelSpec,
     seeds: Int[np.ndarray, "run"],
     init_scale: Float[np.ndarray, "run"],
     bias_scale: Float[np.ndarray, "run"],
@@ -73,10 +52,11 @@ def initial_params(
     return params
 
 
-def _midpoints(blueprint: Blueprint, index: int) -> tuple[np.ndarray, np.ndarray]:
+def _midpoints(blueprint: ModelSpec, index: int) -> tuple[np.ndarray, np.ndarray]:
     """A hidden unit starts at its own midpoint; the output layer takes those of the last hidden one."""
     middles = [
-        np.array([activation_entry(name).midpoint for name in units]) for units in layer_units(blueprint)
+        np.array([activation_entry(name).midpoint for name in units])
+        for units in blueprint.unit_activations()
     ]
     if 0 < index == len(middles) - 1:
         return middles[-2][:, None], middles[-2].mean(keepdims=True)

@@ -12,7 +12,7 @@ from jax import Array
 from sweep._util.randomness import stream
 from sweep.nn.activations import ACTIVATIONS, Activation
 from sweep.nn.losses import LOSSES, Loss
-from sweep.plugins.faults import Misfit
+from sweep.plugins.faults import ContractError
 from sweep.plugins.packing import Bound
 
 Options = Mapping[str, Array]  # each is a scalar, or has a value for every lane
@@ -20,15 +20,15 @@ Options = Mapping[str, Array]  # each is a scalar, or has a value for every lane
 
 def activations(plugins: Iterable[Bound], options: Options) -> dict[str, Activation]:
     """Every activation by name: sweep's own, and these by their tokens."""
-    return ACTIVATIONS | {each.token: functools.partial(activate, each, options) for each in plugins}
+    return ACTIVATIONS | {each.fingerprint: functools.partial(activate, each, options) for each in plugins}
 
 
 def loss_function(name: str, plugins: Iterable[Bound], options: Options) -> Loss:
     return LOSSES.get(name) or functools.partial(loss, find(name, plugins), options)
 
 
-def find(token: str, plugins: Iterable[Bound]) -> Bound:
-    return next(each for each in plugins if each.token == token)
+def find(fingerprint: str, plugins: Iterable[Bound]) -> Bound:
+    return next(each for each in plugins if each.fingerprint == fingerprint)
 
 
 def activate(plugin: Bound, options: Options, x: Array) -> Array:
@@ -80,5 +80,5 @@ def _checked(value: Any, shapes: list[tuple[int, ...]], rule: str) -> Array:
             if is_numeric
             else type(value).__name__
         )
-        raise Misfit(f"{rule}, but gave {got} where {shapes[0]} was due.")
+        raise ContractError(f"{rule}, but gave {got} where {shapes[0]} was due.")
     return jnp.asarray(value, jnp.float32)

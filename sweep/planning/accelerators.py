@@ -11,7 +11,7 @@ from collections.abc import Collection, Iterator
 from sweep.planning.kernels import WARP, footprint, kernel_shapes
 from sweep.planning.work import work_of
 from sweep.spec.hardware import Hardware
-from sweep.spec.program import Arrangement, Program, Recipe
+from sweep.spec.program import LayoutConfig, Program, StepSpec
 
 _NANOSECOND = 1e-9
 
@@ -27,37 +27,37 @@ class Accelerator:
         self.platform, self.tile_bytes = hardware.platform, min(hardware.memory // 4, 8 << 30)
         self.eval_bytes, self._devices = min(hardware.memory // 16, 256 << 20), hardware.workers
 
-    def arrangements(self, recipe: Recipe, counts: Collection[int]) -> Iterator[Arrangement]:
+    def configs(self, spec: StepSpec, counts: Collection[int]) -> Iterator[LayoutConfig]:
         pieces = [each << k for each in (1, self._devices) for k in range(24)]
         wanted = (min(counts), *(-(-max(counts) // each) for each in pieces))
         sizes = {-(-count // self._GRAIN) * self._GRAIN for count in wanted}
         for runs in sorted(size for size in sizes | {1, 4} if size <= self._MAX_RUNS):
-            yield from self.layouts(recipe, runs)
+            yield from self.layouts(spec, runs)
 
-    def layouts(self, recipe: Recipe, runs: int) -> Iterator[Arrangement]:
+    def layouts(self, spec: StepSpec, runs: int) -> Iterator[LayoutConfig]:
         """The arrangements of a tile of so many runs."""
-        yield from (Arrangement("lanes", runs, unroll=unroll) for unroll in self._UNROLLS)
-        yield Arrangement("matrix", runs)
+        yield from (LayoutConfig("lanes", runs, unroll=unroll) for unroll in self._UNROLLS)
+        yield LayoutConfig("matrix", runs)
 
     def eval_runs(self, runs: int, bytes_per_run: int) -> int:
         pieces = -(-runs * bytes_per_run // self.eval_bytes)
         return -(-runs // pieces)
 
     def compile_seconds(self, program: Program) -> float:
-        step = 0.15 + 0.2 * program.recipe.family.depth + min(10, work_of(program.recipe).products / 250)
-        return 1.2 + step * program.arrangement.unroll
+        step = 0.15 + 0.2 * program.spec.compile_key.depth + min(10, work_of(program.spec).products / 250)
+        return 1.2 + step * program.config.unroll
 
     def step_seconds(self, program: Program) -> float:
-        work, family, batch = work_of(program.recipe), program.recipe.family, program.recipe.batch_size
+        work, compile_key, batch = work_of(program.spec), program.spec.compile_key, program.spec.batch_size
         if program.layout == "matrix":
             run = 0.016 * work.params + 0.02 * batch * work.units + 2 * work.matrices
         else:
             run = 0.007 * work.params + 0.005 * batch * work.products
-        launches = (7500 if program.arrangement.unroll == 1 else 1000) + 6500 * max(1, family.depth)
+        launches = (7500 if program.config.unroll == 1 else 1000) + 6500 * max(1, compile_key.depth)
         return _NANOSECOND * math.hypot(launches, program.runs * run)
 
-    def row_seconds(self, recipe: Recipe) -> float:
-        return _NANOSECOND * (0.09 + 1.2e-4 * work_of(recipe).products)
+    def row_seconds(self, spec: StepSpec) -> float:
+        return _NANOSECOND * (0.09 + 1.2e-4 * work_of(spec).products)
 
 
 class Gpu(Accelerator):
@@ -71,23 +71,23 @@ class Gpu(Accelerator):
         super().__init__(hardware)
         self._multiprocessors, self._shared_bytes = hardware.multiprocessors, hardware.shared_bytes
 
-    def layouts(self, recipe: Recipe, runs: int) -> Iterator[Arrangement]:
-        yield from super().layouts(recipe, runs)
-        for threads, chunk in kernel_shapes(recipe, self._shared_bytes):
-            yield Arrangement("kernel", runs, chunk, threads=threads)
+    def layouts(self, spec: StepSpec, runs: int) -> Iterator[LayoutConfig]:
+        yield from super().layouts(spec, runs)
+        for threads, chunk in kernel_shapes(spec, self._shared_bytes):
+            yield LayoutConfig("kernel", runs, chunk, threads=threads)
 
     def compile_seconds(self, program: Program) -> float:
         if program.layout != "kernel":
             return super().compile_seconds(program)
-        needs = footprint(program.recipe, program.arrangement.threads, program.arrangement.chunk)
+        needs = footprint(program.spec, program.config.threads, program.config.chunk)
         return 0.8 + (needs.instructions / 2500) ** 2
 
     def step_seconds(self, program: Program) -> float:
         if program.layout != "kernel":
             return super().step_seconds(program)
-        threads, chunk = program.arrangement.threads, program.arrangement.chunk
-        needs = footprint(program.recipe, threads, chunk)
-        chunks = -(-program.recipe.batch_size // chunk)
+        threads, chunk = program.config.threads, program.config.chunk
+        needs = footprint(program.spec, threads, chunk)
+        chunks = -(-program.spec.batch_size // chunk)
         per_chunk = needs.products + needs.elementwise + self._PER_SHARED_READ * needs.shared_reads
         instructions = chunks * per_chunk + needs.update
         one_warp = self._CHUNK_LATENCY * chunks + self._INSTRUCTION_LATENCY * instructions
@@ -102,10 +102,10 @@ class Tpu(Accelerator):
     _GRAIN, _UNROLLS = 128, (1,)
 
     def step_seconds(self, program: Program) -> float:
-        work, recipe, runs = work_of(program.recipe), program.recipe, program.runs
+        work, spec, runs = work_of(program.spec), program.spec, program.runs
         if program.layout == "matrix":
-            blocks = sum(-(-ins // 8) * -(-outs // 128) for ins, outs in itertools.pairwise(recipe.widths))
-            run = 30 * blocks * (1 + recipe.batch_size / 128) + 100 * work.matrices
+            blocks = sum(-(-ins // 8) * -(-outs // 128) for ins, outs in itertools.pairwise(spec.widths))
+            run = 30 * blocks * (1 + spec.batch_size / 128) + 100 * work.matrices
         else:
-            run, runs = 0.03 * work.params + 0.004 * recipe.batch_size * work.products, max(runs, self._GRAIN)
-        return _NANOSECOND * (2000 * (1 + recipe.family.depth) + runs * run)
+            run, runs = 0.03 * work.params + 0.004 * spec.batch_size * work.products, max(runs, self._GRAIN)
+        return _NANOSECOND * (2000 * (1 + spec.compile_key.depth) + runs * run)

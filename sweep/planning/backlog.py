@@ -28,19 +28,19 @@ class Backlog:
 
     def take(self, worker: object) -> Job | None:
         """The worker's next tile. None if the others will be done before it could be of help."""
-        program, crew = self._program_of.get(worker), self._crew
+        program, backend = self._program_of.get(worker), self._crew
         if program not in self._jobs:
             worthwhile = [
                 each
                 for each in self._jobs
-                if not crew[each] or self._seconds[each] / crew[each] > self._compile_seconds / 4
+                if not backend[each] or self._seconds[each] / backend[each] > self._compile_seconds / 4
             ]
             if not worthwhile:
                 return None
-            program = max(worthwhile, key=lambda each: self._seconds[each] / (crew[each] + 1))
+            program = max(worthwhile, key=lambda each: self._seconds[each] / (backend[each] + 1))
             self.forget(worker)
             self._program_of[worker] = program
-            crew[program] += 1
+            backend[program] += 1
         assert program is not None
         return self._pop(program)
 

@@ -9,7 +9,7 @@ from sweep.data.tasks.source import Data
 from sweep.planning.costs import CostModel, source_bytes, tile_memory, tile_seconds
 from sweep.planning.groups import Lot
 from sweep.planning.work import work_of
-from sweep.spec.program import Arrangement, Family, Program, Recipe
+from sweep.spec.program import CompileKey, LayoutConfig, Program, StepSpec
 from sweep.spec.tile import Timeline
 
 _NEIGHBOURS = 8  # groups that a recipe may join; the latest ones are the nearest in size
@@ -19,32 +19,32 @@ _NEIGHBOURS = 8  # groups that a recipe may join; the latest ones are the neares
 class Demand:
     """The runs that one program would serve."""
 
-    recipe: Recipe
+    spec: StepSpec
     lots: list[Lot] = field(default_factory=list)
     runs: Counter[Timeline] = field(default_factory=Counter)
     sources: Counter[tuple[Data, int]] = field(default_factory=Counter)  # of each fold of each data
 
     def __add__(self, other: Demand) -> Demand:
-        recipe = self.recipe.union(other.recipe)
-        return Demand(recipe, self.lots + other.lots, self.runs + other.runs, self.sources | other.sources)
+        spec = self.spec.union(other.spec)
+        return Demand(spec, self.lots + other.lots, self.runs + other.runs, self.sources | other.sources)
 
 
 def choose_programs(lots: Sequence[Lot], model: CostModel, workers: int) -> list[tuple[Program, list[Lot]]]:
     """The rows of `test_data` play no part here, so they cannot even change how runs round."""
-    families: defaultdict[Family, dict[Recipe, Demand]] = defaultdict(dict)
+    families: defaultdict[CompileKey, dict[StepSpec, Demand]] = defaultdict(dict)
     for lot in lots:
-        recipe, timeline, n_seeds = Recipe.of(lot.cell, lot.shape), lot.timeline, len(lot.seeds)
+        spec, timeline, n_seeds = StepSpec.of(lot.cell, lot.shape), lot.timeline, len(lot.seeds)
         # Sizes share a program at once in bands, eight to a doubling: trying each pair takes too long.
-        band = recipe._replace(n_train=round(8 * math.log2(recipe.n_train)))
-        demand = families[recipe.family].setdefault(band, Demand(recipe))
-        demand.recipe = recipe if demand.recipe == recipe else demand.recipe.union(recipe)
+        band = spec._replace(n_train=round(8 * math.log2(spec.n_train)))
+        demand = families[spec.compile_key].setdefault(band, Demand(spec))
+        demand.spec = spec if demand.spec == spec else demand.spec.union(spec)
         if "test_data" in lot.cell.settings:
             splits = tuple(each for each in timeline.data.splits if each[0] != "test")
             timeline = timeline._replace(data=timeline.data._replace(splits=splits))
         demand.lots.append(lot)
         demand.runs[timeline] += n_seeds
         data = lot.cell.data, lot.fold
-        demand.sources[data] = max(demand.sources[data], 1 if recipe.family.is_table else n_seeds)
+        demand.sources[data] = max(demand.sources[data], 1 if spec.compile_key.is_table else n_seeds)
     groups = [group for demands in families.values() for group in _merge(list(demands.values()), model)]
     total = sum(seconds for seconds, _ in groups)
     return [
@@ -65,7 +65,7 @@ def _merge(demands: list[Demand], model: CostModel) -> list[tuple[float, Demand]
     """Largest first or smallest first, whichever comes out faster."""
     demands = sorted(
         demands,
-        key=lambda each: (-work_of(each.recipe).params, each.recipe.activations, -each.recipe.n_train),
+        key=lambda each: (-work_of(each.spec).params, each.spec.activations, -each.spec.n_train),
     )
     both = (_merge_in_turn(order, model) for order in (demands, demands[::-1]))
     return min(both, key=lambda groups: sum(seconds for seconds, _ in groups))
@@ -86,11 +86,9 @@ def _merge_in_turn(demands: list[Demand], model: CostModel) -> list[tuple[float,
 
 def _fastest(demand: Demand, model: CostModel, workers: int) -> tuple[float, Program]:
     """The program that these workers would finish first, and in how many seconds."""
-    arrangements = model.arrangements(demand.recipe, demand.runs.values())
-    is_table = demand.recipe.family.is_table  # which is never copied for each run
-    programs = [
-        _program(demand, model, each) for each in arrangements if not (each.rows_per_run and is_table)
-    ]
+    configs = model.configs(demand.spec, demand.runs.values())
+    is_table = demand.spec.compile_key.is_table  # which is never copied for each run
+    programs = [_program(demand, model, each) for each in configs if not (each.rows_per_run and is_table)]
     records = max(timeline.n_recorded for timeline in demand.runs)
     sizes = [tile_memory(program, records) - source_bytes(program) for program in programs]
     allowed = max(model.tile_bytes, min(sizes))
@@ -98,18 +96,18 @@ def _fastest(demand: Demand, model: CostModel, workers: int) -> tuple[float, Pro
     return min((_seconds(demand, model, program, workers), program) for program in fitting)
 
 
-def _program(demand: Demand, model: CostModel, arrangement: Arrangement) -> Program:
-    recipe, runs, n_sources = demand.recipe, arrangement.runs, demand.sources.total()
+def _program(demand: Demand, model: CostModel, config: LayoutConfig) -> Program:
+    spec, runs, n_sources = demand.spec, config.runs, demand.sources.total()
     sources = min(runs, n_sources, 1 + math.ceil(runs * n_sources / max(demand.runs.values())))
     n_rows, n_splits = room_for(demand.runs)
-    row_bytes = 4 * (recipe.widths[0] + work_of(recipe).units)
+    row_bytes = 4 * (spec.widths[0] + work_of(spec).units)
     chunks = -(-n_rows // max(256, min(model.eval_rows, model.eval_bytes // row_bytes)))
     eval_rows = -(-n_rows // (16 * chunks)) * 16
     eval_runs = model.eval_runs(runs, eval_rows * row_bytes)
     return Program.of(
-        recipe,
+        spec,
         model.platform,
-        arrangement,
+        config,
         sources=sources,
         n_rows=n_rows,
         n_splits=n_splits,

@@ -7,7 +7,7 @@ from sweep.planning.accelerators import Accelerator, Gpu, Tpu
 from sweep.planning.cpu import Cpu
 from sweep.planning.work import step_bytes, work_of
 from sweep.spec.hardware import Hardware
-from sweep.spec.program import Arrangement, Program, Recipe
+from sweep.spec.program import LayoutConfig, Program, StepSpec
 from sweep.spec.tile import Timeline
 
 _NANOSECOND = 1e-9
@@ -19,7 +19,7 @@ class CostModel(Protocol):
     eval_bytes: int  # and one piece of an evaluation
     eval_rows: int  # the most in such a piece, which are summed in float32
 
-    def arrangements(self, recipe: Recipe, counts: Collection[int]) -> Iterator[Arrangement]:
+    def configs(self, spec: StepSpec, counts: Collection[int]) -> Iterator[LayoutConfig]:
         """Those worth trying for batches of so many runs."""
 
     def eval_runs(self, runs: int, bytes_per_run: int) -> int: ...
@@ -29,7 +29,7 @@ class CostModel(Protocol):
     def step_seconds(self, program: Program) -> float:
         """Of the whole tile."""
 
-    def row_seconds(self, recipe: Recipe) -> float:
+    def row_seconds(self, spec: StepSpec) -> float:
         """To evaluate one run on one row."""
 
 
@@ -50,11 +50,11 @@ def tile_seconds(
 ) -> TileSeconds:
     """A tile with `live` runs in it. The others are not evaluated, and in the serial layout not trained."""
     step_seconds = timed_step or model.step_seconds(program)
-    recipe, data, work = program.recipe, timeline.data, work_of(program.recipe)
-    training = timeline.epochs * recipe.steps_per_epoch(data.n_train) * step_seconds
+    spec, data, work = program.spec, timeline.data, work_of(program.spec)
+    training = timeline.epochs * spec.steps_per_epoch(data.n_train) * step_seconds
     training *= live / program.runs if program.layout == "serial" else 1
     passes = timeline.n_recorded + data.is_table + 2 * timeline.keeps_best
-    evaluation = passes * (1e-4 + live * data.n_rows * model.row_seconds(recipe))
+    evaluation = passes * (1e-4 + live * data.n_rows * model.row_seconds(spec))
     values = program.sources * program.n_rows + program.runs * _own_rows(program)
     staging = 2e-3 + live * 5e-6 + _NANOSECOND * (3 * values * work.columns + 20 * live * work.params)
     pausing = training * live * work.params * 2e-9  # its state goes to the parent and back now and then
@@ -63,15 +63,15 @@ def tile_seconds(
 
 def _own_rows(program: Program) -> int:
     """The training rows that are copied for each run."""
-    return program.recipe.n_train if program.arrangement.rows_per_run else 0
+    return program.spec.n_train if program.config.rows_per_run else 0
 
 
-def least_run_seconds(recipe: Recipe, timeline: Timeline) -> float:
+def least_run_seconds(spec: StepSpec, timeline: Timeline) -> float:
     """One run among many like it, on a CPU core."""
     model, data = Cpu(), timeline.data
     programs = (
-        Program.of(recipe, "cpu", each, sources=1, n_rows=data.n_rows, n_splits=1, eval_runs=1, eval_rows=1)
-        for each in model.arrangements(recipe, ())
+        Program.of(spec, "cpu", each, sources=1, n_rows=data.n_rows, n_splits=1, eval_runs=1, eval_rows=1)
+        for each in model.configs(spec, ())
         if not each.rows_per_run
     )
     return min(sum(tile_seconds(model, each, timeline, each.runs)) / each.runs for each in programs)
@@ -79,18 +79,18 @@ def least_run_seconds(recipe: Recipe, timeline: Timeline) -> float:
 
 def source_seconds(program: Program) -> float:
     """To generate or encode one data set."""
-    return 2e-4 + 20 * _NANOSECOND * program.n_rows * work_of(program.recipe).columns
+    return 2e-4 + 20 * _NANOSECOND * program.n_rows * work_of(program.spec).columns
 
 
 def source_bytes(program: Program) -> int:
     """One data set, in the copies that staging makes of it."""
-    return (8 if program.recipe.holds_one_copy else 16) * program.n_rows * work_of(program.recipe).columns
+    return (8 if program.spec.holds_one_copy else 16) * program.n_rows * work_of(program.spec).columns
 
 
 def tile_memory(program: Program, n_recorded: int) -> int:
-    recipe, work = program.recipe, work_of(program.recipe)
-    run = 2 * step_bytes(recipe, program.arrangement.chunk) + n_recorded * 64 * (2 + recipe.widths[-1])
-    run += 4 * recipe.n_train * recipe.family.is_shuffled
+    spec, work = program.spec, work_of(program.spec)
+    run = 2 * step_bytes(spec, program.config.chunk) + n_recorded * 64 * (2 + spec.widths[-1])
+    run += 4 * spec.n_train * spec.compile_key.is_shuffled
     if program.layout == "lanes":
-        run += 4 * program.arrangement.chunk * work.products + 8 * _own_rows(program) * work.columns
+        run += 4 * program.config.chunk * work.products + 8 * _own_rows(program) * work.columns
     return program.runs * run + program.sources * source_bytes(program)

@@ -9,11 +9,12 @@ import numpy as np
 
 from sweep.data.dataset import DataShape
 from sweep.grid import Cell
+from sweep.settings.model import ModelSpec
 from sweep.settings.registry import SCHEDULES
 from sweep.settings.values import Settings
-from sweep.spec.program import SHAREABLE, Program, Recipe
+from sweep.spec.program import SHAREABLE, Program, StepSpec
 from sweep.spec.results import NEVER, RunNames
-from sweep.spec.tile import Blueprint, Tile, Timeline
+from sweep.spec.tile import Tile, Timeline
 
 if TYPE_CHECKING:
     from jaxtyping import Int
@@ -67,15 +68,15 @@ def lots_of(cells: Iterable[Cell]) -> list[Lot]:
 class Group:
     """Runs are ordered by timeline and then by data set, so that a tile needs few data sets."""
 
-    def __init__(self, recipe: Recipe, lots: Sequence[Lot]) -> None:
+    def __init__(self, spec: StepSpec, lots: Sequence[Lot]) -> None:
         settings = [lot.cell.training for lot in lots]
         self._ids = np.array([lot.cell.id for lot in lots], object)
         self._folds = np.array([lot.fold if "folds" in lot.cell.settings else NEVER for lot in lots])
         self._numbers = _numbers(settings)
-        traced = sorted({name for plugin in recipe.plugins for name in plugin.traced})
+        traced = sorted({name for plugin in spec.plugins for name in plugin.traced})
         self._options = {name: _values(settings, name) for name in traced}
         self._blueprints, self._blueprint_of_lot = _factorize(
-            Blueprint.of(lot.cell.training, lot.shape.n_inputs, lot.shape.n_outputs) for lot in lots
+            ModelSpec.of(lot.cell.training, lot.shape.n_inputs, lot.shape.n_outputs) for lot in lots
         )
         self._data, data_of_lot = _factorize((lot.cell.data, lot.fold) for lot in lots)
         timelines, timeline_of_lot = _factorize(lot.timeline for lot in lots)
@@ -85,7 +86,7 @@ class Group:
         ).T
         self._lot = np.repeat(np.arange(len(lots)), counts)
         self._seed = np.concatenate([np.array(lot.seeds, np.int64) for lot in lots])
-        self.source = data_of_lot[self._lot] << 32 | (0 if recipe.family.is_table else self._seed)
+        self.source = data_of_lot[self._lot] << 32 | (0 if spec.compile_key.is_table else self._seed)
         place = np.arange(len(self._lot)) - (counts.cumsum() - counts)[self._lot]
         self.position = first_runs[self._lot] + place * strides[self._lot]
         timeline = timeline_of_lot[self._lot]

@@ -12,7 +12,7 @@ import numpy as np
 from sweep.planning.accelerators import Accelerator
 from sweep.planning.costs import CostModel, source_seconds, tile_seconds
 from sweep.planning.groups import Group
-from sweep.spec.program import Arrangement, Program
+from sweep.spec.program import LayoutConfig, Program
 from sweep.spec.results import NEVER, Paused, Saved
 from sweep.spec.tile import Tile, Timeline
 
@@ -44,7 +44,7 @@ class Job:
 
     @property
     def steps_left(self) -> float:
-        per_epoch = self.program.recipe.steps_per_epoch(self.timeline.data.n_train)
+        per_epoch = self.program.spec.steps_per_epoch(self.timeline.data.n_train)
         return self.timeline.epochs * per_epoch * (1 - self.progress)
 
     def tile(self) -> Tile:
@@ -57,7 +57,7 @@ class Job:
         """The same work in tiles that need half the memory. A short tile may fit into one of them."""
         size, state = -(-self.program.runs // 2), functools.cache(self.state)
         program = self.program._replace(
-            arrangement=self.program.arrangement._replace(runs=size),
+            config=self.program.config._replace(runs=size),
             sources=min(self.program.sources, size),
             eval_runs=-(-self.program.eval_runs // 2),
         )
@@ -75,13 +75,13 @@ class Job:
 
     def without_kernel(self, model: Accelerator) -> Job:
         """The same tile in the fastest of the other layouts."""
-        others = model.layouts(self.program.recipe, self.program.runs)
-        program = min(map(self.program.rearranged, others), key=model.step_seconds)
+        others = model.layouts(self.program.spec, self.program.runs)
+        program = min(map(self.program.with_config, others), key=model.step_seconds)
         return replace(self, program=program, span=_span(model.step_seconds(program)))
 
-    def for_timing(self, arrangement: Arrangement) -> Job:
+    def for_timing(self, config: LayoutConfig) -> Job:
         """The same tile in another layout, to be timed and not trained."""
-        program = self.program.rearranged(arrangement)
+        program = self.program.with_config(config)
         return replace(self, program=program, progress=0, state=_unstarted, is_for_timing=True)
 
 

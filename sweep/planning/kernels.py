@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from sweep.planning.work import work_of
-from sweep.spec.program import Recipe
+from sweep.spec.program import StepSpec
 
 WARP = 32
 QUAD = 4  # words that one instruction reads from shared memory
@@ -44,7 +44,7 @@ class Footprint(NamedTuple):
 
 
 @functools.lru_cache(1 << 14)
-def footprint(recipe: Recipe, threads: int, chunk: int) -> Footprint:
+def footprint(spec: StepSpec, threads: int, chunk: int) -> Footprint:
     def slots(rows: int, columns: int) -> int:
         """The entries that a thread holds of such an array."""
         if columns == 1 and rows > 1:
@@ -52,8 +52,8 @@ def footprint(recipe: Recipe, threads: int, chunk: int) -> Footprint:
         width = row_threads(columns, threads)
         return -(-rows // (threads // width)) * -(-columns // width)
 
-    work, layers = work_of(recipe), list(itertools.pairwise(recipe.widths))
-    units = [slots(chunk, width) for width in recipe.widths]
+    work, layers = work_of(spec), list(itertools.pairwise(spec.widths))
+    units = [slots(chunk, width) for width in spec.widths]
     weights = sum(slots(*layer) + slots(1, layer[1]) for layer in layers)
     forward = sum(slots(chunk, outs) * ins for ins, outs in layers)
     backward = sum(slots(chunk, ins) * outs for ins, outs in layers[1:])
@@ -64,9 +64,9 @@ def footprint(recipe: Recipe, threads: int, chunk: int) -> Footprint:
     )
     loss = units[-1] * (25 if work.classes else 5) + 3 * work.classes * slots(chunk, 1)
     own_reads = sum(2 * ins + outs for ins, outs in layers) + chunk * len(layers)
-    is_shared, is_chunked = threads > 1, chunk < recipe.batch_size
+    is_shared, is_chunked = threads > 1, chunk < spec.batch_size
     update = _PER_UPDATE * work.update / work.params
-    copies = 2 + is_chunked + (2 if update > 8 else "momentum" in recipe.features)
+    copies = 2 + is_chunked + (2 if update > 8 else "momentum" in spec.features)
     return Footprint(
         products=products,
         elementwise=int(activations + loss + 3 * units[0] + is_chunked * weights + 30),
@@ -78,18 +78,16 @@ def footprint(recipe: Recipe, threads: int, chunk: int) -> Footprint:
 
 
 @functools.lru_cache(4096)
-def kernel_shapes(recipe: Recipe, shared_bytes: int) -> list[tuple[int, int]]:
+def kernel_shapes(spec: StepSpec, shared_bytes: int) -> list[tuple[int, int]]:
     """The threads for a run and the rows in a chunk, for each count of threads that can hold a run."""
-    return [*_shapes(recipe, shared_bytes)]
+    return [*_shapes(spec, shared_bytes)]
 
 
-def _shapes(recipe: Recipe, shared_bytes: int) -> Iterator[tuple[int, int]]:
-    batch = recipe.batch_size
+def _shapes(spec: StepSpec, shared_bytes: int) -> Iterator[tuple[int, int]]:
+    batch = spec.batch_size
     chunks = sorted({-(-batch // -(-batch // (1 << power))) for power in range(9)}, reverse=True)
     for threads in _THREADS:
-        fitting = (
-            chunk for chunk in chunks if _fits(footprint(recipe, threads, chunk), threads, shared_bytes)
-        )
+        fitting = (chunk for chunk in chunks if _fits(footprint(spec, threads, chunk), threads, shared_bytes))
         yield from ((threads, chunk) for chunk in itertools.islice(fitting, 1))
 
 

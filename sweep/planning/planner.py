@@ -190,7 +190,7 @@ def _plan_on(
     if hardware.platform == "cpu":  # the processes' own needs are generous guesses, and alone refuse nothing
         room = max(room - PROCESS_BYTES - empty.parent_bytes, room // 4)
     for estimated, its_lots in choose_programs(lots, model, hardware.workers):
-        group = Group(estimated.recipe, its_lots)
+        group = Group(estimated.spec, its_lots)
         n_rows, n_splits = room_for(group.runs)
         records = max(timeline.n_recorded for timeline in group.runs)
         programs = candidates(estimated._replace(n_rows=n_rows, n_splits=n_splits), model, records)
@@ -201,9 +201,9 @@ def _plan_on(
         jobs += its_jobs
         steps = sum(job.steps_left for job in its_jobs) / hardware.workers
         if timings.of(program) is None and is_worth_timing(programs, steps, model):
-            to_time += [its_jobs[0].for_timing(each.arrangement) for each in programs]
+            to_time += [its_jobs[0].for_timing(each.config) for each in programs]
         needed = tile_memory(its_jobs[0].program, records)
-        if not program.recipe.family.is_table:  # generating, in float64, takes twice what holding does
+        if not program.spec.compile_key.is_table:  # generating, in float64, takes twice what holding does
             needed += 2 * source_bytes(program)
         _check_memory(program, needed, room)
         tile_bytes = max(tile_bytes, needed)
@@ -242,9 +242,9 @@ def _count_scored_metrics(shape: DataShape) -> int:
 
 def _check_memory(program: Program, needed: int, room: int) -> None:
     if needed > room:
-        widths = "-".join(map(str, program.recipe.widths))
+        widths = "-".join(map(str, program.spec.widths))
         raise InputError(
             f"A network of widths {widths} on {program.n_rows:,} rows, in "
-            f"batches of {program.recipe.batch_size:,}, needs about {gigabytes(needed)}, and there are "
+            f"batches of {program.spec.batch_size:,}, needs about {gigabytes(needed)}, and there are "
             f"{gigabytes(room)} for it. Lower hidden, n_train, batch_size or record."
         )

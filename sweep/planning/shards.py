@@ -16,7 +16,7 @@ from sweep.errors import InputError
 from sweep.planning.costs import least_run_seconds
 from sweep.planning.groups import Lot
 from sweep.settings.values import shown
-from sweep.spec.program import Family, Recipe
+from sweep.spec.program import CompileKey, StepSpec
 
 _MOST_SHARDS = 1_000_000
 _MOST_ROUNDS, _LEAST_PIECE = 8, 512  # runs. Smaller pieces would leave tiles half empty
@@ -51,18 +51,18 @@ class Shard(NamedTuple):
 
         Pieces are dealt out in rounds, back and forth, which evens out the errors of the estimates.
         """
-        families: dict[Family, int] = {}
-        recipes = [Recipe.of(lot.cell, lot.shape) for lot in lots]
-        ranks = [(families.setdefault(each.family, len(families)), each.widths) for each in recipes]
+        families: dict[CompileKey, int] = {}
+        specs = [StepSpec.of(lot.cell, lot.shape) for lot in lots]
+        ranks = [(families.setdefault(each.compile_key, len(families)), each.widths) for each in specs]
         kinds: dict[Any, int] = {}
         keys = [
-            (rank, kinds.setdefault((recipe, lot.timeline), len(kinds)))
-            for rank, recipe, lot in zip(ranks, recipes, lots, strict=True)
+            (rank, kinds.setdefault((spec, lot.timeline), len(kinds)))
+            for rank, spec, lot in zip(ranks, specs, lots, strict=True)
         ]
         line = sorted(range(len(lots)), key=keys.__getitem__)
         seconds = functools.cache(least_run_seconds)
         counts = np.array([len(lots[index].seeds) for index in line])
-        costs = np.repeat([seconds(recipes[index], lots[index].timeline) for index in line], counts)
+        costs = np.repeat([seconds(specs[index], lots[index].timeline) for index in line], counts)
         rounds = min(max(len(costs) // (self.total * _LEAST_PIECE), 1), _MOST_ROUNDS)
         ends = costs.cumsum()
         turn, seat = np.divmod(

@@ -12,7 +12,7 @@ from collections import defaultdict
 from sweep.planning.work import step_bytes, work_of
 from sweep.spec import products
 from sweep.spec.products import VECTOR, passes
-from sweep.spec.program import Arrangement, Layout, Recipe
+from sweep.spec.program import Layout, LayoutConfig, StepSpec
 
 NANOSECONDS: dict[Layout, dict[str, float]] = {
     "lanes": {
@@ -69,23 +69,23 @@ _CACHE_BYTES = 1 << 20
 
 
 @functools.lru_cache(4096)
-def step_nanoseconds(recipe: Recipe, arrangement: Arrangement) -> float:
-    constants = NANOSECONDS[arrangement.layout]
-    return sum(constants[name] * count for name, count in terms(recipe, arrangement).items())
+def step_nanoseconds(spec: StepSpec, config: LayoutConfig) -> float:
+    constants = NANOSECONDS[config.layout]
+    return sum(constants[name] * count for name, count in terms(spec, config).items())
 
 
-def terms(recipe: Recipe, arrangement: Arrangement) -> dict[str, float]:
+def terms(spec: StepSpec, config: LayoutConfig) -> dict[str, float]:
     """Of one run's step. `recipe` is as `Recipe.arranged` leaves it."""
-    work, chunk = work_of(recipe), arrangement.chunk
-    is_lanes = arrangement.layout == "lanes"
-    whole, rest = divmod(recipe.n_train, recipe.batch_size)
-    per_batch = -(-recipe.batch_size // chunk)
+    work, chunk = work_of(spec), config.chunk
+    is_lanes = config.layout == "lanes"
+    whole, rest = divmod(spec.n_train, spec.batch_size)
+    per_batch = -(-spec.batch_size // chunk)
     chunks = (whole * per_batch + -(-rest // chunk)) / (whole + bool(rest))
-    spill = _spill((arrangement.runs if is_lanes else 1) * step_bytes(recipe, chunk))
-    per_chunk = (_lanes_terms if is_lanes else _serial_terms)(recipe, arrangement)
+    spill = _spill((config.runs if is_lanes else 1) * step_bytes(spec, chunk))
+    per_chunk = (_lanes_terms if is_lanes else _serial_terms)(spec, config)
     per_chunk["accumulating"] = work.params * (per_batch > 1)
     per_chunk["spilled products"] = spill * chunk * work.products
-    leftover = sum(count % VECTOR for a, b in itertools.pairwise(recipe.widths) for count in (a * b, b))
+    leftover = sum(count % VECTOR for a, b in itertools.pairwise(spec.widths) for count in (a * b, b))
     per_step = {
         "leftover update": leftover * work.update / work.params,
         "update": work.update,
@@ -95,8 +95,8 @@ def terms(recipe: Recipe, arrangement: Arrangement) -> dict[str, float]:
     return {name: chunks * count for name, count in per_chunk.items()} | per_step
 
 
-def _lanes_terms(recipe: Recipe, arrangement: Arrangement) -> dict[str, float]:
-    work, family, layers = work_of(recipe), recipe.family, [*itertools.pairwise(recipe.widths)]
+def _lanes_terms(spec: StepSpec, config: LayoutConfig) -> dict[str, float]:
+    work, compile_key, layers = work_of(spec), spec.compile_key, [*itertools.pairwise(spec.widths)]
     per_row = {
         "products": work.products,
         "later products": work.products - math.prod(layers[0]),
@@ -106,23 +106,23 @@ def _lanes_terms(recipe: Recipe, arrangement: Arrangement) -> dict[str, float]:
         "classes": work.classes,
         "activation": work.activation,
         "own rows": work.columns
-        * arrangement.rows_per_run
-        * _spill(arrangement.runs * 4 * recipe.n_train * work.columns),
+        * config.rows_per_run
+        * _spill(config.runs * 4 * spec.n_train * work.columns),
         "bare units": sum(
-            width for width, cost in zip(recipe.widths[1:-1], work.per_unit, strict=False) if not cost
+            width for width, cost in zip(spec.widths[1:-1], work.per_unit, strict=False) if not cost
         ),
-        "gathered": work.columns * (not arrangement.rows_per_run and not family.is_table),
-        "shuffled": work.columns * family.is_shuffled,
+        "gathered": work.columns * (not config.rows_per_run and not compile_key.is_table),
+        "shuffled": work.columns * compile_key.is_shuffled,
     }
-    counts = {name: arrangement.chunk * count for name, count in per_row.items()}
-    return counts | {"chunk": 1 / arrangement.runs}
+    counts = {name: config.chunk * count for name, count in per_row.items()}
+    return counts | {"chunk": 1 / config.runs}
 
 
-def _serial_terms(recipe: Recipe, arrangement: Arrangement) -> dict[str, float]:
-    work, rows, widths = work_of(recipe), arrangement.chunk, recipe.widths
+def _serial_terms(spec: StepSpec, config: LayoutConfig) -> dict[str, float]:
+    work, rows, widths = work_of(spec), config.chunk, spec.widths
     counts = defaultdict[str, float](float, layers=len(widths) - 1, gathered=rows * passes(widths[0]))
     for layer, (fan_in, fan_out) in enumerate(itertools.pairwise(widths)):
-        is_turned, is_turning = layer >= arrangement.turned, layer == arrangement.turned
+        is_turned, is_turning = layer >= config.turned, layer == config.turned
         (m, n), kind = ((fan_out, rows), "turned ") if is_turned else ((rows, fan_out), "")
         left, right = (effort for _, effort in products.gradients(m, fan_in, n, is_turning))
         turning = is_turning * (2 if layer else 1) * products.moves((rows, fan_in))  # and back

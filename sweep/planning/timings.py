@@ -23,9 +23,9 @@ class Timings(NamedTuple):
 
     def key(self, program: Program) -> str:
         """Names a program's training step on this kind of device."""
-        tokens = [plugin.token for plugin in program.recipe.plugins]
-        recipe = program.recipe._replace(plugins=())
-        return digest(self.hardware.kind, str(self.shard), recipe, tokens, program.arrangement)
+        fingerprints = [plugin.fingerprint for plugin in program.spec.plugins]
+        spec = program.spec._replace(plugins=())
+        return digest(self.hardware.kind, str(self.shard), spec, fingerprints, program.config)
 
     def of(self, program: Program) -> float | None:
         """None if it has not been timed."""
@@ -42,8 +42,8 @@ def candidates(program: Program, model: CostModel, n_recorded: int) -> list[Prog
     """The program that the estimates chose, and then the same tile in the layouts that might beat it."""
     if model.platform == "cpu":
         return [program]
-    arrangements = model.arrangements(program.recipe, [program.runs])
-    others = {program.rearranged(each) for each in arrangements if each.runs == program.runs} - {program}
+    configs = model.configs(program.spec, [program.runs])
+    others = {program.with_config(each) for each in configs if each.runs == program.runs} - {program}
     most_bytes = max(model.tile_bytes, tile_memory(program, n_recorded))
     most_seconds = _MOST_SLOWDOWN * model.step_seconds(program)
     rivals = [
@@ -51,7 +51,7 @@ def candidates(program: Program, model: CostModel, n_recorded: int) -> list[Prog
         for other in others
         if tile_memory(other, n_recorded) <= most_bytes and model.step_seconds(other) <= most_seconds
     ]
-    rivals.sort(key=lambda rival: (model.step_seconds(rival), rival.arrangement))
+    rivals.sort(key=lambda rival: (model.step_seconds(rival), rival.config))
     return [program, *rivals][:_MOST_CANDIDATES]
 
 

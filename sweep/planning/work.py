@@ -5,9 +5,9 @@ import itertools
 import math
 from typing import NamedTuple
 
-from sweep.settings.architecture import count_params
+from sweep.settings.model import count_params
 from sweep.settings.registry import activation_entry, optimizer_entry
-from sweep.spec.program import PADDING, Recipe
+from sweep.spec.program import PADDING, StepSpec
 
 
 class Work(NamedTuple):
@@ -23,29 +23,29 @@ class Work(NamedTuple):
 
 
 @functools.lru_cache(4096)
-def work_of(recipe: Recipe) -> Work:
-    family, widths = recipe.family, recipe.widths
+def work_of(spec: StepSpec) -> Work:
+    compile_key, widths = spec.compile_key, spec.widths
     layers, params = list(itertools.pairwise(widths)), count_params(widths)
     per_unit = [
         sum(activation_entry(name).cost + 0.06 * (len(names) > 1) for name in names if name != PADDING)
-        + 0.3 * ("dropout" in recipe.features and index < family.depth)
-        for index, names in enumerate(recipe.activations)
+        + 0.3 * ("dropout" in spec.features and index < compile_key.depth)
+        for index, names in enumerate(spec.activations)
     ]
-    extras = 0.02 * (len({"momentum", "weight_decay"} & {*recipe.features}) + 3 * family.clipped)
+    extras = 0.02 * (len({"momentum", "weight_decay"} & {*spec.features}) + 3 * compile_key.clipped)
     return Work(
         params=params,
         products=sum(map(math.prod, layers)),
-        matrices=sum(min(*layer, recipe.batch_size) > 1 for layer in layers),
+        matrices=sum(min(*layer, spec.batch_size) > 1 for layer in layers),
         units=sum(widths[1:]),
         columns=widths[0] + widths[-1],
-        classes=family.n_outputs * (family.loss == "cross_entropy"),
+        classes=compile_key.n_outputs * (compile_key.loss == "cross_entropy"),
         per_unit=per_unit,
         activation=sum(cost * width for cost, width in zip(per_unit, widths[1:], strict=True)),
-        update=(optimizer_entry(family.optimizer).cost + extras) * params,
+        update=(optimizer_entry(compile_key.optimizer).cost + extras) * params,
     )
 
 
-def step_bytes(recipe: Recipe, chunk: int) -> int:
+def step_bytes(spec: StepSpec, chunk: int) -> int:
     """What one run's step touches."""
-    work = work_of(recipe)
-    return 4 * (4 * work.params + chunk * (recipe.widths[0] + 2 * work.units))
+    work = work_of(spec)
+    return 4 * (4 * work.params + chunk * (spec.widths[0] + 2 * work.units))

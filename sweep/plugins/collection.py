@@ -31,7 +31,7 @@ class Request(NamedTuple):
     context: Any  # the network's widths for an optimizer, its outputs for a loss, the problem for a task
 
 
-class Findings(NamedTuple):
+class PluginInfo(NamedTuple):
     computation: str  # a hash of it, for any values of the traced options
     traced: tuple[str, ...]
     sources: dict[str, Module]  # of the user's modules that it imported as it ran
@@ -39,10 +39,10 @@ class Findings(NamedTuple):
     traits: Traits = Traits()
 
 
-Examiner = Callable[[Request], Findings]
+Examiner = Callable[[Request], PluginInfo]
 
 
-def token_of(role: str, found: Findings) -> str:
+def fingerprint_of(role: str, found: PluginInfo) -> str:
     return f"plugin:{digest(role, found.traced, found.computation)}"
 
 
@@ -121,7 +121,7 @@ class Plugins:
             fixed = {key: value for key, value in arguments.items() if key not in traced}
             packed = dataclasses.replace(packed, sources=found.sources)
             bound = Bound(
-                token_of(role, found), packed, fixed, traced, (role, arguments, context), found.traits
+                fingerprint_of(role, found), packed, fixed, traced, (role, arguments, context), found.traits
             )
             self._bound[form(traced)] = bound, found.details
             if role == "activation":
@@ -142,7 +142,7 @@ class Plugins:
                     name: self.bind(role, name, settings, context)[0]
                     for name in PLUGIN_NAME.findall(settings[key])
                 }
-                computed[key] = PLUGIN_NAME.sub(lambda match: bound[match[0]].token, settings[key])  # noqa: B023
+                computed[key] = PLUGIN_NAME.sub(lambda match: bound[match[0]].fingerprint, settings[key])  # noqa: B023
                 used |= {*bound.values()}
         return computed, tuple(sorted(used))
 

@@ -26,11 +26,11 @@ class PluginError(InputError):
         return "\n".join(line for line in lines if line.strip())
 
 
-class Misfit(Exception):
+class ContractError(Exception):
     """A function ran, but is not what its role needs."""
 
 
-class Changed(Misfit):
+class Changed(ContractError):
     """A function no longer computes what the ids of its runs say."""
 
     def __init__(self, what: str) -> None:
@@ -53,7 +53,7 @@ def blaming(name: str, definition: Place | None) -> Iterator[None]:
         if isinstance(error, SyntaxError) and error.filename:
             places.append((error.filename, error.lineno or 0))
         summary = str(error).strip().partition("\n")[0]
-        problem = summary if isinstance(error, Misfit) else f"{type(error).__name__}: {summary}"
+        problem = summary if isinstance(error, ContractError) else f"{type(error).__name__}: {summary}"
         if type(error).__name__.startswith(("Tracer", "Concretization")):
             problem += " Use jax.numpy instead of numpy or math, and jnp.where instead of `if`."
         raise PluginError(

@@ -76,7 +76,7 @@ class Traits(NamedTuple):
 class Bound:
     """A plug-in with the options that its code depends on. Its other options are data, one value per run."""
 
-    token: str  # a hash of what it computes, spelt as a plug-in's name
+    fingerprint: str  # a hash of what it computes, spelt as a plug-in's name
     packed: Packed = field(compare=False)
     fixed: dict[str, Any] = field(compare=False)
     traced: tuple[str, ...] = field(compare=False)

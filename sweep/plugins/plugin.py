@@ -12,7 +12,7 @@ import numpy as np
 
 from sweep._util.processes.helper import in_helper
 from sweep.errors import suggest
-from sweep.plugins.faults import Misfit, blaming, definition_of, without_partials
+from sweep.plugins.faults import ContractError, blaming, definition_of, without_partials
 from sweep.plugins.modules import fresh_imports, is_kept
 from sweep.settings.columns import CELL_COLUMNS, RUN_COLUMNS, is_metric
 from sweep.settings.declared import GRID_KEYS, Default, Setting
@@ -51,7 +51,7 @@ def options_of(name: str, role: str, function: Function) -> dict[str, Option]:
                 else signature.bind_partial(*leading).arguments
             )
         except TypeError:
-            raise Misfit(f"it must take ({', '.join(leading)}) first, and then its options.") from None
+            raise ContractError(f"it must take ({', '.join(leading)}) first, and then its options.") from None
         options = {}
         if role == "optimizer":
             rate = signature.parameters[next(iter(taken))].default
@@ -119,14 +119,16 @@ def _import_and_use[Result](
                 if not f"{module_name}.".startswith(f"{error.name}."):
                     raise
                 file = f"{module_name.replace('.', '/')}.py"
-                raise Misfit(f"there is no {file} in {path[0]}, and no such module is installed.") from None
+                raise ContractError(
+                    f"there is no {file} in {path[0]}, and no such module is installed."
+                ) from None
             function: Any = module
             for part in attribute.split("."):
                 function = getattr(function, part, None)
             if not callable(function):
                 known = [key for key, each in vars(module).items() if callable(each) and key[0] != "_"]
                 where = getattr(module, "__file__", module_name)
-                raise Misfit(
+                raise ContractError(
                     f"{where} has no function {attribute}. {suggest(attribute, known) * bool(known)}"
                 )
         return use(function)
@@ -158,7 +160,7 @@ def _is_free(name: str, option: Option, role: str) -> bool:
         return True
     if option.default is NoDefault.OPTIONAL:
         return False
-    raise Misfit(
+    raise ContractError(
         f'its argument "{name}" would become a setting, but that name means something else. '
         "Rename it, or call the function from one of your own."
     )

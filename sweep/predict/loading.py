@@ -10,14 +10,13 @@ import pyarrow.compute as pc
 from sweep.data.dataset import Scaler
 from sweep.data.tasks.generated import Generated
 from sweep.errors import InputError
-from sweep.nn.initial import unflatten
 from sweep.plugins.plugin import Function
 from sweep.predict.activations import find_activations
 from sweep.predict.choice import Choice, best_cell
 from sweep.predict.networks import Ensemble, Model
-from sweep.predict.preprocessing import Intake
+from sweep.predict.preprocessing import Preprocessing
 from sweep.settings.declared import settings_of
-from sweep.spec.tile import Blueprint
+from sweep.settings.model import ModelSpec
 from sweep.store import Folder, StoredGrid
 from sweep.store.schema import MODEL
 
@@ -98,34 +97,34 @@ class _Cell:
             {"classes": Generated.built_in(self._settings).classes} if index is None else grid.data[index]
         )
         self._plugins, self._options = find_activations(folder, grid, self._settings, given)
-        self._intakes: dict[int, Intake] = {}
+        self._preprocessings: dict[int, Preprocessing] = {}
 
     def model(self, run: dict[str, Any]) -> Model:
         inputs, targets = (
             Scaler(*(np.array(run[f"{MODEL}{side}_{part}"]) for part in Scaler._fields))
             for side in ("input", "target")
         )
-        widths = Blueprint.of(self._settings, len(inputs.center), len(targets.center)).widths
+        spec = ModelSpec.of(self._settings, len(inputs.center), len(targets.center))
         return Model(
             run["run_id"],
             run["seed"],
             run["fold"],
             self._settings,
-            unflatten(np.array(run[MODEL + "weights"], np.float32), widths),
+            spec.unflatten(np.array(run[MODEL + "weights"], np.float32)),
             np.array(self._data["classes"]),
-            self._intake(run["fold"] or 0, inputs),
+            self._preprocessing(run["fold"] or 0, inputs),
             targets,
             self._plugins,
             self._options,
             self._data.get("digest"),
         )
 
-    def _intake(self, fold: int, scaler: Scaler) -> Intake:
+    def _preprocessing(self, fold: int, scaler: Scaler) -> Preprocessing:
         if "folds" not in (table := self._data):
-            return Intake.of_numbers(scaler)
-        if fold not in self._intakes:
-            self._intakes[fold] = Intake.of_table(table, self._settings, fold, scaler)
-        return self._intakes[fold]
+            return Preprocessing.of_numbers(scaler)
+        if fold not in self._preprocessings:
+            self._preprocessings[fold] = Preprocessing.of_table(table, self._settings, fold, scaler)
+        return self._preprocessings[fold]
 
 
 def _find(folder: Folder, cell_id: str) -> tuple[StoredGrid, dict[str, Any]]:

@@ -12,13 +12,12 @@ from sweep.data.dataset import Scaler
 from sweep.data.tables.sheet import Sheet
 from sweep.data.tasks.generated import generate
 from sweep.errors import InputError, warn_of_data
-from sweep.nn.initial import HostParams, layer_units
 from sweep.plugins.packing import Bound
 from sweep.predict.novelty import novelty
 from sweep.predict.origin import table_rows
-from sweep.predict.preprocessing import Intake
+from sweep.predict.preprocessing import Preprocessing
+from sweep.settings.model import HostParams, ModelSpec
 from sweep.settings.registry import LOSSES, TABLE, TASKS
-from sweep.spec.tile import Blueprint
 
 _INPUTS_AT_ONCE = 1 << 26
 
@@ -27,7 +26,7 @@ class Predictor(abc.ABC):
     """`X` is a DataFrame or a file, matched by column names, or an array of rows."""
 
     classes: np.ndarray  # empty in regression
-    intake: Intake
+    preprocessing: Preprocessing
 
     @abc.abstractmethod
     def _estimates(self, sheet: Sheet) -> np.ndarray: ...
@@ -37,7 +36,7 @@ class Predictor(abc.ABC):
 
         Some rows at a time, since inputs for many categories are far larger than their file.
         """
-        blocks = np.arange(len(sheet)) // max(1, _INPUTS_AT_ONCE // len(self.intake.scaler.center))
+        blocks = np.arange(len(sheet)) // max(1, _INPUTS_AT_ONCE // len(self.preprocessing.scaler.center))
         some = (sheet.without(blocks != each) for each in range(blocks.max(initial=0) + 1))
         return np.vstack([*map(self._estimates, some)])
 
@@ -52,14 +51,14 @@ class Predictor(abc.ABC):
         return self.estimates(self._checked(X))
 
     @property
-    def intakes(self) -> list[Intake]:
+    def preprocessings(self) -> list[Preprocessing]:
         """The different preprocessings of its networks."""
-        return [self.intake]
+        return [self.preprocessing]
 
     def _checked(self, X: Any) -> Sheet:
         """Reads the rows, and warns of values that training never saw the like of."""
-        sheet = self.intake.sheet(X)
-        for line in novelty(self.intakes, sheet).warnings:
+        sheet = self.preprocessing.sheet(X)
+        for line in novelty(self.preprocessings, sheet).warnings:
             warn_of_data(line)
         return sheet
 
@@ -79,7 +78,7 @@ class Model(Predictor):
     settings: dict[str, Any] = field(repr=False)
     params: HostParams = field(repr=False)
     classes: np.ndarray = field(repr=False)
-    intake: Intake = field(repr=False)
+    preprocessing: Preprocessing = field(repr=False)
     target_scaler: Scaler = field(repr=False)
     plugins: dict[str, Bound] = field(repr=False)  # its activations, by name
     options: dict[str, Any] = field(repr=False)  # those that they take as JAX numbers
@@ -87,7 +86,7 @@ class Model(Predictor):
 
     @property
     def input_scaler(self) -> Scaler:
-        return self.intake.scaler
+        return self.preprocessing.scaler
 
     @property
     def gives_logits(self) -> bool:
@@ -95,15 +94,19 @@ class Model(Predictor):
         return self.settings["loss"] == "cross_entropy" or self.settings["loss"] not in LOSSES
 
     @property
+    def spec(self) -> ModelSpec:
+        return ModelSpec.of(self.settings, len(self.input_scaler.center), len(self.target_scaler.center))
+
+    @property
     def units(self) -> list[tuple[str, ...]]:
         """Each layer's activations, unit by unit. Plug-ins go by their tokens."""
-        layers = layer_units(Blueprint.of(self.settings, len(self.params[0]["w"]), len(self.params[-1]["b"])))
-        tokens = {name: plugin.token for name, plugin in self.plugins.items()}
-        return [tuple(tokens.get(name, name) for name in layer) for layer in layers]
+        layers = self.spec.unit_activations()
+        fingerprints = {name: plugin.fingerprint for name, plugin in self.plugins.items()}
+        return [tuple(fingerprints.get(name, name) for name in layer) for layer in layers]
 
     def inputs(self, X: Any) -> np.ndarray:
         """Raw rows as the first layer sees them: filled in, encoded and scaled."""
-        return self.intake.scaled(self.intake.sheet(X))
+        return self.preprocessing.scaled(self.preprocessing.sheet(X))
 
     def outputs(self, X: Any) -> np.ndarray:
         """The output layer's values for raw rows, as the loss saw them: a column per class or target."""
@@ -116,7 +119,7 @@ class Model(Predictor):
     def rows(self, split: str, data: Any = None) -> tuple[Any, np.ndarray]:
         """The raw `X` and `y` of this run's "train", "val" or "test" rows. A table must be given again."""
         if self.settings["task"] == TABLE:
-            return table_rows(self.settings, self.intake, self.fold, self.table_digest, split, data)
+            return table_rows(self.settings, self.preprocessing, self.fold, self.table_digest, split, data)
         if self.settings["task"] not in TASKS:
             raise InputError(f"The rows of {self.settings['task']} are not stored.")
         dataset = generate(self.settings, self.seed)
@@ -143,20 +146,24 @@ class Ensemble(Predictor):
 
     def __init__(self, models: list[Model]) -> None:
         self.models = models
-        self.settings, self.classes, self.intake = models[0].settings, models[0].classes, models[0].intake
+        self.settings, self.classes, self.preprocessing = (
+            models[0].settings,
+            models[0].classes,
+            models[0].preprocessing,
+        )
 
     def __repr__(self) -> str:
         return f"Ensemble({len(self.models)} runs, such as {self.models[0].run_id})"
 
     @property
-    def intakes(self) -> list[Intake]:
-        return [*dict.fromkeys(model.intake for model in self.models)]
+    def preprocessings(self) -> list[Preprocessing]:
+        return [*dict.fromkeys(model.preprocessing for model in self.models)]
 
     def _estimates(self, sheet: Sheet) -> np.ndarray:
-        total = np.zeros((len(sheet), len(self.models[0].params[-1]["b"])))
-        for intake in self.intakes:
-            models = [model for model in self.models if model.intake is intake]
-            total += in_helper(_summed_estimates, models, intake.scaled(sheet))
+        total = np.zeros((len(sheet), self.models[0].spec.widths[-1]))
+        for preprocessing in self.preprocessings:
+            models = [model for model in self.models if model.preprocessing is preprocessing]
+            total += in_helper(_summed_estimates, models, preprocessing.scaled(sheet))
         return total / len(self.models)
 
 

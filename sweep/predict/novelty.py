@@ -11,7 +11,7 @@ from sweep.data.tables.encoding import Input
 from sweep.data.tables.labels import Labels
 from sweep.data.tables.sheet import Sheet
 from sweep.data.tables.strays import is_outside
-from sweep.predict.preprocessing import Intake, column_for
+from sweep.predict.preprocessing import Preprocessing, column_for
 
 
 class Novelty(NamedTuple):
@@ -21,11 +21,11 @@ class Novelty(NamedTuple):
     warnings: list[str]
 
 
-def novelty(intakes: Sequence[Intake], sheet: Sheet) -> Novelty:
+def novelty(preprocessings: Sequence[Preprocessing], sheet: Sheet) -> Novelty:
     """Counts the cells that are new to all of these preprocessings."""
     gaps, unseen, far = list[str](), list[str](), list[str]()
     is_far_row, warnings = np.zeros(len(sheet), bool), list[str]()
-    for wanted in _widest(intakes):
+    for wanted in _widest(preprocessings):
         column, name = column_for(sheet, wanted), label(wanted.name)
         if isinstance(column, Labels):
             if count := int((column.codes_in(wanted.categories) < 0).sum()):
@@ -48,10 +48,12 @@ def novelty(intakes: Sequence[Intake], sheet: Sheet) -> Novelty:
     return Novelty([f"The training rows' median stands in for {first_few(gaps)}."] if gaps else [], warnings)
 
 
-def _widest(intakes: Sequence[Intake]) -> list[Input]:
+def _widest(preprocessings: Sequence[Preprocessing]) -> list[Input]:
     """Merges each column's inputs into one, with all their categories and their widest bounds."""
     by_name = defaultdict[str, list[Input]](list)
-    for fitted in (fitted for intake in intakes for fitted in intake.inputs if fitted.width):
+    for fitted in (
+        fitted for preprocessing in preprocessings for fitted in preprocessing.inputs if fitted.width
+    ):
         by_name[fitted.name].append(fitted)
     merged = []
     for inputs in by_name.values():

@@ -36,10 +36,10 @@ class Interface(NamedTuple):
 
     @classmethod
     def of(cls, model: Model) -> Interface:
-        inputs = [each for each in model.intake.inputs if each.width or not each.is_text]
+        inputs = [each for each in model.preprocessing.inputs if each.width or not each.is_text]
         numbers = [each for each in inputs if _codes(each) is not None]
         exact = [code for each in numbers for code in _codes(each) or ()]
-        exact += marked_numbers(model.intake.rules.missing)
+        exact += marked_numbers(model.preprocessing.rules.missing)
         is_far = _is_far(model.input_scaler) or any(abs(code) > 2**24 for code in exact)
         return cls(
             numbers, [each for each in inputs if each not in numbers], np.float64 if is_far else np.float32
@@ -103,13 +103,13 @@ def _codes(column: Input) -> list[float] | None:
 def _inputs(graph: Graph, model: Model, interface: Interface) -> str:
     """All candidates side by side: the numbers, their gaps and the categories. The network picks its own."""
     numbers, blocks, picked = interface.numbers, list[str](), list[int]()
-    missing, X = model.intake.rules.missing, "X"
+    missing, X = model.preprocessing.rules.missing, "X"
     if numbers:
         for marker in marked_numbers(missing):
             X = graph("Where", graph("Equal", X, interface.dtype(marker)), interface.dtype(np.nan), X)
         blocks += _values_and_gaps(graph, graph.cast(X, np.float64), numbers)
     end = 2 * len(numbers)
-    for each in (each for each in model.intake.inputs if each.width):
+    for each in (each for each in model.preprocessing.inputs if each.width):
         if not each.categories:
             place = numbers.index(each)
             picked += [place] * each.varies + [len(numbers) + place] * each.was_missing
@@ -199,7 +199,7 @@ def _run_onnx(content: bytes, feeds: dict[str, np.ndarray]) -> list[np.ndarray]:
 def _check(content: bytes, model: Model, interface: Interface) -> None:
     """On made-up rows around the training rows, with gaps and every kind of category."""
     rng, rows, unit = np.random.default_rng(0), {}, 0
-    for each in model.intake.inputs:
+    for each in model.preprocessing.inputs:
         if each.categories:
             choices = _codes(each) if each in interface.numbers else each.spellings
             values = rng.choice(np.array(choices, object), _CHECKED_ROWS)
@@ -214,7 +214,7 @@ def _check(content: bytes, model: Model, interface: Interface) -> None:
         name: np.stack([rows[each] for each in columns], 1) for name, columns in interface.names().items()
     }
     found = _run_onnx(content, feeds)[-1]
-    expected = model.estimates(model.intake.sheet(pd.DataFrame(rows)))
+    expected = model.estimates(model.preprocessing.sheet(pd.DataFrame(rows)))
     size = 1 + abs(expected - model.target_scaler.center) / model.target_scaler.spread
     errors = np.nan_to_num(abs(found - expected) / model.target_scaler.spread / size, nan=np.inf)
     if (errors[np.isfinite(expected)] > _TOLERANCE).mean() > 0.01:  # a step can fall either way in a few rows

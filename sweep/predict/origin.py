@@ -13,12 +13,17 @@ from sweep.data.tables.opening import open_sheet
 from sweep.data.tables.splits import Splitter
 from sweep.data.tables.table import Roles, read_table
 from sweep.errors import InputError
-from sweep.predict.preprocessing import Intake
+from sweep.predict.preprocessing import Preprocessing
 from sweep.settings.values import Settings, columns_in
 
 
 def table_rows(
-    settings: Settings, intake: Intake, fold: int | None, digest: str | None, split: str, data: Any
+    settings: Settings,
+    preprocessing: Preprocessing,
+    fold: int | None,
+    digest: str | None,
+    split: str,
+    data: Any,
 ) -> tuple[pd.DataFrame, np.ndarray]:
     """The index of `X` counts the table's rows that have a target, from 0. `y` is without label noise."""
     if data is None:
@@ -26,11 +31,13 @@ def table_rows(
             f'Rows of a table are not stored. Give it again, as in rows("{split}", frame_or_file).'
         )
     # No guess is made again: the digest tells whether this is the table.
-    rules = intake.rules._replace(numeric=[each.name for each in intake.inputs if each.varies])
+    rules = preprocessing.rules._replace(numeric=[each.name for each in preprocessing.inputs if each.varies])
     drop, group = columns_in(settings.get("drop")), settings.get("group")
-    roles = Roles(intake.targets, drop, group, settings["problem"], rules, intake.groups_repeats, False)
+    roles = Roles(
+        preprocessing.targets, drop, group, settings["problem"], rules, preprocessing.groups_repeats, False
+    )
     place, name = (locate(data), str(data)) if isinstance(data, str | os.PathLike) else (data, "data")
-    table = read_table(open_sheet(place, name, intake.form, intake.targets), roles)
+    table = read_table(open_sheet(place, name, preprocessing.form, preprocessing.targets), roles)
     if table.digest != digest:
         raise InputError(f"{table.name} is not the table that this run was trained on, or has changed since.")
     splits = Splitter(table, settings).used_rows(fold or 0)

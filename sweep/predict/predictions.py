@@ -43,7 +43,7 @@ def write_predictions(
     choice = choose(out, run_id, where, metric)
     ensemble = Ensemble(load_models(folder, choice.run_ids))
     _require_harmless(target.resolve(), locate(file), folder)
-    sheet = ensemble.intake.sheet(file, _reading_settings(overrides or {}))
+    sheet = ensemble.preprocessing.sheet(file, _reading_settings(overrides or {}))
     if not len(sheet):
         raise sheet.error("it has no rows.")
     columns = _predictions(ensemble, sheet)
@@ -59,14 +59,14 @@ def write_predictions(
     source = f"run {run_id}" if run_id else f"the average of its {counted(len(ensemble.models), 'run')}"
     wrote = f"Wrote {counted(len(frame), 'prediction')} by {source} to {target}"
     remark = sheet.remark and f"{file} is read as {sheet.remark}."
-    gaps, warnings = novelty(ensemble.intakes, sheet)
+    gaps, warnings = novelty(ensemble.preprocessings, sheet)
     return "\n".join(filter(None, [choice.reason, remark, *gaps, *warnings, wrote]))
 
 
 def _predictions(ensemble: Ensemble, sheet: Sheet) -> dict[str, np.ndarray]:
     estimates = ensemble.estimates(sheet)
     if not len(ensemble.classes) and estimates.shape[1] > 1:
-        names = ensemble.intake.targets or range(estimates.shape[1])
+        names = ensemble.preprocessing.targets or range(estimates.shape[1])
         return {f"prediction_{name}": each for name, each in zip(names, estimates.T, strict=True)}
     chances = {f"probability_{name}": estimates[:, index] for index, name in enumerate(ensemble.classes)}
     return {"prediction": ensemble.decided(estimates), **chances}

@@ -24,7 +24,7 @@ from sweep.settings.values import Settings, columns_in
 
 
 @dataclass(frozen=True, eq=False)
-class Intake:
+class Preprocessing:
     """The stored preprocessing of one data set or fold."""
 
     inputs: list[Input]
@@ -39,13 +39,15 @@ class Intake:
     groups_repeats: bool = False
 
     @classmethod
-    def of_numbers(cls, scaler: Scaler) -> Intake:
+    def of_numbers(cls, scaler: Scaler) -> Preprocessing:
         """For a generated task, whose rows are complete."""
         names = [str(place) for place in range(len(scaler.center))]
         return cls([*map(Input, names)], scaler, names)
 
     @classmethod
-    def of_table(cls, record: Mapping[str, Any], settings: Settings, fold: int, scaler: Scaler) -> Intake:
+    def of_table(
+        cls, record: Mapping[str, Any], settings: Settings, fold: int, scaler: Scaler
+    ) -> Preprocessing:
         """From a table's stored record. The defaults are how format version 1 read every table."""
         form = FileFormat(**record.get("file", {"header": settings["header"]}))
         rules = {"categorical": columns_in(settings.get("categorical")), "ignore_case": True}

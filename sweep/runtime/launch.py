@@ -22,14 +22,14 @@ from sweep.planning.timings import Timings
 from sweep.runtime import scheduler
 from sweep.runtime.data_summary import cautions_of, understood
 from sweep.runtime.progress import reporter
-from sweep.runtime.workers.backend import Crew
-from sweep.runtime.workers.opening import hired
+from sweep.runtime.workers.backend import Backend
+from sweep.runtime.workers.opening import open_backend
 from sweep.store import (
     Checkpoints,
     Folder,
     Origin,
-    Outbox,
     StoredGrid,
+    UploadSpool,
     Writer,
     origin_here,
     publish,
@@ -53,17 +53,17 @@ class Where(NamedTuple):
 def launched(source: GridSource, overrides: Mapping[str, Any] | None, where: Where) -> Iterator[Launch]:
     """Checks the grid and the folder, and writes nothing."""
     shard = None if where.shard is None else Shard.parse(where.shard)
-    with stopping_cleanly(), hired(where.device, where.workers, where.executor) as crew:
-        grid = read_grid(source, overrides, crew.examine)
+    with stopping_cleanly(), open_backend(where.device, where.workers, where.executor) as backend:
+        grid = read_grid(source, overrides, backend.examine)
         check_parent_memory(grid)
         folder = Folder(Path("outputs", grid.name) if where.out is None else where.out)
         folder.check_usable()
-        yield Launch(grid, folder, crew, shard)
+        yield Launch(grid, folder, backend, shard)
 
 
 class Launch:
-    def __init__(self, grid: Grid, folder: Folder, crew: Crew, shard: Shard | None) -> None:
-        self._grid, self.crew, self._shard = grid, crew, shard
+    def __init__(self, grid: Grid, folder: Folder, backend: Backend, shard: Shard | None) -> None:
+        self._grid, self.backend, self._shard = grid, backend, shard
         self.folder, self.grid = folder, StoredGrid.of(grid, folder.anchor)
 
     @functools.cached_property
@@ -74,8 +74,8 @@ class Launch:
         ids = self.grid.runs()[1]
         saved = Checkpoints(self.folder).saved(ids)  # first: one is deleted only after its runs are stored
         missing = ~pc.is_in(ids, stored_ids(self.folder, verified=True)).to_numpy(zero_copy_only=False)
-        timings, crew = self.folder.timings(), self.crew
-        return make_plan(self._grid, missing, crew.hardware, self._shard, saved, timings, crew.cores())
+        timings, backend = self.folder.timings(), self.backend
+        return make_plan(self._grid, missing, backend.hardware, self._shard, saved, timings, backend.cores())
 
     def run(self, progress: bool) -> pa.Table:
         """Trains what is missing, and returns the content of runs.parquet."""
@@ -83,7 +83,7 @@ class Launch:
             tell(found.removesuffix("\n"))
         for caution in () if progress else cautions_of(self._grid):
             warn_of_data(caution)
-        (outbox := Outbox(self.folder)).send()
+        (outbox := UploadSpool(self.folder)).send()
         if self.plan.jobs:
             outbox.check_usable()
         writer = Writer(self.folder, origin := origin_here(str(self.plan.hardware)))
@@ -103,7 +103,7 @@ class Launch:
         return publish(self.folder, self.grid)
 
     def _save_what_there_is(self, writer: Writer, cause: BaseException) -> None:
-        self.crew.halt()
+        self.backend.halt()
         try:
             with hurrying():
                 writer.close()
@@ -122,7 +122,7 @@ class Launch:
         if self.plan.jobs:  # another command may have trained them during the timing
             quiet = contextlib.nullcontext(lambda finished, share: None)
             with reporter(self.plan) if progress else quiet as report:
-                scheduler.train(self.plan, self.crew, writer, report)
+                scheduler.train(self.plan, self.backend, writer, report)
         (outage := Outage()).outlast(writer.close)
         return outage.outlast(self._publish)
 
@@ -132,7 +132,7 @@ class Launch:
         if progress:
             tell(f"Timing {counted(len(plan.to_time), 'layout')} on {plan.hardware.kind}.")
         key = Timings({}, plan.hardware, plan.shard).key
-        measured = scheduler.time_layouts(plan, self.crew, writer)
+        measured = scheduler.time_layouts(plan, self.backend, writer)
         outage = Outage()
         outage.outlast(lambda: self.folder.add_timings({key(each): measured[each] for each in measured}))
         self.plan = outage.outlast(self._make_plan)

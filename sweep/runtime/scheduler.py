@@ -15,7 +15,7 @@ from weakref import WeakSet
 
 from sweep._util.buckets import Outage
 from sweep.data.tasks.generated import Drawn
-from sweep.data.tasks.source import NotHeld
+from sweep.data.tasks.source import CacheMiss
 from sweep.data.tasks.table import supplier
 from sweep.errors import SweepError
 from sweep.planning.accelerators import Accelerator
@@ -23,7 +23,7 @@ from sweep.planning.backlog import Backlog
 from sweep.planning.jobs import Job
 from sweep.planning.planner import Plan
 from sweep.plugins.packing import Packed
-from sweep.runtime.workers.backend import Crew
+from sweep.runtime.workers.backend import Backend
 from sweep.runtime.workers.pool import Worker
 from sweep.runtime.workers.protocol import (
     NoKernel,
@@ -60,12 +60,12 @@ class Sent(NamedTuple):
     @property
     def key(self) -> Hashable:
         """Names the tile in its layout. Candidates that are being timed all have the same runs."""
-        return self.tile.names.key, self.job.program.arrangement
+        return self.tile.names.key, self.job.program.config
 
 
-def train(plan: Plan, crew: Crew, writer: Writer, report: Callable[[int, float], None]) -> None:
+def train(plan: Plan, backend: Backend, writer: Writer, report: Callable[[int, float], None]) -> None:
     """Trains every tile of the plan. `report` gets the runs finished and the estimated share of work done."""
-    scheduler, work = _Scheduler(plan, plan.jobs, crew, writer), sum(job.seconds for job in plan.jobs)
+    scheduler, work = _Scheduler(plan, plan.jobs, backend, writer), sum(job.seconds for job in plan.jobs)
     try:
         while scheduler.is_busy:
             scheduler.step()
@@ -76,17 +76,17 @@ def train(plan: Plan, crew: Crew, writer: Writer, report: Callable[[int, float],
         raise
 
 
-def time_layouts(plan: Plan, crew: Crew, writer: Writer) -> dict[Program, float]:
+def time_layouts(plan: Plan, backend: Backend, writer: Writer) -> dict[Program, float]:
     """Measures the seconds per step of each of the plan's candidates. One that fails gets infinity."""
-    scheduler = _Scheduler(plan, plan.to_time, crew, writer)
+    scheduler = _Scheduler(plan, plan.to_time, backend, writer)
     while scheduler.is_busy:
         scheduler.step()
     return scheduler.timings
 
 
 class _Scheduler:
-    def __init__(self, plan: Plan, jobs: list[Job], crew: Crew, writer: Writer) -> None:
-        self._plan, self._crew, self._writer = plan, crew, writer
+    def __init__(self, plan: Plan, jobs: list[Job], backend: Backend, writer: Writer) -> None:
+        self._plan, self._crew, self._writer = plan, backend, writer
         self._backlog, self._tables = Backlog(jobs, plan.compile_seconds), supplier(plan.grid.data)
         self._workers: Sequence[Worker] = ()
         self._present: set[Worker] = set()
@@ -95,7 +95,7 @@ class _Scheduler:
         self._done: queue.SimpleQueue[Future[Any]] = queue.SimpleQueue()
         self._losses: Counter[Hashable] = Counter()
         self._told_of: WeakSet[Future[Any]] = WeakSet()  # calls to a worker whose loss has been reported
-        self._visit = uuid.uuid4().hex if crew.is_far else None
+        self._visit = uuid.uuid4().hex if backend.is_far else None
         self._ticked, self._outage = 0.0, Outage()
         self.timings: dict[Program, float] = {}
         self.n_finished, self.work_done = 0, 0.0
@@ -201,7 +201,7 @@ class _Scheduler:
         job = sent.job
         if isinstance(outcome, NoKernel):
             self._warn_once(outcome)
-        if isinstance(outcome, NotHeld):
+        if isinstance(outcome, CacheMiss):
             self._send(sent._replace(wanted=sent.wanted | {*outcome.wanted}))
         elif isinstance(outcome, Timed):
             self.timings[job.program] = outcome.step_seconds
@@ -227,7 +227,7 @@ class _Scheduler:
     def _too_large(self, job: Job, outcome: OutOfMemory) -> None:
         if job.program.runs == 1:
             raise SweepError(
-                f"A single network of widths {'-'.join(map(str, job.program.recipe.widths))} does not fit in "
+                f"A single network of widths {'-'.join(map(str, job.program.spec.widths))} does not fit in "
                 f"memory. Free some, or lower hidden, n_train, batch_size or record. {outcome.message}"
             )
         _log.warning("A tile of %s runs did not fit in memory, and is halved.", f"{job.program.runs:,}")

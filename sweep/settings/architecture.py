@@ -2,7 +2,6 @@
 
 import functools
 import itertools
-from collections.abc import Sequence
 from typing import Any
 
 from sweep.settings.limits import MAX_DEPTH, MAX_WIDTH
@@ -33,11 +32,6 @@ def hidden_layout(value: Any) -> str:
 @functools.lru_cache(4096)
 def hidden_widths(hidden: str) -> tuple[int, ...]:
     return () if hidden == "0" else tuple(map(int, hidden.split("x")))
-
-
-def count_params(widths: Sequence[int]) -> int:
-    """Weights and biases of a network with these widths, inputs and outputs included."""
-    return sum((fan_in + 1) * fan_out for fan_in, fan_out in itertools.pairwise(widths))
 
 
 def activation_mix(value: Any) -> str:

@@ -23,7 +23,7 @@ SHAREABLE = ("momentum", "b1", "b2", "eps", "decay", "rho")
 _MOST_VALUES_TWICE = 4 << 20
 
 
-class Family(NamedTuple):
+class CompileKey(NamedTuple):
     """What cells must agree on to share a program."""
 
     n_outputs: int
@@ -43,7 +43,7 @@ class Family(NamedTuple):
         return self.is_table and self.batch_size != FULL
 
 
-class Arrangement(NamedTuple):
+class LayoutConfig(NamedTuple):
     """What a cost model chooses of a program."""
 
     layout: Layout
@@ -55,10 +55,10 @@ class Arrangement(NamedTuple):
     threads: int = 1  # in the kernel layout, those that share a run
 
 
-class Recipe(NamedTuple):
+class StepSpec(NamedTuple):
     """The arithmetic of a training step. A wider or richer one gives a cell the same result, more slowly."""
 
-    family: Family
+    compile_key: CompileKey
     widths: tuple[int, ...]  # inputs, hidden layers, outputs
     activations: tuple[tuple[str, ...], ...]  # for each layer, those that its units choose among
     features: tuple[str, ...]  # which of class_weight, dropout, momentum, schedule, short_batch, weight_decay
@@ -66,12 +66,12 @@ class Recipe(NamedTuple):
     plugins: tuple[Bound, ...]
 
     @classmethod
-    def of(cls, cell: Cell, data: DataShape) -> Recipe:
+    def of(cls, cell: Cell, data: DataShape) -> StepSpec:
         """The least that one cell needs on one fold."""
         settings = cell.training
         hidden, optimizer = hidden_widths(settings["hidden"]), settings["optimizer"]
-        widths, is_full = data.widths(hidden), settings["batch_size"] >= data.n_train
-        family = Family(
+        widths, is_full = (data.n_inputs, *hidden, data.n_outputs), settings["batch_size"] >= data.n_train
+        compile_key = CompileKey(
             data.n_outputs,
             bool(data.classes),
             data.is_table,
@@ -89,40 +89,40 @@ class Recipe(NamedTuple):
             features.add("schedule")
         if settings.get("class_weight") == "balanced":
             features.add("class_weight")
-        if not is_full and data.n_train % family.batch_size:
+        if not is_full and data.n_train % compile_key.batch_size:
             features.add("short_batch")
         activations = tuple(_sorted(set(layer)) for layer in layers)
-        return cls(family, widths, activations, _sorted(features), data.n_train, cell.plugins)
+        return cls(compile_key, widths, activations, _sorted(features), data.n_train, cell.plugins)
 
     @property
     def batch_size(self) -> int:
-        return self.family.batch_size or self.n_train
+        return self.compile_key.batch_size or self.n_train
 
     @property
     def holds_one_copy(self) -> bool:
         """Whether evaluation reads a table as training does. A second copy is faster, if it is small."""
-        return self.family.is_shuffled and self.n_train * self.widths[0] > _MOST_VALUES_TWICE
+        return self.compile_key.is_shuffled and self.n_train * self.widths[0] > _MOST_VALUES_TWICE
 
     def steps_per_epoch(self, n_train: int) -> int:
         return -(-n_train // self.batch_size)
 
-    def arranged(self, arrangement: Arrangement) -> Recipe:
+    def arranged(self, config: LayoutConfig) -> StepSpec:
         """For the serial layout, with the axes that vectors run along padded to whole vectors."""
-        if arrangement.layout != "serial" or self.family.exact_widths:
+        if config.layout != "serial" or self.compile_key.exact_widths:
             return self
         inputs, *hidden, outputs = self.widths
         if not self.holds_one_copy and self.batch_size > 1:
             inputs = aligned(inputs, VECTOR if self.widths[1] == 1 else VECTOR // 2)
-        hidden[: arrangement.turned] = map(aligned, hidden[: arrangement.turned])
-        if arrangement.turned and hidden and hidden[0].bit_count() > 1:
+        hidden[: config.turned] = map(aligned, hidden[: config.turned])
+        if config.turned and hidden and hidden[0].bit_count() > 1:
             inputs = max(inputs, 2)  # an outer product vectorises only at a power of two
         return self.union(self._replace(widths=(inputs, *hidden, outputs)))
 
-    def union(self, other: Recipe) -> Recipe:
+    def union(self, other: StepSpec) -> StepSpec:
         """The least that serves both, which must be of one family."""
         layers = zip(self.activations, other.activations, self.widths[1:], other.widths[1:], strict=True)
-        return Recipe(
-            self.family,
+        return StepSpec(
+            self.compile_key,
             tuple(map(max, self.widths, other.widths, strict=True)),
             tuple(_sorted({*ours, *theirs, *[PADDING] * (a != b)}) for ours, theirs, a, b in layers),
             _sorted(
@@ -136,9 +136,9 @@ class Recipe(NamedTuple):
 class Program(NamedTuple):
     """One compiled training function, and the evaluation that goes with it."""
 
-    recipe: Recipe
+    spec: StepSpec
     platform: str  # that it was arranged for
-    arrangement: Arrangement
+    config: LayoutConfig
     sources: int  # room for so many distinct data sets in a tile
     n_rows: int  # and for so many rows in each
     n_splits: int
@@ -146,23 +146,21 @@ class Program(NamedTuple):
     eval_rows: int  # rows evaluated at once
 
     @classmethod
-    def of(cls, recipe: Recipe, platform: str, arrangement: Arrangement, **room: int) -> Program:
-        arrangement = arrangement._replace(chunk=arrangement.chunk or recipe.batch_size)
-        return cls(recipe.arranged(arrangement), platform, arrangement, **room)
+    def of(cls, spec: StepSpec, platform: str, config: LayoutConfig, **room: int) -> Program:
+        config = config._replace(chunk=config.chunk or spec.batch_size)
+        return cls(spec.arranged(config), platform, config, **room)
 
-    def rearranged(self, arrangement: Arrangement) -> Program:
+    def with_config(self, config: LayoutConfig) -> Program:
         """In another of an accelerator's layouts, which all have the same recipe."""
-        return self._replace(
-            arrangement=arrangement._replace(chunk=arrangement.chunk or self.recipe.batch_size)
-        )
+        return self._replace(config=config._replace(chunk=config.chunk or self.spec.batch_size))
 
     @property
     def layout(self) -> Layout:
-        return self.arrangement.layout
+        return self.config.layout
 
     @property
     def runs(self) -> int:
-        return self.arrangement.runs
+        return self.config.runs
 
     @property
     def steps_one_run(self) -> bool:
@@ -170,9 +168,9 @@ class Program(NamedTuple):
         return self.layout in ("serial", "kernel")
 
     @property
-    def batch_room(self) -> int:
+    def batch_capacity(self) -> int:
         """A batch's rows, filled up to whole chunks."""
-        return -(-self.recipe.batch_size // self.arrangement.chunk) * self.arrangement.chunk
+        return -(-self.spec.batch_size // self.config.chunk) * self.config.chunk
 
 
 def _sorted(names: set[str]) -> tuple[str, ...]:

@@ -7,9 +7,8 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
 from sweep.data.dataset import DataShape
-from sweep.settings.architecture import hidden_widths
+from sweep.settings.model import ModelSpec
 from sweep.settings.resolve import count_records
-from sweep.settings.values import Settings
 from sweep.spec.program import Program
 from sweep.spec.results import RunNames
 
@@ -37,20 +36,6 @@ class Timeline(NamedTuple):
         return [k + (self.epochs - count) * k**3 // count**3 for k in range(1, count + 1)]
 
 
-class Blueprint(NamedTuple):
-    """A network as its cell describes it, unpadded."""
-
-    widths: tuple[int, ...]
-    activation: str
-    output_activation: str
-    init: str
-
-    @classmethod
-    def of(cls, settings: Settings, n_inputs: int, n_outputs: int) -> Blueprint:
-        widths = (n_inputs, *hidden_widths(settings["hidden"]), n_outputs)
-        return cls(widths, settings.get("activation", ""), settings["output_activation"], settings["init"])
-
-
 @dataclass(frozen=True)
 class Tile:
     """Runs that train in lockstep."""
@@ -60,7 +45,7 @@ class Tile:
     names: RunNames
     numbers: dict[str, Float[np.ndarray, "*run"]]  # hyperparameters; a scalar holds for every run
     options: dict[str, Float[np.ndarray, "run"]]  # those of plug-ins
-    blueprints: list[Blueprint]
+    blueprints: list[ModelSpec]
     blueprint_of_run: Int[np.ndarray, "run"]
     sources: tuple[Hashable, ...]  # references, never the rows
     source_of_run: Int[np.ndarray, "run"]

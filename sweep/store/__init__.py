@@ -5,7 +5,7 @@ from sweep.store.folder import Folder
 from sweep.store.manifest import Origin, origin_here
 from sweep.store.publishing import publish
 from sweep.store.schema import StoredGrid
-from sweep.store.spool import Outbox
+from sweep.store.spool import UploadSpool
 from sweep.store.tables import curves_table, runs_table, stored_ids, to_frame
 from sweep.store.writer import Writer
 
@@ -13,8 +13,8 @@ __all__ = [
     "Checkpoints",
     "Folder",
     "Origin",
-    "Outbox",
     "StoredGrid",
+    "UploadSpool",
     "Writer",
     "curves_table",
     "origin_here",

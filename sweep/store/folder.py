@@ -13,7 +13,7 @@ from sweep._util.buckets import Remote
 from sweep._util.locations import Location, clear_abandoned, locate
 from sweep.errors import InputError
 from sweep.store.manifest import parse_manifest, version_in
-from sweep.store.parts import Shelf, Wanted, check_version
+from sweep.store.parts import PartStore, Wanted, check_version
 from sweep.store.schema import MODEL, RUN_FIELDS, StoredGrid
 
 RUNS, CURVES, MANIFEST = "runs.parquet", "curves.parquet", "manifest.json"
@@ -22,10 +22,10 @@ RUNS, CURVES, MANIFEST = "runs.parquet", "curves.parquet", "manifest.json"
 class Folder:
     def __init__(self, path: str | os.PathLike[str] | Remote) -> None:
         self.path = locate(path)
-        self._grids = Shelf(self.path / "parts", "grid", "grid")
-        self._timings = Shelf(self.path / "parts", "timings", "timings")
-        self.runs = Shelf(self.path / "parts", "runs", "origin")
-        self.states = Shelf(self.path / "checkpoints", "state", "state")
+        self._grids = PartStore(self.path / "parts", "grid", "grid")
+        self._timings = PartStore(self.path / "parts", "timings", "timings")
+        self.runs = PartStore(self.path / "parts", "runs", "origin")
+        self.states = PartStore(self.path / "checkpoints", "state", "state")
 
     @property
     def anchor(self) -> Path:

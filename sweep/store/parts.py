@@ -26,15 +26,15 @@ _log = logging.getLogger("sweep")
 Wanted = Callable[[str], bool]  # picks columns by name
 
 
-class Shelf:
+class PartStore:
     """Its files of one kind. Each has rows, and some JSON about them under the metadata key `key`."""
 
     def __init__(self, path: Location, kind: str, key: str) -> None:
         self.path, self._kind, self._key = path, kind, key
         self._damaged: set[Location] = set()
 
-    def like(self, path: Location) -> Shelf:
-        return Shelf(path, self._kind, self._key)
+    def like(self, path: Location) -> PartStore:
+        return PartStore(path, self._kind, self._key)
 
     def names(self) -> list[Location]:
         """Oldest first."""

@@ -14,9 +14,9 @@ from sweep._util.locations import relative
 from sweep.data.tasks.source import Data
 from sweep.data.tasks.table import TableData
 from sweep.grid import Grid
-from sweep.settings.architecture import count_params, hidden_widths
 from sweep.settings.columns import SPLITS, curve_measures, run_measures
 from sweep.settings.declared import SETTINGS
+from sweep.settings.model import SHAPE_SETTING, WIDTH
 from sweep.spec.results import NEVER, Ragged, Results
 
 CURVE, MODEL, BLOCKS = "curve.", "model.", "blocks."  # prefixes of a part's list columns
@@ -124,7 +124,7 @@ def trivial_key(data_id: object, split_seed: Any) -> str:
 
 def _cells_table(grid: Grid, own: list[Data]) -> pa.Table:
     cells = grid.cells
-    hidden = [hidden_widths(cell.settings["hidden"]) for cell in cells]
+    models = [cell.model for cell in cells]
     columns = {name: pa.array([cell.labels.get(name) for cell in cells], pa.string()) for name in grid.labels}
     present = {*grid.axes}.union(*{(*cell.settings,) for cell in cells})
     for name in (*SETTINGS, *grid.options):
@@ -134,8 +134,8 @@ def _cells_table(grid: Grid, own: list[Data]) -> pa.Table:
             columns[name] = pa.array([cell.settings.get(name) for cell in cells], kind)
         if name == "task":
             columns["problem"] = pa.array([cell.data.shapes[0].problem for cell in cells])
-        if name == "hidden":
-            columns["width"] = pa.array([max(widths, default=0) for widths in hidden], pa.int64())
+        if name == SHAPE_SETTING:
+            columns[WIDTH] = pa.array([model.width for model in models], pa.int64())
     if own:
         index = {data: place for place, data in enumerate(own)}
         columns["data_index"] = pa.array([index.get(cell.data) for cell in cells], pa.int64())
@@ -143,10 +143,7 @@ def _cells_table(grid: Grid, own: list[Data]) -> pa.Table:
         for split in SPLITS:
             sizes = [max(dict(shape.splits).get(split, 0) for shape in data.shapes) for data in own]
             columns[f"rows_{split}"] = pa.array(sizes, pa.int64()).take(columns["data_index"])
-    # Folds can differ in their inputs, and the largest counts.
-    columns["n_params"] = pa.array(
-        count_params(max(cell.data.shapes).widths(widths)) for cell, widths in zip(cells, hidden, strict=True)
-    )
+    columns["n_params"] = pa.array([model.n_params for model in models])
     columns["cell_id"] = pa.array([cell.id for cell in cells])
     columns["seeds"] = pa.array([cell.seeds for cell in cells], pa.large_list(pa.int64()))
     return pa.table(columns)

@@ -13,10 +13,10 @@ from sweep.errors import SweepError
 from sweep.settings.identity import digest
 from sweep.store.folder import Folder
 from sweep.store.manifest import Origin
-from sweep.store.parts import Shelf
+from sweep.store.parts import PartStore
 
 
-class Outbox:
+class UploadSpool:
     """For a bucket every part waits. For a local folder only those do that it has no room for."""
 
     def __init__(self, folder: Folder) -> None:
@@ -29,7 +29,7 @@ class Outbox:
         return platformdirs.user_state_path("jaxsweep") / "unsent" / digest(key)
 
     @property
-    def _waiting(self) -> Shelf:
+    def _waiting(self) -> PartStore:
         return self._parts.like(self._path)
 
     def check_usable(self) -> None:

@@ -14,7 +14,7 @@ from sweep.store.checkpoints import Checkpoints, discard
 from sweep.store.folder import Folder
 from sweep.store.manifest import Origin
 from sweep.store.schema import concat, part_table, run_ids
-from sweep.store.spool import Outbox
+from sweep.store.spool import UploadSpool
 
 _FIRST_INTERVAL, _LONGEST_INTERVAL = 1.0, 10.0  # seconds between parts; it grows by a second a minute
 _CHECKPOINT_INTERVAL = 20.0
@@ -26,7 +26,7 @@ Snapshots = dict[Hashable, tuple[RunNames, Paused]]
 
 class Writer:
     def __init__(self, folder: Folder, origin: Origin) -> None:
-        self._outbox, self._checkpoints, self._origin = Outbox(folder), Checkpoints(folder), origin
+        self._outbox, self._checkpoints, self._origin = UploadSpool(folder), Checkpoints(folder), origin
         self._finished: list[Results] = []
         self._bytes = 0
         self._paused: Snapshots = {}  # the latest of each tile, until it is saved

@@ -80,7 +80,7 @@ def test_a_large_table_is_held_once_with_the_same_results(layout, force_plan, tm
     X = np.random.default_rng(0).normal(size=(70_000, 100))
     grid = CHURN | {"target": "y", "epochs": 1, "batch_size": 500, "activation": "tanh"}
     data = X, X[:, 0] > X[:, 1]
-    assert all(each.recipe.holds_one_copy for each in sweep.plan(grid, data=data, out=tmp_path).compiles)
+    assert all(each.spec.holds_one_copy for each in sweep.plan(grid, data=data, out=tmp_path).compiles)
     [found] = run(grid, data, tmp_path).itertuples()
     [model] = sweep.model(tmp_path).models
     X_test, y_test = model.rows("test", data)

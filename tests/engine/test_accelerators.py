@@ -68,8 +68,8 @@ def staged(tile, supply):
     runs = stage(tile, TargetFacts(*(each[tile.source_of_run] for each in placed.facts)))
     params, span = starting_params(tile), np.zeros(4, np.uint32)
     state = jax.eval_shape(functions.start, params, runs)
-    order = tile.timeline.data.n_train, tile.program.recipe.family.batch_size
-    block = batch_block(*order, tile.program.batch_room, None, 0)
+    order = tile.timeline.data.n_train, tile.program.spec.compile_key.batch_size
+    block = batch_block(*order, tile.program.batch_capacity, None, 0)
     return functions, {
         "start": (params, runs),
         "advance": (state, runs, placed.training, block, span),
@@ -106,7 +106,7 @@ def test_each_platform_gets_its_own_arrangement():
     grid = {"task": "multifrequency", "hidden": 3, "batch_size": 1, "epochs": 5000, "seeds": 1000}
     [on_gpu], [on_tpu] = (plan_of(grid, GPU._replace(platform=name)).compiles for name in ("gpu", "tpu"))
     assert on_gpu.layout == "kernel" and on_gpu.runs >= 1000
-    assert (on_tpu.layout, on_tpu.arrangement.unroll, on_tpu.runs % 128) == ("lanes", 1, 0)
+    assert (on_tpu.layout, on_tpu.config.unroll, on_tpu.runs % 128) == ("lanes", 1, 0)
 
 
 @pytest.mark.parametrize("devices", [2, 3, 8])

@@ -53,7 +53,7 @@ def interrupt(monkeypatch):
             patch.setattr(jobs, "_SPAN_SECONDS", 0)
             patch.setattr(Writer, "pause", pause_and_stop)
             patch.setattr(
-                sweep.runtime.workers.backend.Crew, "halt", lambda _: None
+                sweep.runtime.workers.backend.Backend, "halt", lambda _: None
             )  # which saves starting workers
             run(grid, out)
 

@@ -21,8 +21,8 @@ def check_against(update_for, grid, out, padded=None):
     """Trains the grid, then trains each run again from its initial weights with `update_for(settings)`."""
     if padded is not None:
         for program in sweep.plan(grid, out=out).compiles:
-            is_aligned = program.layout == "serial" and not program.recipe.family.exact_widths
-            assert any(PADDING in names for names in program.recipe.activations) == (padded or is_aligned)
+            is_aligned = program.layout == "serial" and not program.spec.compile_key.exact_widths
+            assert any(PADDING in names for names in program.spec.activations) == (padded or is_aligned)
     initial = sweep.run(grid, {"epochs": 0}, out=out, progress=False)
     runs = sweep.run(grid, out=out, progress=False)
     assert len(runs) and (runs["status"] == "ok").all()

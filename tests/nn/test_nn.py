@@ -15,8 +15,8 @@ from sweep.nn import activations, losses
 from sweep.nn.dropout import dropout
 from sweep.nn.initial import initial_params
 from sweep.settings import registry
+from sweep.settings.model import ModelSpec
 from sweep.spec.program import PADDING
-from sweep.spec.tile import Blueprint
 
 
 def test_registries_agree():
@@ -62,7 +62,7 @@ def test_unchosen_activation_lets_no_overflow_through():
 
 
 def start(init, activation="tanh", widths=(300, 200, 100), seed=0, init_scale=1.0, bias_scale=0.0):
-    blueprint = Blueprint(widths, activation, "identity", init)
+    blueprint = ModelSpec(widths, activation, "identity", init)
     layers = initial_params(blueprint, np.array([seed]), np.array([init_scale]), np.array([bias_scale]))
     return jax.tree.map(lambda leaf: leaf[0], layers)
 

@@ -90,7 +90,7 @@ def test_the_fastest_time_overrules_the_estimate_and_never_the_share():
     times = {key(first): math.inf, key(second): 3e-5, key(third): 2e-5}
     timed = plan_of(LONG, shard=shard, timings=times)
     assert [*timed.compiles] == [third] and not timed.to_time
-    steps = LONG["epochs"] * third.recipe.steps_per_epoch(third.recipe.n_train)
+    steps = LONG["epochs"] * third.spec.steps_per_epoch(third.spec.n_train)
     assert timed.seconds == pytest.approx(steps * 2e-5, rel=0.05)
     assert [job.tile().seeds.tolist() for job in timed.jobs] == [
         job.tile().seeds.tolist() for job in estimated.jobs

@@ -11,7 +11,7 @@ from sweep.planning.backlog import Backlog
 from sweep.planning.planner import make_plan
 from sweep.runtime.progress import Forecast
 from sweep.spec.hardware import Hardware
-from sweep.spec.program import Recipe
+from sweep.spec.program import StepSpec
 from sweep.spec.tile import Timeline
 
 CPU, GPU = Hardware("cpu", "cpu", 2, 16 << 30), Hardware("gpu", "a GPU", 1, 16 << 30)
@@ -46,12 +46,12 @@ def test_each_missing_run_is_in_one_tile_that_can_hold_it(axes, seeds, hardware,
     every = [(cell.id, seed) for cell in grid.cells for seed in cell.seeds]
     settings, planned = {cell.id: cell for cell in grid.cells}, []
     for job in make_plan(grid, missing, lambda: hardware).jobs:
-        tile, recipe = job.tile(), job.program.recipe
+        tile, spec = job.tile(), job.program.spec
         planned += zip(tile.names.cell_ids, tile.seeds.tolist(), strict=True)
         assert len(tile.seeds) <= job.program.runs and len(tile.sources) <= job.program.sources
         for cell in map(settings.get, set(tile.names.cell_ids)):
-            least = Recipe.of(cell, cell.data.shapes[0])
-            assert recipe.union(least) == recipe and least.family == recipe.family
+            least = StepSpec.of(cell, cell.data.shapes[0])
+            assert spec.union(least) == spec and least.compile_key == spec.compile_key
             assert tile.timeline.epochs == cell.settings["epochs"]
     assert sorted(planned) == sorted(run for run, wanted in zip(every, missing, strict=True) if wanted)
 
@@ -60,7 +60,7 @@ def test_narrow_networks_get_lanes_and_wide_ones_train_one_by_one():
     plan = plan_of(
         {"task": "multifrequency", "seeds": 256, "epochs": 2000, "axes": {"hidden": ["3x3", "128x128"]}}
     )
-    assert {program.recipe.widths[1]: program.layout for program in plan.compiles} == {
+    assert {program.spec.widths[1]: program.layout for program in plan.compiles} == {
         3: "lanes",
         128: "serial",
     }
@@ -78,7 +78,7 @@ def test_short_runs_share_a_program_and_long_ones_do_not():
 
 def test_options_that_are_off_are_not_in_the_program():
     [program] = plan_of({"task": "polynomial", "optimizer": "sgd"}).compiles
-    assert program.recipe.features == () and not program.recipe.family.clipped
+    assert program.spec.features == () and not program.spec.compile_key.clipped
 
 
 @pytest.mark.parametrize("workers", [2, 8])

@@ -70,7 +70,7 @@ def test_columns_are_matched_by_name_or_else_by_position(out, tmp_path):
 def test_gaps_and_unseen_categories(out):
     model = sweep.model(out).models[0]
     [inputs] = model.inputs([{"age": None, "income": "NA", "plan": "unseen", "member": True}])
-    medians = [each.median for each in model.intake.inputs[:2]]
+    medians = [each.median for each in model.preprocessing.inputs[:2]]
     np.testing.assert_allclose(
         model.input_scaler.undo(inputs), [medians[0], 1, medians[1], 0, 0, 0, 0, 1], atol=1e-3
     )

@@ -20,7 +20,7 @@ import sweep
 from sweep.plugins.packing import Packed
 from sweep.runtime import scheduler
 from sweep.runtime.workers import remote
-from sweep.runtime.workers.opening import hired
+from sweep.runtime.workers.opening import open_backend
 from sweep.runtime.workers.sharing import device_ids, share_devices
 
 SIGNALS = {"task": "multifrequency", "n_train": 50, "n_test": 20, "hidden": 3, "seeds": 3}
@@ -140,15 +140,15 @@ def test_dask_workers_on_one_machine_share_its_devices(tmp_path):
         client.run(remote.describe, "virtual", 1)  # so that both answer within the plan's grace
         plan = sweep.plan(SIGNALS, out=tmp_path, device="virtual", executor=client)
         assert plan.hardware.workers == 4
-        with hired("virtual", 1, client) as crew:
-            assert crew.hardware().workers == 2
-            assert sorted(seat._place[1] for seat in crew.workers(plan)) == [0, 1]
-        with hired("virtual", None, client) as crew:
-            crew.hardware()
-            [first] = {seat.executor._address for seat in crew.workers(plan)}
+        with open_backend("virtual", 1, client) as backend:
+            assert backend.hardware().workers == 2
+            assert sorted(seat._place[1] for seat in backend.workers(plan)) == [0, 1]
+        with open_backend("virtual", None, client) as backend:
+            backend.hardware()
+            [first] = {seat.executor._address for seat in backend.workers(plan)}
             client.retire_workers([first])
-            until(lambda: {seat.executor._address for seat in crew.workers(plan)} - {first})
-            assert len(crew.workers(plan)) == 4
+            until(lambda: {seat.executor._address for seat in backend.workers(plan)} - {first})
+            assert len(backend.workers(plan)) == 4
         check_same(SIGNALS, tmp_path, client, device="virtual")
 
 
@@ -188,8 +188,11 @@ def test_a_gpu_is_known_by_its_uuid_and_not_by_its_number(monkeypatch):
 def test_the_processes_of_an_executor_do_not_all_take_the_first_device():
     device_in_use = "__import__('jax').numpy.zeros(1).device.id"  # text, since a worker lacks this module
     plan = SimpleNamespace(workers=2, hardware=SimpleNamespace(platform="virtual"))
-    with ThreadPoolExecutor(1) as executor, hired("virtual", 2, executor) as crew:
-        assert [crew.outcomes(seat.submit(eval, device_in_use, {})) for seat in crew.workers(plan)] == [0, 1]
+    with ThreadPoolExecutor(1) as executor, open_backend("virtual", 2, executor) as backend:
+        assert [backend.outcomes(seat.submit(eval, device_in_use, {})) for seat in backend.workers(plan)] == [
+            0,
+            1,
+        ]
 
 
 def test_workers_that_cannot_be_used(client, monkeypatch, tmp_path):

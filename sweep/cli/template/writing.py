@@ -16,7 +16,7 @@ from sweep.errors import InputError
 from sweep.grid import read_grid
 from sweep.grid.overrides import alternatives
 from sweep.runtime.data_summary import cautions, describe, line
-from sweep.runtime.workers.opening import hired
+from sweep.runtime.workers.opening import open_backend
 from sweep.settings.declared import DATA_SETTINGS, GRID_KEYS, NAMES, PATHS
 from sweep.settings.ranges import is_range
 from sweep.settings.registry import HOW_TO_READ
@@ -168,8 +168,8 @@ def _search(table: Table, has_validation: bool) -> tuple[dict[str, Any], dict[st
 
 def _check(settings: Settings, axes: Settings) -> None:
     """Refuses a grid that could not run."""
-    with hired("cpu", 1, None) as crew:
-        read_grid({**settings, "axes": axes}, None, crew.examine)
+    with open_backend("cpu", 1, None) as backend:
+        read_grid({**settings, "axes": axes}, None, backend.examine)
 
 
 def _without[Value](values: Mapping[str, Value], keys: Any) -> dict[str, Value]:

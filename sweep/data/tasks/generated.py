@@ -34,11 +34,11 @@ class Generated:
         cls, settings: Settings, plugin: Bound, shape: DataShape, classes: tuple[Any, ...]
     ) -> Generated:
         settings = {**settings, "problem": shape.problem}
-        return cls(cell_id(settings | {"task": plugin.token}), settings, shape, classes, plugin)
+        return cls(cell_id(settings | {"task": plugin.fingerprint}), settings, shape, classes, plugin)
 
     @functools.cached_property
     def content(self) -> Settings:
-        return {**self.settings, "task": self.plugin.token} if self.plugin else self.settings
+        return {**self.settings, "task": self.plugin.fingerprint} if self.plugin else self.settings
 
     @functools.cached_property
     def facts(self) -> Settings:

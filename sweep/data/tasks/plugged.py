@@ -8,9 +8,9 @@ import numpy as np
 
 from sweep._util.randomness import bit_stream, stream
 from sweep.data.dataset import Dataset, DataShape
-from sweep.plugins.collection import Findings, Request
+from sweep.plugins.collection import PluginInfo, Request
 from sweep.plugins.description import code_digest
-from sweep.plugins.faults import Changed, Misfit, blaming
+from sweep.plugins.faults import Changed, ContractError, blaming
 from sweep.plugins.files import file_digest, files_read, recent_digest
 from sweep.plugins.packing import Bound, Packed, Traits
 from sweep.plugins.plugin import Function
@@ -24,7 +24,7 @@ _PROBED_SEEDS = (0, 1, 2)
 _IF_AMOUNTS = 'If y holds amounts, add problem = "regression".'
 
 
-def examine_task(request: Request) -> Findings:
+def examine_task(request: Request) -> PluginInfo:
     """The hash is of its code, the files that it reads, and what it makes for a few seeds."""
     packed, options = request.packed, request.arguments
     with _apart(packed).opened(recording=True) as task:
@@ -39,7 +39,9 @@ def examine_task(request: Request) -> Findings:
             if others := [path for path in its_paths if path not in paths]:
                 raise _uncovered(seed, others[0])
         if not all(map(np.array_equal, again, drawn[0], strict=True)):
-            raise Misfit("it gave different data for the same seed. Draw all random numbers from its rng.")
+            raise ContractError(
+                "it gave different data for the same seed. Draw all random numbers from its rng."
+            )
         classes = _classes([np.concatenate(arrays[1::2]) for arrays in drawn], request.context)
         shape = _shape(again, classes)
         for seed, arrays in zip(_PROBED_SEEDS, drawn, strict=True):
@@ -48,7 +50,7 @@ def examine_task(request: Request) -> Findings:
         modules = [code_digest(compile(text, file, "exec")) for file, text in packed.sources.values()]
     computation = digest(packed.code_digest, sorted(modules), [*files.values()], draws, shape.classes)
     traits = Traits(files=(*files.items(),), first_draw=draws[0])
-    return Findings(computation, (), packed.sources, (shape, classes), traits)
+    return PluginInfo(computation, (), packed.sources, (shape, classes), traits)
 
 
 def generate(plugin: Bound, shape: DataShape, classes: tuple[Any, ...], scale: str, seed: int) -> Dataset:
@@ -82,8 +84,8 @@ def _draw(plugin: Bound, seed: int) -> Arrays:
     raise _uncovered(seed, others[0])
 
 
-def _uncovered(seed: int, file: object) -> Misfit:
-    return Misfit(
+def _uncovered(seed: int, file: object) -> ContractError:
+    return ContractError(
         f"for seed {seed} it reads {file}, which the ids do not cover, since seed 0 does not read it. Load "
         "all such files at the top of the module or, if they are a cache for each seed, turn that off."
     )
@@ -106,15 +108,15 @@ def _digest(arrays: Arrays) -> str:
 def _call(task: Function, options: dict[str, Any], seed: int) -> Arrays:
     returned = task(np.random.Generator(bit_stream("task", seed)), **options)
     if not isinstance(returned, tuple | list) or len(returned) != len(_NAMES):
-        raise Misfit(f"it must return {', '.join(_NAMES)}.")
+        raise ContractError(f"it must return {', '.join(_NAMES)}.")
     arrays = []
     for name, each in zip(_NAMES, returned, strict=True):
         array = np.asarray(each, np.float64 if name[0] == "X" else None)
         array = np.array(array.tolist()) if array.dtype == object else array  # numbers, or else text
         if array.ndim not in (1, 2):
-            raise Misfit(f"its {name} must be rows of values, but has the shape {array.shape}.")
+            raise ContractError(f"its {name} must be rows of values, but has the shape {array.shape}.")
         if array.dtype.kind == "f" and not np.isfinite(array).all():
-            raise Misfit(f"its {name} holds NaN or an infinity for seed {seed}.")
+            raise ContractError(f"its {name} holds NaN or an infinity for seed {seed}.")
         arrays.append(array[:, None] if array.ndim == 1 else array)
     x, y, test_x, test_y = shapes = [each.shape for each in arrays]
     if (
@@ -122,7 +124,9 @@ def _call(task: Function, options: dict[str, Any], seed: int) -> Arrays:
         or (x[0], test_x[0]) != (y[0], test_y[0])
         or (test_x[0] and (x[1], y[1]) != (test_x[1], test_y[1]))
     ):
-        raise Misfit(f"the shapes of its {', '.join(_NAMES)} do not match: {', '.join(map(str, shapes))}.")
+        raise ContractError(
+            f"the shapes of its {', '.join(_NAMES)} do not match: {', '.join(map(str, shapes))}."
+        )
     return arrays if test_x[0] else [*arrays[:2], arrays[0][:0], arrays[1][:0]]
 
 
@@ -133,13 +137,15 @@ def _classes(targets: Arrays, problem: str | None) -> tuple[Any, ...]:
     if not (problem == CLASSIFICATION if problem else is_single and 1 < len(values) <= most):
         return ()
     if not is_single or not 1 < len(values) <= len(targets[0]):
-        raise Misfit(f"for classification, its y must be one column with two or more classes. {_IF_AMOUNTS}")
+        raise ContractError(
+            f"for classification, its y must be one column with two or more classes. {_IF_AMOUNTS}"
+        )
     if (
         problem is None
         and values.dtype.kind in "iu"
         and any(len(np.unique(each)) < len(values) for each in targets)
     ):
-        raise Misfit(
+        raise ContractError(
             f'its y has other whole numbers for each seed. {_IF_AMOUNTS} If not, "{CLASSIFICATION}".'
         )
     is_whole = values.dtype.kind == "f" and not (values % 1).any()
@@ -155,9 +161,13 @@ def _shape(arrays: Arrays, classes: tuple[Any, ...]) -> DataShape:
 def _dataset(arrays: Arrays, shape: DataShape, classes: tuple[Any, ...], scale: str, seed: int) -> Dataset:
     """The training rows are shuffled, since they may come sorted."""
     if _shape(arrays, classes) != shape:
-        raise Misfit(f"its arrays have other shapes for seed {seed} than for seed 0. They must not vary.")
+        raise ContractError(
+            f"its arrays have other shapes for seed {seed} than for seed 0. They must not vary."
+        )
     order = stream("rows", seed).permutation(shape.n_train)
     inputs, targets = (np.concatenate([train[order], test]) for train, test in (arrays[::2], arrays[1::2]))
     if classes and not (targets := targets == np.array(classes)).any(axis=1).all():
-        raise Misfit(f"seed {seed} has a class that the first {len(_PROBED_SEEDS)} seeds lack. {_IF_AMOUNTS}")
+        raise ContractError(
+            f"seed {seed} has a class that the first {len(_PROBED_SEEDS)} seeds lack. {_IF_AMOUNTS}"
+        )
     return Dataset.of(inputs, targets.astype(np.float64), shape, scale)

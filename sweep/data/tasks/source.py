@@ -78,7 +78,7 @@ def facts_of(shape: DataShape, full_batch: int) -> Settings:
     return {"problem": shape.problem, "full_batch": full_batch, "has_validation": "val" in dict(shape.splits)}
 
 
-class NotHeld(NamedTuple):
+class CacheMiss(NamedTuple):
     """A worker's answer to a tile whose data or plug-ins it lacks. The tile comes again, with them."""
 
     wanted: list[str]

@@ -17,10 +17,10 @@ from sweep.spec.hardware import Hardware
 
 if TYPE_CHECKING:
     from sweep.planning.planner import Plan
-    from sweep.plugins.collection import Findings, Request
+    from sweep.plugins.collection import PluginInfo, Request
 
 
-class Crew:
+class Backend:
     """This machine's cores or devices. Subclasses have theirs elsewhere."""
 
     is_far = False
@@ -30,7 +30,7 @@ class Crew:
         self._hired: list[Worker] = []
         self.has_lost_kernel = False  # so that the user is told once
 
-    def examine(self, request: Request) -> Findings:
+    def examine(self, request: Request) -> PluginInfo:
         """Tries a plug-in out in a worker, which leaves the caller's JAX alone."""
         self.pool.cores.hardware()  # an absent device is not the plug-in's fault
         try:
@@ -70,8 +70,8 @@ class Crew:
         """Local workers stay warm."""
 
 
-class FarCrew(Crew):
-    """Each worker is a `Seat`: an executor, and which core or device to use where its calls arrive."""
+class RemoteBackend(Backend):
+    """Each worker is a `WorkerSlot`: an executor, and which core or device to use where its calls arrive."""
 
     is_far = True
 
@@ -95,7 +95,7 @@ class Calls:
             future.cancel()
 
 
-class Seat:
+class WorkerSlot:
     def __init__(self, executor: Worker, device: str | None, number: int | None) -> None:
         self.executor, self._place = executor, (device, number)
 
@@ -105,7 +105,7 @@ class Seat:
         return self.executor.submit(remote.relay, *self._place, call, supplied)
 
 
-class Lent(FarCrew):
+class Lent(RemoteBackend):
     """Any `Executor`. A call may land on any of its workers, so they compile and ask for data more often."""
 
     def __init__(self, executor: Executor, *others: Any) -> None:
@@ -129,7 +129,7 @@ class Lent(FarCrew):
         if not self._hired:
             # Any free core will do. But each of the executor's processes would think its first device free.
             numbers = [None] * plan.workers if plan.hardware.platform == "cpu" else range(plan.workers)
-            self._hired = [Seat(self, self._device, number) for number in numbers]
+            self._hired = [WorkerSlot(self, self._device, number) for number in numbers]
         return self._hired
 
     def halt(self) -> None:

@@ -14,7 +14,7 @@ import distributed
 
 from sweep.errors import InputError, SweepError
 from sweep.runtime.workers import remote
-from sweep.runtime.workers.backend import Calls, FarCrew, Seat, mismatch
+from sweep.runtime.workers.backend import Calls, RemoteBackend, WorkerSlot, mismatch
 from sweep.runtime.workers.sharing import share_devices
 from sweep.spec.hardware import Hardware
 
@@ -47,7 +47,7 @@ class Machine:
         self._shared: dict[str, distributed.Future] = {}
         self._calls = Calls()
         self.device_ids: list[str] = []
-        self.seats: dict[int, Seat] = {}  # by the number of the core or device
+        self.seats: dict[int, WorkerSlot] = {}  # by the number of the core or device
         self.answer: Future[Introduction] = self.submit(_introduce, device)
 
     def submit(self, function: Callable[..., Any], /, *arguments: Any) -> Future[Any]:
@@ -68,7 +68,7 @@ class Machine:
         self._shared, self.seats, self.answer = {}, {}, Future()  # Dask keeps what a future refers to
 
 
-class Cluster(FarCrew):
+class Cluster(RemoteBackend):
     def __init__(self, client: distributed.Client | str, *others: Any) -> None:
         """`client` may be a scheduler's address."""
         super().__init__(*others)
@@ -150,7 +150,7 @@ class Cluster(FarCrew):
         for address in self._able:
             machine = self._machines[address]
             for number in numbers[address]:
-                seats.append(machine.seats.setdefault(number, Seat(machine, self._device, number)))
+                seats.append(machine.seats.setdefault(number, WorkerSlot(machine, self._device, number)))
         return seats
 
     def _device_shares(self, addresses: list[str]) -> dict[str, list[int]]:

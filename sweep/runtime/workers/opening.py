@@ -7,14 +7,14 @@ from concurrent.futures import Executor
 from typing import Any
 
 from sweep.errors import InputError, missing_extra
-from sweep.runtime.workers.backend import Crew, Lent
+from sweep.runtime.workers.backend import Backend, Lent
 from sweep.runtime.workers.environment import checked_device
 from sweep.runtime.workers.pool import borrowed_pool
 from sweep.settings.values import integer
 
 
 @contextlib.contextmanager
-def hired(device: str | None, workers: int | None, executor: Any) -> Iterator[Crew]:
+def open_backend(device: str | None, workers: int | None, executor: Any) -> Iterator[Backend]:
     """`executor` is a Dask scheduler's address, a Dask client, any `Executor`, or None."""
     device = checked_device(device)
     try:
@@ -23,14 +23,14 @@ def hired(device: str | None, workers: int | None, executor: Any) -> Iterator[Cr
         raise InputError(f"workers: {error}") from None
     with (
         borrowed_pool(device if executor is None else "cpu") as pool,  # for a cluster, it tries plug-ins out
-        contextlib.closing(_crew(executor, pool, device, limit)) as crew,
+        contextlib.closing(_crew(executor, pool, device, limit)) as backend,
     ):
-        yield crew
+        yield backend
 
 
-def _crew(executor: Any, *settings: Any) -> Crew:
+def _crew(executor: Any, *settings: Any) -> Backend:
     if executor is None:
-        return Crew(*settings)
+        return Backend(*settings)
     if client := _dask_client(executor):
         with missing_extra("dask"):
             from sweep.runtime.workers.dask_cluster import Cluster

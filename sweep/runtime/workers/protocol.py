@@ -12,9 +12,9 @@ import cachetools
 
 from sweep._util.memory import is_out_of_memory
 from sweep.data.tasks.generated import Drawn
-from sweep.data.tasks.source import NotHeld
+from sweep.data.tasks.source import CacheMiss
 from sweep.errors import InputError
-from sweep.plugins.collection import Findings, Request, token_of
+from sweep.plugins.collection import PluginInfo, Request, fingerprint_of
 from sweep.plugins.packing import Bound, Packed
 from sweep.spec.results import Paused, Results
 from sweep.spec.tile import Tile
@@ -48,7 +48,7 @@ class Timed(NamedTuple):
     step_seconds: float
 
 
-type Outcome = Timed | Results | Paused | NotHeld | OutOfMemory | NoKernel
+type Outcome = Timed | Results | Paused | CacheMiss | OutOfMemory | NoKernel
 
 
 def sealed(tile: Tile) -> tuple[bytes, dict[str, Packed]]:
@@ -96,13 +96,13 @@ def _train_tile(order: Order, supplied: dict[str, Any]) -> Outcome:
         plugins = {name: _plugins.get(name) or supplied.get(name) for name in order.plugins}
         _plugins.update({name: each for name, each in plugins.items() if each})
     if wanted := [name for name, each in plugins.items() if each is None]:
-        return NotHeld(wanted)
+        return CacheMiss(wanted)
     tile = _Opener(order.tile, plugins).load()
     foreign = _foreign_tasks(tile, order.visit) if order.visit else set()
     try:
         if order.is_for_timing:
             measured = step_seconds(tile, supplied, foreign)
-            return measured if isinstance(measured, NotHeld) else Timed(measured)
+            return measured if isinstance(measured, CacheMiss) else Timed(measured)
         return train(tile, supplied, foreign, order.paused, order.seconds)
     except KernelError as error:
         return NoKernel(str(error))
@@ -112,7 +112,7 @@ def _train_tile(order: Order, supplied: dict[str, Any]) -> Outcome:
         raise
 
 
-def examine_plugin(request: Request) -> Findings:
+def examine_plugin(request: Request) -> PluginInfo:
     from sweep.engine.validation import examine
 
     return examine(request)
@@ -135,18 +135,18 @@ class _Opener(pickle.Unpickler):
 
 def _foreign_tasks(tile: Tile, visit: str) -> set[str]:
     """The tokens of those that differ here, say for lack of a file. Any other plug-in must not differ."""
-    for plugin in tile.program.recipe.plugins:
+    for plugin in tile.program.spec.plugins:
         if fault := _difference(plugin, visit):
             raise InputError(
                 f"{plugin.packed.name} does not compute on the cluster what it does here. Give the workers "
                 f"the same libraries, and read files or variables outside the function, at import. {fault}"
             )
     tasks = {each.data.plugin for each in tile.sources if isinstance(each, Drawn) and each.data.plugin}
-    return {plugin.token for plugin in tasks if _difference(plugin, visit)}
+    return {plugin.fingerprint for plugin in tasks if _difference(plugin, visit)}
 
 
 @cachetools.cached(
-    cachetools.LRUCache(1 << 14), lambda plugin, visit: (plugin.token, visit), threading.Lock()
+    cachetools.LRUCache(1 << 14), lambda plugin, visit: (plugin.fingerprint, visit), threading.Lock()
 )
 def _difference(plugin: Bound, visit: str) -> str | None:
     """Each sweep has it hashed again."""
@@ -155,4 +155,4 @@ def _difference(plugin: Bound, visit: str) -> str | None:
         found = examine_plugin(Request(role, plugin.packed, arguments, context))
     except InputError as error:
         return f"There it fails: {error}"
-    return None if token_of(role, found) == plugin.token else "There it has another hash."
+    return None if fingerprint_of(role, found) == plugin.fingerprint else "There it has another hash."

@@ -46,15 +46,15 @@ def test_every_kind_of_program_compiles_for_an_h100(kind, monkeypatch):
         assert job.program.layout == "kernel"
         _, arguments = staged(job.tile(), supplier(grid.data))
         traced = trace(lambda *each, job=job: take_steps(job.program, *each), *arguments["advance"])
-        source = generate(*traced, job.program.arrangement.threads)
+        source = generate(*traced, job.program.config.threads)
         assert cuda.compile_cubin(source, "sm_90").startswith(b"\x7fELF")
         assert source.shared_bytes <= GPU.shared_bytes
 
 
 def test_a_card_with_little_shared_memory_is_offered_fewer_kernels():
     [cell] = read_grid({**BASE, "n_train": 64, "hidden": "64x64", "batch_size": 32}).cells
-    recipe = program.Recipe.of(cell, cell.data.shapes[0])
-    large, small = (dict(kernel_shapes(recipe, size)) for size in (227 << 10, 48 << 10))
+    spec = program.StepSpec.of(cell, cell.data.shapes[0])
+    large, small = (dict(kernel_shapes(spec, size)) for size in (227 << 10, 48 << 10))
     assert small != large and all(chunk <= large[threads] for threads, chunk in small.items())
 
 
