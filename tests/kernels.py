@@ -12,11 +12,11 @@ from sweep.runtime.workers import warm_pool
 KERNEL_DEVICE = "gpu" if os.environ.get("SWEEP_DEVICE") == "gpu" else "virtual"
 
 
-def both_ways(function, per_run, shared=(), threads=1):
+def run_as_kernel_and_vmap(function, per_run, shared=(), threads=1):
     """Returns the results of the kernel, and those of `vmap` on the CPU."""
 
     def in_worker():
-        traced = jax.make_jaxpr(function)(*(each[0] for each in per_run), *shared)
+        traced = jax.make_jaxpr(function)(*(array[0] for array in per_run), *shared)
         is_per_run = [True] * len(per_run) + [False] * len(shared)
         kernel = Kernel(traced, is_per_run, threads, jax.local_devices()[0])
         blanks = [np.zeros((len(per_run[0]), *aval.shape), aval.dtype) for aval in traced.out_avals]

@@ -12,7 +12,7 @@ _OPTIONS = ("--prec-div=false", "--prec-sqrt=false", "--ftz=true", "--disable-wa
 
 
 def compile_cubin(source: Source, architecture: str) -> bytes:
-    """Machine code for an `architecture` such as "sm_90". It needs no GPU."""
+    """Compiles a kernel to machine code for an `architecture` such as "sm_90". This needs no GPU."""
     program = _checked(nvrtc.nvrtcCreateProgram(source.text.encode(), b"kernel.cu", 0, [], []))
     try:
         options = [option.encode() for option in (f"--gpu-architecture={architecture}", *_OPTIONS)]
@@ -28,8 +28,8 @@ def compile_cubin(source: Source, architecture: str) -> bytes:
         nvrtc.nvrtcDestroyProgram(program)
 
 
-class Gpu:
-    """It works in the device's primary context, where JAX has its arrays."""
+class CudaLauncher:
+    """Runs kernels on an NVIDIA GPU, in the device's primary context, where JAX has its arrays."""
 
     def __init__(self, device: Any) -> None:
         self._architecture = "sm_" + device.compute_capability.replace(".", "")
@@ -48,17 +48,21 @@ class Gpu:
         _checked(driver.cuFuncSetAttribute(function, shared_limit, source.shared_bytes))
         return function
 
-    def launch(self, source: Source, loaded: Any, n_runs: int, arguments: int) -> None:
-        """Waits for the kernel. Each thread has its own stream, so small tiles train side by side."""
+    def launch(self, source: Source, function: Any, n_runs: int, arguments: int) -> None:
+        """Launches the kernel and waits for it.
+
+        Each host thread has its own stream, so small tiles train side by side.
+        """
         _checked(driver.cuCtxSetCurrent(self._context))
         stream = driver.CUstream(driver.CU_STREAM_PER_THREAD)
-        grid, block = (source.blocks(n_runs), 1, 1), (source.block_threads, 1, 1)
-        _checked(driver.cuLaunchKernel(loaded, *grid, *block, source.shared_bytes, stream, arguments, 0))
+        grid = (source.n_blocks(n_runs), 1, 1)
+        block = (source.block_threads, 1, 1)
+        _checked(driver.cuLaunchKernel(function, *grid, *block, source.shared_bytes, stream, arguments, 0))
         _checked(driver.cuStreamSynchronize(stream))
 
 
 def _checked(returned: tuple[Any, ...]) -> Any:
-    """The result of a call into CUDA, which returns its status first."""
+    """Returns the result of a call into CUDA, or raises an error if the status before it is a failure."""
     status, *results = returned
     if status == driver.CUresult.CUDA_ERROR_OUT_OF_MEMORY and isinstance(status, driver.CUresult):
         raise MemoryError(status.name)

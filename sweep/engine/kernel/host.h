@@ -24,12 +24,13 @@ static int __float2int_rz(float x) { return x != x ? 0 : fmin(fmax(x, -214748364
 static unsigned __float2uint_rz(float x) { return fmin(fmax(x, 0.), 4294967295.); }
 FUNCTION float rsqrtf(float x) { return 1 / sqrtf(x); }
 
-// As cuLaunchKernel does, it takes the address of each argument.
+// Calls a kernel with the address of each argument, as cuLaunchKernel does.
 template <class... Parameter, size_t... index>
 static void call(void (*kernel)(Parameter...), void** arguments, std::index_sequence<index...>) {
     kernel(*(Parameter*)arguments[index]...);
 }
 
+// Runs one block to its end, resuming each of its threads in turn.
 template <class... Parameter>
 static void run_block(void (*kernel)(Parameter...), void** arguments, unsigned threads, int shared_bytes) {
     static thread_local struct { decltype(kernel) function; void** arguments; unsigned finished; } block;
@@ -57,6 +58,7 @@ static void run_block(void (*kernel)(Parameter...), void** arguments, unsigned t
             swapcontext(&scheduler, &contexts[threadIdx.x]);
 }
 
+// Defines the function that host.py calls.
 #define DEFINE_LAUNCH(kernel)                                                  \
     extern "C" void launch(void** arguments, int blocks, int shared_bytes) {   \
         for (blockIdx.x = 0; blockIdx.x < unsigned(blocks); blockIdx.x++)      \

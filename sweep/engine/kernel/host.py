@@ -12,16 +12,19 @@ from sweep.engine.kernel.source import KERNEL_NAME, Source
 _OPTIONS = ("-std=c++17", "-shared", "-fPIC", "-fwrapv", "-fno-strict-aliasing", "-w")
 
 
-class Host:
+class HostLauncher:
+    """Runs kernels on the CPU as shared libraries. host.h emulates the parts of CUDA that they use."""
+
     def compile(self, source: Source) -> bytes:
         header = importlib.resources.files(__package__).joinpath("host.h").read_text(encoding="utf-8")
         text = f"{header}\n{source.text}\nDEFINE_LAUNCH({KERNEL_NAME})\n"
         with tempfile.TemporaryDirectory() as folder:
             library = Path(folder, "kernel.so")
             command = ["c++", *_OPTIONS, "-xc++", "-", "-o", str(library)]
-            done = subprocess.run(command, input=text, capture_output=True, text=True)
-            if done.returncode:
-                raise RuntimeError(" ".join(line for line in done.stderr.splitlines() if "error" in line))
+            compiler = subprocess.run(command, input=text, capture_output=True, text=True)
+            if compiler.returncode:
+                errors = [line for line in compiler.stderr.splitlines() if "error" in line]
+                raise RuntimeError(" ".join(errors))
             return library.read_bytes()
 
     def load(self, source: Source, binary: bytes) -> Any:
@@ -30,5 +33,5 @@ class Host:
             library.write_bytes(binary)
             return ctypes.CDLL(str(library)).launch
 
-    def launch(self, source: Source, loaded: Any, n_runs: int, arguments: int) -> None:
-        loaded(ctypes.c_void_p(arguments), source.blocks(n_runs), source.shared_bytes)
+    def launch(self, source: Source, function: Any, n_runs: int, arguments: int) -> None:
+        function(ctypes.c_void_p(arguments), source.n_blocks(n_runs), source.shared_bytes)

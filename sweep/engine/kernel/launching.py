@@ -1,4 +1,4 @@
-"""A jaxpr of one run as a kernel on a device, called with JAX's arrays."""
+"""Compiles the jaxpr of one run into a kernel, and calls that with JAX's arrays."""
 
 from collections.abc import Sequence
 from typing import Any, Protocol
@@ -7,48 +7,62 @@ import jax
 import numpy as np
 from jax import Array
 
-from sweep.engine.kernel.host import Host
+from sweep.engine.kernel.host import HostLauncher
 from sweep.engine.kernel.source import Source, generate
 
 
-class Backend(Protocol):
+class Launcher(Protocol):
+    """Compiles, loads and launches kernels on one kind of device."""
+
     def compile(self, source: Source) -> bytes: ...
 
-    def load(self, source: Source, binary: bytes) -> Any: ...
+    def load(self, source: Source, binary: bytes) -> Any:
+        """Loads what `compile` returned, and returns the function to pass to `launch`."""
 
-    def launch(self, source: Source, loaded: Any, n_runs: int, arguments: int) -> None:
-        """`arguments` is the address of an array that holds each argument's address."""
+    def launch(self, source: Source, function: Any, n_runs: int, arguments: int) -> None:
+        """Runs a kernel to its end. `arguments` is the address of an array of each argument's address."""
 
 
 class Kernel:
     """Computes what `jax.vmap` of the jaxpr would, for any number of runs."""
 
     def __init__(self, traced: Any, is_per_run: Sequence[bool], threads: int, device: Any) -> None:
-        self._source, self._device = generate(traced, is_per_run, threads), device
-        self._backend = _backend(device)
-        self._loaded = self._backend.load(self._source, self._backend.compile(self._source))
+        self._source = generate(traced, is_per_run, threads)
+        self._device = device
+        self._launcher = _launcher_for(device)
+        self._function = self._launcher.load(self._source, self._launcher.compile(self._source))
 
     def __call__(self, arguments: Sequence[Any], like_results: Sequence[Any]) -> list[Array]:
-        """The results are written into copies of `like_results`, so no array that JAX knows ever changes."""
-        with jax.default_device(self._device):  # to name it would commit the arrays, which costs recompiles
-            arguments = [each if isinstance(each, Array) else _copy(each) for each in arguments]
-            results = [_copy(each) for each in like_results]
-        arrays, n_runs = jax.block_until_ready([*arguments, *results]), len(results[0])
-        values = np.array([*(array.unsafe_buffer_pointer() for array in arrays), n_runs], np.uint64)
+        """Runs the kernel, and returns its results.
+
+        They are written into copies of `like_results`, so no array that JAX knows ever changes.
+        """
+        # Naming the device in `device_put` would commit the arrays to it, which costs recompiles.
+        with jax.default_device(self._device):
+            arguments = [array if isinstance(array, Array) else _copy_to_device(array) for array in arguments]
+            results = [_copy_to_device(array) for array in like_results]
+        arrays = jax.block_until_ready([*arguments, *results])
+        n_runs = len(results[0])
+        pointers = [array.unsafe_buffer_pointer() for array in arrays]
+        values = np.array([*pointers, n_runs], np.uint64)
         addresses = values.ctypes.data + values.itemsize * np.arange(len(values), dtype=np.uint64)
-        self._backend.launch(self._source, self._loaded, n_runs, addresses.ctypes.data)
+        self._launcher.launch(self._source, self._function, n_runs, addresses.ctypes.data)
         return results
 
 
-def _copy(array: Any) -> Array:
-    """Copies an array to the default device. A CPU may share a NumPy array's memory, whatever it is asked."""
-    own = array if isinstance(array, Array) else np.array(array, order="C")
-    return jax.device_put(own, may_alias=False)
+def _copy_to_device(array: Any) -> Array:
+    """Copies an array to the default device.
+
+    A NumPy array is first copied on the host, since a CPU device may share its memory despite `may_alias`.
+    """
+    if not isinstance(array, Array):
+        array = np.array(array, order="C")
+    return jax.device_put(array, may_alias=False)
 
 
-def _backend(device: Any) -> Backend:
+def _launcher_for(device: Any) -> Launcher:
     if device.platform == "cpu":
-        return Host()
-    from sweep.engine.kernel.cuda import Gpu  # only the CUDA extras install its library
+        return HostLauncher()
+    from sweep.engine.kernel.cuda import CudaLauncher  # only the CUDA extras install its library
 
-    return Gpu(device)
+    return CudaLauncher(device)

@@ -1,4 +1,4 @@
-"""Arrays in the device's memory, which a kernel reads only as far as it needs them."""
+"""Arrays in the device's memory, of which a kernel reads only the parts that it needs."""
 
 from __future__ import annotations
 
@@ -13,78 +13,99 @@ from sweep.engine.kernel.code import Register, Unsupported
 from sweep.engine.kernel.threads import Threads
 
 if TYPE_CHECKING:
-    from sweep.engine.kernel.threads import Elements
+    from sweep.engine.kernel.threads import RegisterArray
 
-_MOST_PER_THREAD = 2048  # entries of one array. Far fewer fit into registers
+_MAX_ENTRIES_PER_THREAD = 2048  # of one array. Far fewer fit into registers
 
 
 @dataclass(frozen=True)
-class Stored:
-    """A strided view of one of the kernel's arguments."""
+class InMemory:
+    """A strided view of one of the kernel's arguments or results."""
 
     pointer: Register
     ctype: str
     shape: tuple[int, ...]
-    strides: tuple[int, ...]
+    strides: tuple[int, ...]  # in entries
 
     @classmethod
-    def whole(cls, pointer: Register, ctype: str, shape: tuple[int, ...]) -> Stored:
-        return cls(pointer, ctype, shape, tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape))))
+    def contiguous(cls, pointer: Register, ctype: str, shape: tuple[int, ...]) -> InMemory:
+        """Returns a view of a whole array in row-major order."""
+        strides = tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+        return cls(pointer, ctype, shape, strides)
 
-    def reshaped(self, shape: tuple[int, ...]) -> Stored | None:
-        """None if no view has that shape."""
-        lengths, strides = self._long_axes()
-        if lengths == [length for length in shape if length != 1]:
-            remaining = iter(strides)
-            strides = [0 if length == 1 else next(remaining) for length in shape]
-            return replace(self, shape=shape, strides=tuple(strides))
-        is_contiguous = strides == Stored.whole(self.pointer, self.ctype, self.shape)._long_axes()[1]
-        return Stored.whole(self.pointer, self.ctype, shape) if is_contiguous else None
+    def reshape(self, shape: tuple[int, ...]) -> InMemory | None:
+        """Returns a view with another shape, or None if that would need a copy."""
+        squeezed = self._squeeze()
+        if squeezed.shape == tuple(length for length in shape if length != 1):
+            remaining = iter(squeezed.strides)
+            strides = tuple(0 if length == 1 else next(remaining) for length in shape)
+            return replace(self, shape=shape, strides=strides)
+        if squeezed.strides == InMemory.contiguous(self.pointer, self.ctype, squeezed.shape).strides:
+            return InMemory.contiguous(self.pointer, self.ctype, shape)
+        return None
 
-    def sliced(self, threads: Threads, starts: Sequence[Elements], sizes: tuple[int, ...]) -> Stored:
-        """As `lax.dynamic_slice`."""
-        registers = [threads.registers(start)[0] for start in starts]
-        address = self._address(range(len(sizes)), sizes)
-        pointer = threads.code.define(self.pointer.ctype, "{} + " + address, self.pointer, *registers)
+    def dynamic_slice(
+        self, threads: Threads, starts: Sequence[RegisterArray], sizes: tuple[int, ...]
+    ) -> InMemory:
+        """Returns a view of what `lax.dynamic_slice` would select."""
+        registers = [threads.to_slots(start)[0] for start in starts]
+        template = "{} + " + self._start_template(range(len(sizes)), sizes)
+        pointer = threads.code.define(self.pointer.ctype, template, self.pointer, *registers)
         return replace(self, pointer=pointer, shape=sizes)
 
-    def loaded(self, threads: Threads) -> Elements:
-        return self._read(threads, "0", [], self._offsets(threads, self.shape))
+    def load(self, threads: Threads) -> RegisterArray:
+        """Reads the whole view into registers."""
+        return self._read(threads, "0", [], self._entry_offsets(threads, self.shape))
 
-    def gathered(self, threads: Threads, indices: Elements, numbers: Any, sizes: tuple[int, ...]) -> Elements:
-        """As `lax.gather` with the dimension `numbers`, and the indices clipped."""
-        if numbers.operand_batching_dims:
+    def gather(
+        self, threads: Threads, indices: RegisterArray, dimension_numbers: Any, sizes: tuple[int, ...]
+    ) -> RegisterArray:
+        """Reads what `lax.gather` would select into registers. Indices out of bounds are clipped."""
+        if dimension_numbers.operand_batching_dims:
             raise Unsupported("it has a batched gather")
-        offsets = self._offsets(threads, sizes).squeeze(numbers.collapsed_slice_dims)
-        axes = range(indices.ndim - 1 + offsets.ndim)
-        offsets = np.expand_dims(offsets, [axis for axis in axes if axis not in numbers.offset_dims])
-        starts = [np.expand_dims(start, numbers.offset_dims) for start in np.moveaxis(indices, -1, 0)]
-        return self._read(threads, self._address(numbers.start_index_map, sizes), starts, offsets)
+        slice_axes = dimension_numbers.offset_dims
+        offsets = self._entry_offsets(threads, sizes).squeeze(dimension_numbers.collapsed_slice_dims)
+        result_ndim = indices.ndim - 1 + offsets.ndim
+        batch_axes = [axis for axis in range(result_ndim) if axis not in slice_axes]
+        offsets = np.expand_dims(offsets, batch_axes)
+        starts = [np.expand_dims(start, slice_axes) for start in np.moveaxis(indices, -1, 0)]
+        return self._read(
+            threads, self._start_template(dimension_numbers.start_index_map, sizes), starts, offsets
+        )
 
-    def store(self, threads: Threads, array: Elements, condition: Register) -> None:
-        offsets = threads.registers(threads.constant(self._offsets(threads, self.shape)))
-        for slot in zip(threads.has_entry(self.shape), offsets, threads.registers(array), strict=True):
-            threads.code.statement("if ({0} && {2}) {1}[{3}] = {4};", condition, self.pointer, *slot)
+    def store(self, threads: Threads, array: RegisterArray, condition: Register) -> None:
+        """Writes an array to the view, in the threads for which `condition` holds."""
+        offsets = threads.to_slots(threads.constant(self._entry_offsets(threads, self.shape)))
+        slots = zip(threads.has_entry(self.shape), offsets, threads.to_slots(array), strict=True)
+        for has_entry, offset, value in slots:
+            threads.code.emit("if ({} && {}) {}[{}] = {};", condition, has_entry, self.pointer, offset, value)
 
-    def _long_axes(self) -> tuple[list[int], list[int]]:
+    def _squeeze(self) -> InMemory:
         axes = [axis for axis, length in enumerate(self.shape) if length != 1]
-        return [self.shape[axis] for axis in axes], [self.strides[axis] for axis in axes]
+        shape = tuple(self.shape[axis] for axis in axes)
+        strides = tuple(self.strides[axis] for axis in axes)
+        return replace(self, shape=shape, strides=strides)
 
-    def _address(self, axes: Sequence[int], sizes: tuple[int, ...]) -> str:
-        """A template that takes a start on each axis. Clipping keeps idle threads within the array too."""
+    def _start_template(self, axes: Sequence[int], sizes: tuple[int, ...]) -> str:
+        """Returns an expression for the offset of a slice, with a blank for its start on each of `axes`.
+
+        Starts are clipped, which also keeps idle threads within the array.
+        """
         terms = (f"clip({{}}, {self.shape[axis] - sizes[axis]}) * {self.strides[axis]}ll" for axis in axes)
         return " + ".join(terms) or "0"
 
-    def _offsets(self, threads: Threads, sizes: tuple[int, ...]) -> np.ndarray:
-        if math.prod(sizes) > _MOST_PER_THREAD * threads.count:
+    def _entry_offsets(self, threads: Threads, sizes: tuple[int, ...]) -> np.ndarray:
+        """Returns the offset of each entry of a slice from the slice's start."""
+        if math.prod(sizes) > _MAX_ENTRIES_PER_THREAD * threads.count:
             raise Unsupported(f"an array of the shape {sizes} is too large for its registers")
         offsets = np.tensordot(np.array(self.strides, np.int64), np.indices(sizes), 1)
         if offsets.max() >= 2**31:
             raise Unsupported("it reads entries that are too far apart")
         return offsets.astype(np.int32)
 
-    def _read(self, threads: Threads, address: str, starts: list[Elements], offsets: np.ndarray) -> Elements:
-        pointer = threads.elements([self.pointer], ())
-        return threads.map(
-            self.ctype, f"({{}} + {address})[{{}}]", pointer, *starts, threads.constant(offsets)
-        )
+    def _read(
+        self, threads: Threads, start_template: str, starts: list[RegisterArray], offsets: np.ndarray
+    ) -> RegisterArray:
+        pointer = threads.from_slots([self.pointer], ())
+        template = f"({{}} + {start_template})[{{}}]"
+        return threads.map(self.ctype, template, pointer, *starts, threads.constant(offsets))

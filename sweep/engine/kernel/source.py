@@ -1,4 +1,4 @@
-"""The CUDA C++ of a kernel that applies a function of one run to many runs."""
+"""Generates the CUDA C++ of a kernel that applies a function of one run to many runs."""
 
 import importlib.resources
 import math
@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 from jax.interpreters.partial_eval import dce_jaxpr
 
 from sweep.engine.interpreter import replayed
-from sweep.engine.kernel.memory import Stored
-from sweep.engine.kernel.rules import Translator
+from sweep.engine.kernel.memory import InMemory
 from sweep.engine.kernel.threads import Threads, ctype_of
+from sweep.engine.kernel.translator import Translator
 from sweep.planning.kernels import block_threads
 
 KERNEL_NAME = "apply"
@@ -36,7 +36,10 @@ $body
 
 
 class Source(NamedTuple):
-    """Its kernel takes a pointer for each argument and each result, and then the number of runs."""
+    """A kernel's source code, and what a launch of it needs.
+
+    The kernel takes a pointer for each argument and each result, and then the number of runs.
+    """
 
     text: str
     threads: int  # for each run
@@ -46,39 +49,48 @@ class Source(NamedTuple):
     def block_threads(self) -> int:
         return block_threads(self.threads)
 
-    def blocks(self, n_runs: int) -> int:
+    def n_blocks(self, n_runs: int) -> int:
         return -(-n_runs * self.threads // self.block_threads)
 
 
 def generate(traced: Any, is_per_run: Sequence[bool], n_threads: int) -> Source:
-    """Translates the jaxpr of one run. Its results, and the arguments that are per run, have runs first.
+    """Translates the jaxpr of one run into a kernel that gives each run `n_threads` threads.
+
+    The kernel's results, and the arguments that are per run, have runs as their first axis.
 
     Raises:
         Unsupported: If the jaxpr has an operation without a rule.
     """
     threads = Threads(n_threads)
+    code = threads.code
+    translator = Translator(threads)
+    run = code.symbol("long long", "run", per_run=True)
     parameters: list[str] = []
-    code, translator = threads.code, Translator(threads)
-    run = code.named("long long", "run", per_run=True)
 
-    def parameter(qualifier: str, aval: Any, has_runs: bool) -> Stored:
+    def add_parameter(qualifier: str, aval: Any, *, per_run: bool) -> InMemory:
+        """Adds a pointer to the kernel's signature, and returns a view of this run's part of its array."""
         ctype = ctype_of(aval.dtype)
-        pointer = code.named(f"{qualifier}{ctype}*", f"array{len(parameters)}")
+        pointer = code.symbol(f"{qualifier}{ctype}*", f"array{len(parameters)}")
         parameters.append(f"{pointer.ctype} __restrict__ {pointer.name}")
-        if has_runs:
+        if per_run:
             pointer = code.define(pointer.ctype, f"{{}} + {{}} * {math.prod(aval.shape)}", pointer, run)
-        return Stored.whole(pointer, ctype, aval.shape)
+        return InMemory.contiguous(pointer, ctype, aval.shape)
 
-    arguments = [parameter("const ", *pair) for pair in zip(traced.in_avals, is_per_run, strict=True)]
+    arguments = [
+        add_parameter("const ", aval, per_run=per_run)
+        for aval, per_run in zip(traced.in_avals, is_per_run, strict=True)
+    ]
     values = replayed(_without_dead_code(traced), arguments, translator)
-    for array, aval in zip(translator.arrays(values, traced.jaxpr.outvars), traced.out_avals, strict=True):
-        parameter("", aval, True).store(threads, array, code.named("bool", "is_live"))
+    results = translator.materialize(values, traced.jaxpr.outvars)
+    for result, aval in zip(results, traced.out_avals, strict=True):
+        output = add_parameter("", aval, per_run=True)
+        output.store(threads, result, condition=code.symbol("bool", "is_live"))
 
     text = _KERNEL.substitute(
         threads=n_threads,
         block_threads=block_threads(n_threads),
         prelude=importlib.resources.files(__package__).joinpath("prelude.h").read_text(encoding="utf-8"),
-        table=", ".join(f"{word}u" for word in threads.table or [0]),
+        table=", ".join(f"{word}u" for word in threads.table or [0]),  # C++ has no empty arrays
         name=KERNEL_NAME,
         parameters=", ".join(parameters),
         body=code.text,

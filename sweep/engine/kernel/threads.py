@@ -1,11 +1,12 @@
-"""Arrays that are spread over the threads of one run.
+"""Arrays whose entries are spread over the registers of one run's threads.
 
-An array is a NumPy array of *elements*: numbers that each name one thread's copy of one register. So NumPy
-does all reshaping, transposing and broadcasting, and those cost nothing in the kernel.
+A `RegisterArray` is a NumPy array of *handles*. A handle is `register number * thread count + thread`, and
+names one thread's copy of one register. So NumPy does all reshaping, transposing and broadcasting, and those
+cost nothing in the kernel.
 
-An operation deals its results out to the threads, a *slot* of one result per thread at a time. An operand
-comes straight from a register if each thread holds the very element that it needs. Otherwise it passes
-through shared memory.
+An operation distributes its results over the threads, one *slot* at a time: a slot is a register in which
+each thread has at most one entry of the array. An operand comes straight from a register if each thread holds
+the very entry that it needs. Otherwise it passes through shared memory.
 """
 
 from __future__ import annotations
@@ -18,188 +19,225 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from sweep.engine.kernel.code import Code, Read, Register, Unsupported
+from sweep.engine.kernel.code import CodeBuilder, Register, SharedRead, Unsupported
 from sweep.planning.kernels import QUAD, block_threads, row_threads
 
 if TYPE_CHECKING:
     from jaxtyping import Bool, Int
 
-    Elements = Int[np.ndarray, "..."]
+    RegisterArray = Int[np.ndarray, "..."]
 
-_IDLE = -1  # the index of a thread that has no result in a slot
+_IDLE = -1  # the entry of a thread that has none in a slot
+_WORD_BYTES = 4
 _CTYPES = {"float32": "float", "int32": "int", "uint32": "unsigned", "bool": "bool"}
+# Shared memory and the table of constants hold 32-bit words. These turn a word back into each type.
 _FROM_WORD = {"float": "as_float({})", "int": "int({})", "unsigned": "{}", "bool": "bool({})"}
 
 
 def ctype_of(dtype: Any) -> str:
+    """Returns the C++ type for a dtype, or raises `Unsupported`."""
     if dtype.name not in _CTYPES:
         raise Unsupported(f"it has numbers of the type {dtype.name}")
     return _CTYPES[dtype.name]
 
 
 @functools.lru_cache(1024)
-def deal(shape: tuple[int, ...], threads: int) -> Int[np.ndarray, "slot thread"]:
-    """Which entry of a flattened array each thread holds in each slot.
+def distribute(shape: tuple[int, ...], n_threads: int) -> Int[np.ndarray, "slot thread"]:
+    """Returns which entry of a flattened array each thread holds in each slot.
 
     A thread keeps to one column, so a layer's weights, biases and units line up. Short rows lie side by side.
     """
     size = math.prod(shape)
-    if size == 1:  # every thread has a scalar
-        return np.zeros((1, threads), np.int64)
-    columns = next(length for length in reversed(shape) if length != 1)
-    width = row_threads(columns, threads)
-    side_by_side = threads // width
-    rows = np.arange(size).reshape(-1, columns)
-    padding = [(0, -len(rows) % side_by_side), (0, -columns % width)]
+    if size == 1:  # every thread has a copy of a scalar
+        return np.zeros((1, n_threads), np.int64)
+    n_columns = next(length for length in reversed(shape) if length != 1)
+    threads_per_row = row_threads(n_columns, n_threads)
+    rows_per_slot = n_threads // threads_per_row
+
+    rows = np.arange(size).reshape(-1, n_columns)
+    padding = [(0, -len(rows) % rows_per_slot), (0, -n_columns % threads_per_row)]
     rows = np.pad(rows, padding, constant_values=_IDLE)
-    slots = rows.reshape(side_by_side, -1, width).swapaxes(0, 1).reshape(-1, side_by_side * width)
-    return np.pad(slots, [(0, 0), (0, threads - slots.shape[1])], constant_values=_IDLE)
+    pieces = rows.reshape(rows_per_slot, -1, threads_per_row)
+    slots = pieces.swapaxes(0, 1).reshape(-1, rows_per_slot * threads_per_row)
+    return np.pad(slots, [(0, 0), (0, n_threads - slots.shape[1])], constant_values=_IDLE)
 
 
 class Threads:
-    """The threads of one run, and the code that each of them executes."""
+    """The threads of one run, and the code that all of them execute."""
 
     def __init__(self, count: int) -> None:
-        self.count, self.code = count, Code()
-        self._thread = self.code.named("unsigned", "thread", per_thread=True)
-        self._shared = self.code.named("unsigned*", "shared")
-        self._words: dict[int, int] = {}  # the bits of each literal, by its register's number
-        self._tables: dict[tuple[int, ...], Register] = {}  # constants that differ by thread
-        self._shared_rows: dict[int, int] = {}  # a row of shared memory has all copies of one register
-        self._row_words = block_threads(count) + QUAD  # so that a column is spread over the memory's banks
+        self.count = count
+        self.code = CodeBuilder()
+        self._thread_index = self.code.symbol("unsigned", "thread", per_thread=True)
+        self._shared_memory = self.code.symbol("unsigned*", "shared")
+        self._literal_words: dict[int, int] = {}  # the bits of each literal, by its register's number
+        self._table_rows: dict[tuple[int, ...], Register] = {}  # by their words, one for each thread
+        # A row of shared memory holds every thread's copy of one register.
+        self._shared_rows: dict[int, int] = {}  # by the register's number
+        self._words_per_row = block_threads(count) + QUAD  # the extra quad spreads a column over the banks
 
     @property
     def table(self) -> list[int]:
-        return [word for words in self._tables for word in words]
+        """The words of the kernel's table, which holds the constants that differ by thread."""
+        return [word for row in self._table_rows for word in row]
 
     @property
     def shared_bytes(self) -> int:
-        return 4 * self._row_words * len(self._shared_rows)
+        """The shared memory that a block needs."""
+        return _WORD_BYTES * self._words_per_row * len(self._shared_rows)
 
-    def constant(self, values: np.ndarray) -> Elements:
+    def constant(self, values: np.ndarray) -> RegisterArray:
+        """Turns a NumPy array into an array of literals."""
         ctype = ctype_of(values.dtype)
         words = values.astype(np.uint32) if ctype == "bool" else values.view(np.uint32)
         distinct, index = np.unique(words, return_inverse=True)
         numbers = np.array([self._literal(ctype, word).number for word in distinct.tolist()], np.int64)
         return np.reshape(numbers[index] * self.count, values.shape)
 
-    def map(self, ctype: str, template: str, *arrays: Elements) -> Elements:
+    def map(self, ctype: str, template: str, *arrays: RegisterArray) -> RegisterArray:
         """Applies a C++ expression to each entry of the arrays, which are broadcast together."""
         shape = np.broadcast_shapes(*(array.shape for array in arrays))
-        operands = [self.registers(np.broadcast_to(array, shape)) for array in arrays]
+        operands = [self.to_slots(np.broadcast_to(array, shape)) for array in arrays]
         results = [self.code.define(ctype, template, *slot) for slot in zip(*operands, strict=True)]
-        return self.elements(results, shape)
+        return self.from_slots(results, shape)
 
-    def fold(self, ctype: str, first: str, later: str, *arrays: Elements) -> Elements:
-        """Reduces arrays of one shape over their first axis. `later` takes the result so far last."""
-        terms = zip(*map(self._stacked_registers, arrays), strict=True)
-        results = [self.code.define(ctype, first, *slot) for slot in zip(*next(terms), strict=True)]
+    def fold(self, ctype: str, initial: str, accumulate: str, *arrays: RegisterArray) -> RegisterArray:
+        """Reduces arrays of one shape over their first axis.
+
+        The expression `initial` takes the first entry of each array. `accumulate` takes a later entry of
+        each, and then the result so far.
+        """
+        terms = zip(*map(self._to_slots_batched, arrays), strict=True)
+        results = [self.code.define(ctype, initial, *slot) for slot in zip(*next(terms), strict=True)]
         for term in terms:
-            results = [self.code.define(ctype, later, *slot) for slot in zip(*term, results, strict=True)]
+            slots = zip(*term, results, strict=True)
+            results = [self.code.define(ctype, accumulate, *slot) for slot in slots]
             for result in results:  # all sums advance together, and share what they read
-                self.code.write(result)
-        return self.elements(results, arrays[0].shape[1:])
+                self.code.emit_definition(result)
+        return self.from_slots(results, arrays[0].shape[1:])
 
-    def registers(self, array: Elements) -> list[Register]:
-        """For each slot, a register in which every thread has its entry of the array."""
-        return self._stacked_registers(np.asarray(array)[None])[0]
+    def to_slots(self, array: RegisterArray) -> list[Register]:
+        """Returns, for each slot, a register in which every thread has its entry of the array."""
+        return self._to_slots_batched(np.asarray(array)[None])[0]
 
-    def elements(self, registers: Sequence[Register], shape: tuple[int, ...]) -> Elements:
-        """The array that has these registers as its slots."""
-        dealt = deal(shape, self.count)
-        numbers = np.array([register.number for register in registers], np.int64)[:, None]
-        per_thread = np.array([register.per_thread for register in registers])[:, None]
-        held = numbers * self.count + per_thread * np.arange(self.count)
+    def from_slots(self, slots: Sequence[Register], shape: tuple[int, ...]) -> RegisterArray:
+        """Returns the array that has these registers as its slots."""
+        entries = distribute(shape, self.count)
+        is_active = entries != _IDLE
+        numbers = np.array([register.number for register in slots], np.int64)[:, None]
+        per_thread = np.array([register.per_thread for register in slots])[:, None]
+        owners = np.where(per_thread, np.arange(self.count), 0)  # thread 0 stands for copies that are equal
+        handles = numbers * self.count + owners
         array = np.empty(math.prod(shape), np.int64)
-        array[dealt[dealt != _IDLE]] = held[dealt != _IDLE]
+        array[entries[is_active]] = handles[is_active]
         return array.reshape(shape)
 
     def has_entry(self, shape: tuple[int, ...]) -> list[Register]:
-        """For each slot, whether the thread has an entry of an array of this shape."""
-        every = np.ones(self.count, bool)
-        return [self._by_thread("bool", slot != _IDLE, every) for slot in deal(shape, self.count)]
+        """Returns, for each slot, a flag that tells a thread whether it has an entry of such an array."""
+        all_threads = np.ones(self.count, bool)
+        slots = distribute(shape, self.count)
+        return [self._per_thread_constant("bool", entries != _IDLE, all_threads) for entries in slots]
 
     def synchronize(self, depth: int | None = None) -> None:
+        """Emits a barrier, unless nothing has been written to shared memory."""
         if self._shared_rows:
-            self.code.statement("SYNCHRONIZE();", depth=depth)
+            self.code.emit("SYNCHRONIZE();", depth=depth)
 
-    def _stacked_registers(self, arrays: Elements) -> list[list[Register]]:
-        """`registers` of each array along the first axis, after one barrier for them all."""
+    def _to_slots_batched(self, arrays: RegisterArray) -> list[list[Register]]:
+        """Does `to_slots` for each array along the first axis, with one barrier for them all."""
         if not arrays.size:
             raise Unsupported("it has an empty array")
-        dealt, registers = deal(arrays.shape[1:], self.count), self.code.registers
-        is_busy = dealt != _IDLE
-        dealt = np.where(is_busy, dealt, dealt[:, :1])
-        numbers, holders = np.divmod(arrays.reshape(len(arrays), -1)[:, dealt], self.count)
+        registers = self.code.registers
+        entries = distribute(arrays.shape[1:], self.count)
+        is_active = entries != _IDLE
+        entries = np.where(is_active, entries, entries[:, :1])  # an idle thread imitates the first
+
+        # Where each thread's entry is now. These have the axes array, slot and thread.
+        handles = arrays.reshape(len(arrays), -1)[:, entries]
+        numbers, owners = np.divmod(handles, self.count)
         is_one_register = (numbers == numbers[..., :1]).all(-1)
-        is_own = ((holders == np.arange(self.count)) | ~is_busy).all(-1)
+        is_in_own_thread = ((owners == np.arange(self.count)) | ~is_active).all(-1)
 
-        found: dict[tuple[int, ...], Register] = {}
-        elsewhere = []
-        for place in itertools.product(*map(range, numbers.shape[:2])):
-            register = registers[numbers[place][0]]
-            if is_one_register[place] and (is_own[place] or not register.per_thread):
-                found[place] = register
-            elif all(number in self._words for number in numbers[place].tolist()):
-                words = np.array([self._words[number] for number in numbers[place].tolist()])
-                found[place] = self._by_thread(register.ctype, words, is_busy[place[1]])
+        n_arrays, n_slots = numbers.shape[:2]
+        slots: dict[tuple[int, int], Register] = {}
+        to_exchange = []
+        for array, slot in itertools.product(range(n_arrays), range(n_slots)):
+            register = registers[numbers[array, slot, 0]]
+            if is_one_register[array, slot] and (is_in_own_thread[array, slot] or not register.per_thread):
+                slots[array, slot] = register
+            elif all(number in self._literal_words for number in numbers[array, slot].tolist()):
+                words = np.array([self._literal_words[number] for number in numbers[array, slot].tolist()])
+                slots[array, slot] = self._per_thread_constant(register.ctype, words, is_active[slot])
             else:
-                elsewhere.append(place)
+                to_exchange.append((array, slot))
 
-        if elsewhere:
-            index = tuple(np.transpose(elsewhere))
-            addresses = self._share(numbers[index]) + holders[index]
-            read = Read(any(registers[number].per_run for number in np.unique(numbers[index])))
+        if to_exchange:
+            index = tuple(np.transpose(to_exchange))
+            addresses = self._write_shared(numbers[index]) + owners[index]
+            read = SharedRead(per_run=any(registers[number].per_run for number in np.unique(numbers[index])))
             ctype = registers[numbers.flat[0]].ctype
-            for place, address in zip(elsewhere, addresses, strict=True):
-                found[place] = self._read_shared(ctype, address, is_busy[place[1]], read)
-        return [[found[array, slot] for slot in range(len(dealt))] for array in range(len(arrays))]
+            for (array, slot), address in zip(to_exchange, addresses, strict=True):
+                slots[array, slot] = self._read_shared(ctype, address, is_active[slot], read)
+        return [[slots[array, slot] for slot in range(n_slots)] for array in range(n_arrays)]
 
-    def _share(self, numbers: Int[np.ndarray, "..."]) -> Int[np.ndarray, "..."]:
-        """Writes these registers to shared memory unless they are there, and gives their rows' addresses."""
+    def _write_shared(self, numbers: Int[np.ndarray, "..."]) -> Int[np.ndarray, "..."]:
+        """Writes registers to shared memory unless they are there, and returns their rows' addresses."""
         distinct, index = np.unique(numbers, return_inverse=True)
         new = [self.code.registers[number] for number in distinct.tolist() if number not in self._shared_rows]
         for register in new:
-            row = self._shared_rows[register.number] = len(self._shared_rows)
-            statement = f"shared[{row * self._row_words} + thread] = as_word({{}});"
-            self.code.statement(statement, register, depth=register.depth)
+            row = len(self._shared_rows)
+            self._shared_rows[register.number] = row
+            statement = f"shared[{row * self._words_per_row} + thread] = as_word({{}});"
+            self.code.emit(statement, register, depth=register.depth)
         for depth in {register.depth for register in new}:
             self.synchronize(depth)
         rows = np.array([self._shared_rows[number] for number in distinct.tolist()])
-        return rows[index].reshape(numbers.shape) * self._row_words
+        return rows[index].reshape(numbers.shape) * self._words_per_row
 
     def _read_shared(
-        self, ctype: str, address: Int[np.ndarray, "thread"], is_busy: Bool[np.ndarray, "thread"], read: Read
+        self,
+        ctype: str,
+        address: Int[np.ndarray, "thread"],
+        is_active: Bool[np.ndarray, "thread"],
+        read: SharedRead,
     ) -> Register:
-        """Four words at once where all threads want the same one of the four: the others are often next."""
-        quad, within = np.divmod(address, QUAD)
-        if (within == within[0]).all():
-            index = self._by_thread("int", quad, is_busy)
-            words = self.code.define("uint4", "((uint4*){})[{}]", self._shared, index, read=read)
-            return self.code.define(ctype, _FROM_WORD[ctype].format("{}." + "xyzw"[within[0]]), words)
-        index = self._by_thread("int", address, is_busy)
-        return self.code.define(ctype, _FROM_WORD[ctype].format("{}[{}]"), self._shared, index, read=read)
+        """Reads one word of shared memory in each thread.
 
-    def _by_thread(
-        self, ctype: str, words: Int[np.ndarray, "thread"], is_busy: Bool[np.ndarray, "thread"]
+        If all threads want the same word of a quad, they read the whole quad: its other words are often next.
+        """
+        quad, component = np.divmod(address, QUAD)
+        if (component == component[0]).all():
+            index = self._per_thread_constant("int", quad, is_active)
+            words = self.code.define("uint4", "((uint4*){})[{}]", self._shared_memory, index, read=read)
+            return self.code.define(ctype, _FROM_WORD[ctype].format("{}." + "xyzw"[component[0]]), words)
+        index = self._per_thread_constant("int", address, is_active)
+        template = _FROM_WORD[ctype].format("{}[{}]")
+        return self.code.define(ctype, template, self._shared_memory, index, read=read)
+
+    def _per_thread_constant(
+        self, ctype: str, words: Int[np.ndarray, "thread"], is_active: Bool[np.ndarray, "thread"]
     ) -> Register:
-        """A constant that differs by thread. Those that differ only by an offset share a row of the table."""
+        """Returns a register in which each active thread has its own one of these words.
+
+        Constants that differ only by an offset share a row of the table.
+        """
         words = words.astype(np.int64)
-        least = int(words[is_busy].min())
-        pattern = tuple(np.where(is_busy, words - least, 0).tolist())
-        if not any(pattern):
-            return self._literal(ctype, least)
-        if pattern not in self._tables:
-            entry = f"table[{len(self._tables) * self.count} + {{}}]"
-            self._tables[pattern] = self.code.define("unsigned", entry, self._thread)
+        offset = int(words[is_active].min())
+        row = tuple(np.where(is_active, words - offset, 0).tolist())
+        if not any(row):
+            return self._literal(ctype, offset)
+        if row not in self._table_rows:
+            lookup = f"table[{len(self._table_rows) * self.count} + {{}}]"
+            self._table_rows[row] = self.code.define("unsigned", lookup, self._thread_index)
+        from_table = self._table_rows[row]
         if ctype == "int" and words.max() < 2**31:  # a signed sum cannot wrap, so it folds into an address
-            name = f"(int({self._tables[pattern].name}) + {least})"
+            expression = f"int({from_table.name}) + {offset}"
         else:
-            name = "(" + _FROM_WORD[ctype].format(f"{self._tables[pattern].name} + {least}u") + ")"
-        self.code.write(self._tables[pattern])
-        return self.code.named(ctype, name, per_thread=True)
+            expression = _FROM_WORD[ctype].format(f"{from_table.name} + {offset}u")
+        self.code.emit_definition(from_table)
+        return self.code.symbol(ctype, f"({expression})", per_thread=True)
 
     def _literal(self, ctype: str, word: int) -> Register:
-        register = self.code.named(ctype, _FROM_WORD[ctype].format(f"{word}u"))
-        self._words[register.number] = word
+        register = self.code.symbol(ctype, _FROM_WORD[ctype].format(f"{word}u"))
+        self._literal_words[register.number] = word
         return register

@@ -20,11 +20,12 @@ import pytest
 from sweep.engine.kernel import cuda, launching
 
 cuda._OPTIONS += ("--no-cache",)  # NVRTC keeps its cache through parts of the driver that are private
-launching._backend = lambda _: cuda.Gpu(SimpleNamespace(compute_capability="9.0", local_hardware_id=3))
+device = SimpleNamespace(compute_capability="9.0", local_hardware_id=3)
+launching._launcher_for = lambda _: cuda.CudaLauncher(device)
 kernel = launching.Kernel(jax.make_jaxpr(lambda x: 2 * x)(1.0), [True], 4, jax.devices()[0])
 x = jax.numpy.arange(20.0)
 [doubled] = ThreadPoolExecutor(1).submit(kernel, [x], [x]).result()  # each thread must set the context
-assert doubled.tolist() == [*range(0, 40, 2)] and x.tolist() == [*range(20)]
+assert doubled.tolist() == list(range(0, 40, 2)) and x.tolist() == list(range(20))
 with pytest.raises(MemoryError):
     kernel([np.ones(1001, "f")], [np.ones(1001, "f")])
 """

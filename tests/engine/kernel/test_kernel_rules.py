@@ -7,12 +7,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from jax import lax
-from kernels import both_ways
+from kernels import run_as_kernel_and_vmap
 
 from sweep.engine.kernel import rules
 from sweep.engine.kernel.code import Unsupported
 from sweep.engine.kernel.source import generate
-from sweep.engine.kernel.threads import deal
+from sweep.engine.kernel.threads import distribute
 
 THREADS = pytest.mark.parametrize("threads", [1, 8, 64])
 N_RUNS = 37  # the last warp is not full
@@ -25,11 +25,11 @@ def normal(*shape):
 
 
 def all_pairs(values):
-    return [each.ravel() for each in np.meshgrid(values, values)]
+    return [axis.ravel() for axis in np.meshgrid(values, values)]
 
 
 def check(function, per_run, shared=(), threads=1, atol=1e-5):
-    found, expected = both_ways(function, per_run, shared, threads)
+    found, expected = run_as_kernel_and_vmap(function, per_run, shared, threads)
     for index, (ours, theirs) in enumerate(zip(found, expected, strict=True)):
         assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype)
         if ours.dtype.kind == "f":
@@ -39,7 +39,7 @@ def check(function, per_run, shared=(), threads=1, atol=1e-5):
 
 
 def test_functions_of_one_number_at_their_edges():
-    names = [*rules._FUNCTIONS.split(), "abs", "is_finite", "logistic", "neg", "round", "sign", "square"]
+    names = [*rules._MATH_FUNCTIONS, "abs", "is_finite", "logistic", "neg", "round", "sign", "square"]
 
     def apply_all(x):
         powers = [lax.integer_pow(x, power) for power in (-2, 0, 3)]
@@ -49,26 +49,11 @@ def test_functions_of_one_number_at_their_edges():
 
 
 def test_functions_of_two_numbers_at_their_edges():
-    names = [
-        "add",
-        "sub",
-        "mul",
-        "div",
-        "rem",
-        "pow",
-        "atan2",
-        "max",
-        "min",
-        "eq",
-        "ne",
-        "lt",
-        "le",
-        "gt",
-        "ge",
-    ]
+    names = "add sub mul div rem pow atan2 max min eq ne lt le gt ge"
 
     def apply_all(a, b):
-        return [getattr(lax, name)(a, b) for name in names], lax.clamp(-1.0, a, b), jnp.where(a > 0, a, b)
+        results = [getattr(lax, name)(a, b) for name in names.split()]
+        return results, lax.clamp(-1.0, a, b), jnp.where(a > 0, a, b)
 
     check(apply_all, all_pairs(EDGES), atol=1e-30)
 
@@ -95,7 +80,7 @@ def test_movements(threads):
         pieces = jnp.split(x, [2], axis=1), jnp.unstack(y), jnp.stack([x, -x], 1), jnp.concatenate([x, y.T])
         views = x.T, x[::-1], x[1:, ::2], x.reshape(5, 3), lax.reshape(x, (15,), (1, 0)), x[None, :, None]
         counted = jnp.arange(5.0) * x + np.float32([[1], [2], [3]])
-        return jax.tree.map(lambda each: each + 1, (padded, pieces, views, counted))
+        return jax.tree.map(lambda array: array + 1, (padded, pieces, views, counted))
 
     check(move, [normal(3, 5), normal(5, 2)], threads=threads)
 
@@ -125,24 +110,23 @@ def test_any_product_and_its_gradients(lengths, spec, threads):
 
 @THREADS
 def test_reading_shared_rows_in_nested_loops(threads):
-    def accumulate(weights, places, rows, count):
+    def accumulate(weights, indices, rows, count):
         def outer(step, total):
-            some = jnp.asarray(rows).at[places + step].get(mode="clip")
-            return (
-                lax.fori_loop(0, step, lambda _, x: jnp.tanh(x @ weights) + some, total)
-                + jnp.asarray(rows)[step]
-            )
+            batch = jnp.asarray(rows).at[indices + step].get(mode="clip")
+            total = lax.fori_loop(0, step, lambda _, x: jnp.tanh(x @ weights) + batch, total)
+            return total + jnp.asarray(rows)[step]
 
         return lax.fori_loop(0, count, outer, jnp.zeros((3, 6)))
 
-    places = np.random.default_rng(0).integers(0, 40, (N_RUNS, 3), np.int32)  # some are past the end
-    check(accumulate, [normal(6, 6) / 3, places], [normal(6), np.int32(4)], threads)
+    indices = np.random.default_rng(0).integers(0, 40, (N_RUNS, 3), np.int32)  # some are past the end
+    check(accumulate, [normal(6, 6) / 3, indices], [normal(6), np.int32(4)], threads)
 
 
 @given(st.lists(st.integers(1, 40), max_size=3), st.sampled_from([1, 4, 8, 32, 256]))
-def test_every_entry_of_an_array_is_dealt_to_one_thread(shape, threads):
-    dealt, size = deal(tuple(shape), threads), int(np.prod(shape))
-    assert sorted(dealt[dealt >= 0]) == ([*range(size)] if size > 1 else [0] * threads)
+def test_every_entry_of_an_array_is_assigned_to_one_thread(shape, threads):
+    entries = distribute(tuple(shape), threads)
+    size = int(np.prod(shape))
+    assert sorted(entries[entries >= 0]) == (list(range(size)) if size > 1 else [0] * threads)
 
 
 @pytest.mark.parametrize(
