@@ -16,11 +16,11 @@ def elu(z, alpha):
     return np.where(z > 0, z, alpha * np.expm1(np.minimum(z, 0)))
 
 
-def elu_slope(z, alpha):
+def elu_derivative(z, alpha):
     return np.where(z > 0, 1, alpha * np.exp(np.minimum(z, 0)))
 
 
-# name: (value, slope)
+# name: (function, derivative)
 ACTIVATIONS = {
     "relu": (lambda z: np.maximum(z, 0), lambda z: 1.0 * (z > 0)),
     "sigmoid": (expit, lambda z: expit(z) * expit(-z)),
@@ -30,8 +30,8 @@ ACTIVATIONS = {
     "sin": (np.sin, np.cos),
     "identity": (lambda z: z, np.ones_like),
     "leaky_relu": (lambda z: np.where(z >= 0, z, 0.01 * z), lambda z: np.where(z >= 0, 1, 0.01)),
-    "elu": (lambda z: elu(z, 1), lambda z: elu_slope(z, 1)),
-    "selu": (lambda z: SELU_SCALE * elu(z, SELU_ALPHA), lambda z: SELU_SCALE * elu_slope(z, SELU_ALPHA)),
+    "elu": (lambda z: elu(z, 1), lambda z: elu_derivative(z, 1)),
+    "selu": (lambda z: SELU_SCALE * elu(z, SELU_ALPHA), lambda z: SELU_SCALE * elu_derivative(z, SELU_ALPHA)),
     "gelu": (lambda z: z * ndtr(z), lambda z: ndtr(z) + z * np.exp(-(z**2) / 2) / np.sqrt(2 * np.pi)),
     "silu": (lambda z: z * expit(z), lambda z: expit(z) * (1 + z * expit(-z))),
     "softplus": (softplus, expit),
@@ -43,45 +43,48 @@ ACTIVATIONS = {
 
 
 def loss_and_slope(name, outputs, targets):
+    """Returns the mean loss, and its gradient with respect to the outputs."""
     if name == "cross_entropy":
         rows = len(outputs)
         return -(targets * log_softmax(outputs, 1)).sum() / rows, (softmax(outputs, 1) - targets) / rows
     error = outputs - targets
-    value, slope = {
+    value, derivative = {
         "mse": (error**2, 2 * error),
         "mae": (abs(error), np.sign(error)),
         "huber": (np.where(abs(error) <= 1, error**2 / 2, abs(error) - 0.5), np.clip(error, -1, 1)),
     }[name]
-    return value.mean(), slope / error.size
+    return value.mean(), derivative / error.size
 
 
 def row_order(n_rows, epoch):
-    """As docs/architecture.md defines it."""
+    """Returns an epoch's order of the rows, as docs/architecture.md defines it."""
     stream, offset = divmod(epoch, max(1, 16384 // n_rows))
     words = np.random.PCG64([zlib.crc32(b"epochs"), n_rows, stream]).random_raw((offset + 1) * n_rows)
     return np.argsort(words[-n_rows:] % 2**32, kind="stable")
 
 
 def scaled_rows(model):
-    """Inputs and targets of the training and the test rows, as the network sees them."""
+    """Returns the inputs and targets of the training and the test rows, as the network sees them."""
     splits = [model.rows("train"), model.rows("test")]
-    inputs, targets = [x for x, _ in splits], [y[:, None] for _, y in splits]
+    inputs = [x for x, _ in splits]
+    targets = [y[:, None] for _, y in splits]
 
-    def scale(both):
-        fitted = both[0]
+    def scale(train, test):
         center, spread = {
             "none": (0, 1),
-            "standard": (fitted.mean(0), fitted.std(0)),
-            "minmax": (fitted.min(0), fitted.max(0) - fitted.min(0)),
+            "standard": (train.mean(0), train.std(0)),
+            "minmax": (train.min(0), train.max(0) - train.min(0)),
         }[model.settings["scale"]]
-        return [(each - center) / spread for each in both]
+        return (train - center) / spread, (test - center) / spread
 
     if model.settings["task"] == "multifrequency":
-        return zip(scale(inputs), [1.0 * (y == np.unique(targets[0])) for y in targets], strict=True)
-    return zip(scale(inputs), scale(targets), strict=True)
+        return zip(scale(*inputs), [1.0 * (y == np.unique(targets[0])) for y in targets], strict=True)
+    return zip(scale(*inputs), scale(*targets), strict=True)
 
 
 class Network:
+    """An MLP. `arrays` has each layer's weights and then its biases, and `units` each unit's activation."""
+
     def __init__(self, settings, params):
         self.settings = settings
         self.arrays = [np.array(layer[part], np.float64) for layer in params for part in "wb"]
@@ -94,57 +97,66 @@ class Network:
         self.units.append([settings["output_activation"]] * len(params[-1]["b"]))
 
     def forward(self, x):
-        values, slopes = [x], []
+        """Returns the inputs and each layer's outputs, and the derivatives of each layer's activations."""
+        values = [x]
+        derivatives = []
         for w, b, units in zip(self.arrays[::2], self.arrays[1::2], self.units, strict=True):
             z = values[-1] @ w + b
             values.append(np.stack([ACTIVATIONS[name][0](z[:, j]) for j, name in enumerate(units)], 1))
-            slopes.append(np.stack([ACTIVATIONS[name][1](z[:, j]) for j, name in enumerate(units)], 1))
-        return values, slopes
+            derivatives.append(np.stack([ACTIVATIONS[name][1](z[:, j]) for j, name in enumerate(units)], 1))
+        return values, derivatives
 
     def loss(self, x, y):
         return loss_and_slope(self.settings["loss"], self.forward(x)[0][-1], y)[0]
 
     def gradients(self, x, y):
-        values, slopes = self.forward(x)
-        upstream, gradients = loss_and_slope(self.settings["loss"], values[-1], y)[1], []
-        for layer in reversed(range(len(slopes))):
-            delta = upstream * slopes[layer]
+        values, derivatives = self.forward(x)
+        _, cotangent = loss_and_slope(self.settings["loss"], values[-1], y)
+        gradients = []
+        for layer in reversed(range(len(derivatives))):
+            delta = cotangent * derivatives[layer]
             gradients = [values[layer].T @ delta, delta.sum(0), *gradients]
-            upstream = delta @ self.arrays[2 * layer].T
+            cotangent = delta @ self.arrays[2 * layer].T
         return gradients
 
     def train(self, x, y, update):
-        size, step = self.settings["batch_size"], 0
+        size = self.settings["batch_size"]
+        step = 0
         for epoch in range(self.settings["epochs"]):
             order = row_order(len(x), epoch)
             for start in range(0, len(x), size):
-                rows, step = order[start : start + size], step + 1
+                rows = order[start : start + size]
+                step += 1
                 self.arrays = update(self.arrays, self.gradients(x[rows], y[rows]), step)
 
 
 def plain_update(settings):
-    """SGD, RMSprop or Adam, after clipping and an L2 term."""
-    first, second, rate = {}, {}, settings["learning_rate"]
+    """Returns the update function of SGD, RMSprop or Adam, which first clips and adds an L2 term."""
+    first_moments = {}
+    second_moments = {}
 
-    def change(index, g, step):
-        m, v = first.get(index, 0), second.get(index, 0)
+    def direction(index, g, step):
+        m = first_moments.get(index, 0)
+        v = second_moments.get(index, 0)
         if settings["optimizer"] == "adam":
             b1, b2 = settings["b1"], settings["b2"]
-            first[index], second[index] = m, v = b1 * m + (1 - b1) * g, b2 * v + (1 - b2) * g**2
+            first_moments[index] = m = b1 * m + (1 - b1) * g
+            second_moments[index] = v = b2 * v + (1 - b2) * g**2
             return m / (1 - b1**step) / (np.sqrt(v / (1 - b2**step)) + settings["eps"])
         if settings["optimizer"] == "rmsprop":
-            second[index] = v = settings["decay"] * v + (1 - settings["decay"]) * g**2
+            second_moments[index] = v = settings["decay"] * v + (1 - settings["decay"]) * g**2
             g = g / np.sqrt(v + settings["eps"])
-        first[index] = m = settings["momentum"] * m + g
+        first_moments[index] = m = settings["momentum"] * m + g
         return g + settings["momentum"] * m if settings.get("nesterov") else m
 
     def update(arrays, gradients, step):
         norm = np.sqrt(sum((g**2).sum() for g in gradients))
         shrink = min(1, settings["clip_norm"] / norm) if settings["clip_norm"] else 1
-        return [
-            array
-            - rate * change(index, shrink * g + settings["weight_decay"] * (array.ndim == 2) * array, step)
-            for index, (array, g) in enumerate(zip(arrays, gradients, strict=True))
-        ]
+        updated = []
+        for index, (array, g) in enumerate(zip(arrays, gradients, strict=True)):
+            decay = settings["weight_decay"] if array.ndim == 2 else 0  # biases do not decay
+            g = shrink * g + decay * array
+            updated.append(array - settings["learning_rate"] * direction(index, g, step))
+        return updated
 
     return update

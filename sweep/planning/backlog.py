@@ -1,4 +1,4 @@
-"""Which tile a worker gets next."""
+"""Decides which job a worker gets next."""
 
 from collections import Counter, deque
 from collections.abc import Callable
@@ -6,61 +6,87 @@ from collections.abc import Callable
 from sweep.planning.jobs import Job
 from sweep.spec.program import Program
 
+# A worker joins others on a program only if each of them has more work left than this share of a compile.
+_MIN_SHARE_OF_COMPILE = 0.25
+
 
 class Backlog:
-    """Tiles yet to start. A worker stays with its program, since changing costs it a compile."""
+    """The jobs that have yet to start, in one queue for each program, longest first.
+
+    A worker stays with its program, since changing costs it a compile.
+    """
 
     def __init__(self, jobs: list[Job], compile_seconds: float) -> None:
+        self.count = 0  # of all waiting jobs
+        self.seconds = 0.0  # their estimated time
         self._compile_seconds = compile_seconds
-        self._jobs: dict[Program, deque[Job]] = {}
-        self._seconds: dict[Program, float] = {}
-        self._program_of: dict[object, Program] = {}
-        self._crew: Counter[Program] = Counter()
-        self.count, self.seconds = 0, 0.0
-        for job in sorted(jobs, key=lambda job: -job.seconds)[::-1]:
+        self._queues: dict[Program, deque[Job]] = {}  # none is empty
+        self._queued_seconds: dict[Program, float] = {}
+        self._program_of_worker: dict[object, Program] = {}
+        self._n_workers: Counter[Program] = Counter()
+        longest_first = sorted(jobs, key=lambda job: -job.seconds)
+        for job in reversed(longest_first):
             self.add(job)
 
     def add(self, job: Job) -> None:
-        """It goes before the others of its program."""
-        self._jobs.setdefault(job.program, deque()).appendleft(job)
-        self._seconds[job.program] = self._seconds.get(job.program, 0) + job.seconds
-        self.count, self.seconds = self.count + 1, self.seconds + job.seconds
+        """Puts a job at the front of its program's queue."""
+        self._queues.setdefault(job.program, deque()).appendleft(job)
+        self._queued_seconds[job.program] = self._queued_seconds.get(job.program, 0) + job.seconds
+        self.count += 1
+        self.seconds += job.seconds
 
     def take(self, worker: object) -> Job | None:
-        """The worker's next tile. None if the others will be done before it could be of help."""
-        program, backend = self._program_of.get(worker), self._crew
-        if program not in self._jobs:
-            worthwhile = [
-                each
-                for each in self._jobs
-                if not backend[each] or self._seconds[each] / backend[each] > self._compile_seconds / 4
-            ]
-            if not worthwhile:
+        """Removes and returns a worker's next job.
+
+        Returns None if the other workers would finish before this one could be of help.
+        """
+        program = self._program_of_worker.get(worker)
+        if program is None or program not in self._queues:
+            program = self._choose_program()
+            if program is None:
                 return None
-            program = max(worthwhile, key=lambda each: self._seconds[each] / (backend[each] + 1))
             self.forget(worker)
-            self._program_of[worker] = program
-            backend[program] += 1
-        assert program is not None
+            self._program_of_worker[worker] = program
+            self._n_workers[program] += 1
         return self._pop(program)
 
     def has_more(self, program: Program) -> bool:
-        return program in self._jobs
+        return program in self._queues
 
     def forget(self, worker: object) -> None:
-        if program := self._program_of.pop(worker, None):
-            self._crew[program] -= 1
+        """Stops counting a worker among those that work on its program."""
+        program = self._program_of_worker.pop(worker, None)
+        if program is not None:
+            self._n_workers[program] -= 1
 
-    def revise(self, job: Job, revised: Callable[[Job], list[Job]]) -> None:
-        """Takes back a tile whose program did not work, and revises it and all that have that program."""
-        alike = [self._pop(job.program) for _ in range(len(self._jobs.get(job.program, ())))]
-        for new in reversed([new for old in (job, *alike) for new in revised(old)]):
+    def revise(self, job: Job, replacements: Callable[[Job], list[Job]]) -> None:
+        """Takes back a job whose program failed, and replaces it and all waiting jobs of that program."""
+        old_jobs = [job]
+        while self.has_more(job.program):
+            old_jobs.append(self._pop(job.program))
+        new_jobs = [new for old in old_jobs for new in replacements(old)]
+        for new in reversed(new_jobs):
             self.add(new)
 
+    def _choose_program(self) -> Program | None:
+        """Returns the program that has the most work for one more worker, if any is worth a compile."""
+
+        def is_worth_joining(program: Program) -> bool:
+            n_workers = self._n_workers[program]
+            if not n_workers:
+                return True
+            return self._queued_seconds[program] / n_workers > _MIN_SHARE_OF_COMPILE * self._compile_seconds
+
+        def seconds_per_worker_if_joined(program: Program) -> float:
+            return self._queued_seconds[program] / (self._n_workers[program] + 1)
+
+        return max(filter(is_worth_joining, self._queues), key=seconds_per_worker_if_joined, default=None)
+
     def _pop(self, program: Program) -> Job:
-        job = self._jobs[program].popleft()
-        self._seconds[program] -= job.seconds
-        self.count, self.seconds = self.count - 1, self.seconds - job.seconds
-        if not self._jobs[program]:
-            del self._jobs[program], self._seconds[program]
+        job = self._queues[program].popleft()
+        self._queued_seconds[program] -= job.seconds
+        self.count -= 1
+        self.seconds -= job.seconds
+        if not self._queues[program]:
+            del self._queues[program], self._queued_seconds[program]
         return job

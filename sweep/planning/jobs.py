@@ -1,9 +1,10 @@
-"""A tile before it is sent: which runs, how far they have got, and how long they will take."""
+"""Cuts a group's runs into jobs, each of which becomes a tile when it is sent to a worker."""
 
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterator
+import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
@@ -19,28 +20,31 @@ from sweep.spec.tile import Tile, Timeline
 if TYPE_CHECKING:
     from jaxtyping import Bool, Int
 
-_SPAN_SECONDS = 0.5
+_SPAN_SECONDS = 0.5  # how long one call of the compiled training loop should take
 
 
-def _unstarted() -> None:
+def _no_state() -> None:
     return None
 
 
 @dataclass(frozen=True, eq=False)
 class Job:
+    """A tile before it is sent: which runs it has, how far they have got, and how long they will take."""
+
     program: Program
     group: Group
     timeline: Timeline
-    runs: Int[np.ndarray, "run"]  # of the group
-    span: int
-    whole_seconds: float  # estimated, from the first step
-    progress: float = 0
-    state: Callable[[], Paused | None] = _unstarted  # a checkpoint is read only when it is sent
+    runs: Int[np.ndarray, "run"]  # indices into the group
+    span: int  # the most steps in one call of the compiled training loop
+    total_seconds: float  # estimated, from the first step to the last
+    progress: float = 0  # from 0 to 1
+    state: Callable[[], Paused | None] = _no_state  # a function, so a checkpoint is read only when it is sent
     is_for_timing: bool = False
 
     @property
     def seconds(self) -> float:
-        return self.whole_seconds * (1 - self.progress)
+        """The estimated time that is left."""
+        return self.total_seconds * (1 - self.progress)
 
     @property
     def steps_left(self) -> float:
@@ -48,49 +52,53 @@ class Job:
         return self.timeline.epochs * per_epoch * (1 - self.progress)
 
     def tile(self) -> Tile:
+        """Builds the tile that a worker is sent."""
         return self.group.tile(self.program, self.timeline, self.runs, self.span)
 
     def at(self, paused: Paused) -> Job:
+        """Returns the same job, to be resumed from where it paused."""
         return replace(self, progress=paused.progress, state=lambda: paused)
 
     def halves(self) -> list[Job]:
-        """The same work in tiles that need half the memory. A short tile may fit into one of them."""
-        size, state = -(-self.program.runs // 2), functools.cache(self.state)
+        """Splits the job into two that need half the memory, or into one if its runs fit into that."""
+        size = math.ceil(self.program.runs / 2)
         program = self.program._replace(
             config=self.program.config._replace(runs=size),
             sources=min(self.program.sources, size),
-            eval_runs=-(-self.program.eval_runs // 2),
+            eval_runs=math.ceil(self.program.eval_runs / 2),
         )
+        load_state = functools.cache(self.state)
         return [
             replace(
                 self,
                 program=program,
                 runs=self.runs[half],
-                whole_seconds=self.whole_seconds * len(self.runs[half]) / len(self.runs),
-                state=functools.partial(_part_of, state, half),
+                total_seconds=self.total_seconds * len(self.runs[half]) / len(self.runs),
+                state=functools.partial(_load_slice, load_state, half),
             )
             for half in (slice(size), slice(size, None))
             if len(self.runs[half])
         ]
 
     def without_kernel(self, model: Accelerator) -> Job:
-        """The same tile in the fastest of the other layouts."""
-        others = model.layouts(self.program.spec, self.program.runs)
-        program = min(map(self.program.with_config, others), key=model.step_seconds)
-        return replace(self, program=program, span=_span(model.step_seconds(program)))
+        """Returns the same job in the fastest layout that is not a kernel."""
+        configs = model.layouts(self.program.spec, self.program.runs)
+        program = min(map(self.program.with_config, configs), key=model.step_seconds)
+        return replace(self, program=program, span=_steps_per_span(model.step_seconds(program)))
 
     def for_timing(self, config: LayoutConfig) -> Job:
-        """The same tile in another layout, to be timed and not trained."""
+        """Returns the same job in another layout, to be timed and not trained."""
         program = self.program.with_config(config)
-        return replace(self, program=program, progress=0, state=_unstarted, is_for_timing=True)
+        return replace(self, program=program, progress=0, state=_no_state, is_for_timing=True)
 
 
-def _span(step_seconds: float) -> int:
+def _steps_per_span(step_seconds: float) -> int:
     return max(1, int(_SPAN_SECONDS / step_seconds))
 
 
-def _part_of(state: Callable[[], Paused | None], runs: slice) -> Paused | None:
-    return paused.of_runs(runs) if (paused := state()) else None
+def _load_slice(load_state: Callable[[], Paused | None], runs: slice) -> Paused | None:
+    paused = load_state()
+    return paused.of_runs(runs) if paused else None
 
 
 def jobs_of(
@@ -101,35 +109,56 @@ def jobs_of(
     model: CostModel,
     timed_step: float | None,
 ) -> list[Job]:
-    """Runs from one checkpoint stay together, since a tile's runs take their steps together."""
-    checkpoint, is_missing = saved.checkpoint[group.position], missing[group.position]
+    """Cuts a group's missing runs into jobs of at most `program.runs` runs.
 
-    def cut(runs: Int[np.ndarray, "run"]) -> Iterator[Int[np.ndarray, "run"]]:
-        return iter(np.array_split(runs, -(-len(runs) // program.runs)) if len(runs) else ())
-
-    def by_checkpoint(runs: Int[np.ndarray, "run"]) -> list[Int[np.ndarray, "run"]]:
-        runs = runs[checkpoint[runs].argsort(kind="stable")]
-        return np.split(runs, 1 + np.flatnonzero(np.diff(checkpoint[runs])))
-
+    Runs from one checkpoint stay together, since a tile's runs take their steps together. `timed_step` is the
+    measured time of a step in seconds, which is preferred to the model's estimate.
+    """
+    checkpoint = saved.checkpoint[group.position]
+    is_missing = missing[group.position]
     tiles = [
         (timeline, tile)
         for timeline, runs in group.runs.items()
-        for some in by_checkpoint(runs[is_missing[runs]])
-        for tile in cut(some)
+        for same_checkpoint in _split_by_checkpoint(runs[is_missing[runs]], checkpoint)
+        for tile in _split_evenly(same_checkpoint, program.runs)
     ]
-    every = [*(tile for _, tile in tiles), *(tile for runs in group.runs.values() for tile in cut(runs))]
-    program = program._replace(
-        sources=1 + max(int(np.count_nonzero(np.diff(group.source[tile]))) for tile in every)
-    )
-    span = _span(timed_step or model.step_seconds(program))
-    generating = source_seconds(program) * len(np.unique(group.source)) / len(group.source)  # per run
 
-    def job(timeline: Timeline, runs: Int[np.ndarray, "run"]) -> Job:
-        seconds = sum(tile_seconds(model, program, timeline, len(runs), timed_step)) + generating * len(runs)
-        if (index := checkpoint[runs[0]]) == NEVER:
+    # Allowing for a fresh start's tiles too lets a resumed sweep keep the program that it has compiled.
+    fresh_tiles = [tile for runs in group.runs.values() for tile in _split_evenly(runs, program.runs)]
+    all_tiles = [tile for _, tile in tiles] + fresh_tiles
+    program = program._replace(sources=max(_count_sources(group, tile) for tile in all_tiles))
+
+    span = _steps_per_span(timed_step or model.step_seconds(program))
+    data_seconds_per_run = source_seconds(program) * len(np.unique(group.source)) / len(group.source)
+
+    def make_job(timeline: Timeline, runs: Int[np.ndarray, "run"]) -> Job:
+        seconds = sum(tile_seconds(model, program, timeline, len(runs), timed_step))
+        seconds += data_seconds_per_run * len(runs)
+        index = checkpoint[runs[0]]
+        if index == NEVER:
             return Job(program, group, timeline, runs, span, seconds)
         progress, load = saved.checkpoints[index]
-        state = functools.partial(load, saved.row[group.position[runs]])
-        return Job(program, group, timeline, runs, span, seconds, progress, state)
+        load_state = functools.partial(load, saved.row[group.position[runs]])
+        return Job(program, group, timeline, runs, span, seconds, progress, load_state)
 
-    return [job(*each) for each in tiles]
+    return [make_job(timeline, runs) for timeline, runs in tiles]
+
+
+def _split_by_checkpoint(
+    runs: Int[np.ndarray, "run"], checkpoint: Int[np.ndarray, "group_run"]
+) -> list[Int[np.ndarray, "run"]]:
+    runs = runs[checkpoint[runs].argsort(kind="stable")]
+    starts = 1 + np.flatnonzero(np.diff(checkpoint[runs]))
+    return np.split(runs, starts)
+
+
+def _split_evenly(runs: Int[np.ndarray, "run"], capacity: int) -> list[Int[np.ndarray, "run"]]:
+    """Splits runs into as few tiles as can hold them, all of about the same size."""
+    if not len(runs):
+        return []
+    return np.array_split(runs, math.ceil(len(runs) / capacity))
+
+
+def _count_sources(group: Group, runs: Int[np.ndarray, "run"]) -> int:
+    """Counts the data sets that a tile reads. Runs that share one are adjacent."""
+    return 1 + int(np.count_nonzero(np.diff(group.source[runs])))

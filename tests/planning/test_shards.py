@@ -48,8 +48,8 @@ def test_each_run_is_in_one_share_whatever_the_hardware_or_the_progress(data, ax
     shares = [planned(grid, Shard(index, count)) for index in range(count)]
     assert sorted(run for share in shares for run in share) == sorted(planned(grid, None))
     missing = np.random.default_rng(0).random(grid.n_runs) < 0.5
-    left = {*planned(grid, None, missing=missing)}
-    assert {*planned(grid, Shard(0, count), GPU._replace(workers=3), missing)} == {*shares[0]} & left
+    left = set(planned(grid, None, missing=missing))
+    assert set(planned(grid, Shard(0, count), GPU._replace(workers=3), missing)) == set(shares[0]) & left
 
 
 @pytest.mark.parametrize("count", [2, 3, 16])
@@ -82,14 +82,15 @@ def test_shards_can_be_retried_or_rerun_with_another_count(tmp_path):
 
 def test_a_slow_shard_that_writes_last_leaves_the_table_whole(tmp_path, monkeypatch):
     run(tmp_path, "0/3")
-    read, overtaken = tables.runs_table, ["1/3", "2/3"]
+    read = tables.runs_table
+    faster_shards = ["1/3", "2/3"]
 
     def read_slowly(*arguments):
         found = read(*arguments)
-        if overtaken:
+        if faster_shards:
             with monkeypatch.context() as others:
                 others.setattr(tables, "runs_table", read)
-                run(tmp_path, overtaken.pop())
+                run(tmp_path, faster_shards.pop())
         return found
 
     monkeypatch.setattr(tables, "runs_table", read_slowly)
