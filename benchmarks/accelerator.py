@@ -1,4 +1,4 @@
-"""One accelerator: the speed of a step beside the peers', and how much of it a whole sweep keeps."""
+"""Times one accelerator: the speed of a step beside the peers', and how much of it a whole sweep keeps."""
 
 import dataclasses
 import tempfile
@@ -9,8 +9,9 @@ import jax
 import numpy as np
 
 import sweep
-from benchmarks.peers import Peers, Timing
-from benchmarks.steady import TIMES, loss_difference, problem_of, shown
+from benchmarks.markdown import TIMES, format_step_time, print_header, print_row
+from benchmarks.peers import Peers, Timing, fastest, format_timing
+from benchmarks.steady import check_losses, make_problem
 from benchmarks.workloads import WORKLOADS, Workload
 from sweep.runtime import scheduler
 from sweep.runtime.launch import Where, launched
@@ -20,49 +21,57 @@ from sweep.spec.hardware import Hardware
 from sweep.spec.program import Program
 from sweep.store import Writer, origin_here
 
-_RUNS = (10**3, 10**4, 10**5, 10**6)
+_RUN_COUNTS = (10**3, 10**4, 10**5, 10**6)
 _PEERS = ("plain JAX", "PyTorch")
-_LONG = 10**5  # epochs: so many that compiling plays no part in the plan
-_MOST_PEER_WORK = 4e10  # weights times the steps of an epoch. A larger batch takes seconds for each timing
-_WHOLE_SWEEPS = [*((name, 10**4, 5) for name in WORKLOADS), ("tiny", 10**6, 15)]  # runs, and seconds of steps
+_MANY_EPOCHS = 10**5  # so many that compiling plays no part in the plan
+_MAX_PEER_WORK = 4e10  # weights times the steps of an epoch. A larger batch takes seconds for each timing
+# A workload, its number of runs, and the seconds that its steps should take.
+_WHOLE_SWEEPS = [*((name, 10**4, 5) for name in WORKLOADS), ("tiny", 10**6, 15)]
 
 
-class Step(NamedTuple):
-    run_steps_per_second: float
+class StepTiming(NamedTuple):
+    """The speed of sweep's training step, in the fastest layout."""
+
+    run_steps_per_second: float  # 0 if every layout failed
     program: Program
     steps_per_epoch: int
 
 
-def report(names: list[str], hardware: Hardware, counts: list[int] | None) -> None:
-    """`counts` are numbers of runs."""
-    hardware, counts = hardware._replace(workers=1), sorted(counts or _RUNS)
+def report(names: list[str], hardware: Hardware, run_counts: list[int] | None) -> None:
+    """Times each named workload with each number of runs."""
+    hardware = hardware._replace(workers=1)
     steps = {
-        (name, runs): _step(WORKLOADS[name].with_runs(runs), hardware) for name in names for runs in counts
+        (name, runs): _time_step(WORKLOADS[name].with_runs(runs), hardware)
+        for name in names
+        for runs in sorted(run_counts or _RUN_COUNTS)
     }
     working = {key: step for key, step in steps.items() if step.run_steps_per_second}
     if working:
         _report_whole_sweeps(working, hardware)
         _report_steps(working, hardware)
-    if failed := [*steps.keys() - working.keys()]:
+    failed = [key for key in steps if key not in working]
+    if failed:
         raise SystemExit(f"Every layout that was timed failed for these workloads and runs: {failed}")
 
 
-def _step(workload: Workload, hardware: Hardware) -> Step:
-    """The fastest of the layouts that a long sweep would time, timed as it would time them."""
+def _time_step(workload: Workload, hardware: Hardware) -> StepTiming:
+    """Times the layouts that a long sweep would time, in the same way, and returns the fastest."""
     with (
         tempfile.TemporaryDirectory() as out,
-        launched(workload.grid(_LONG), None, Where(out, hardware.platform, 1, None, None)) as launch,
+        launched(workload.grid(_MANY_EPOCHS), None, Where(out, hardware.platform, 1, None, None)) as launch,
     ):
-        plan, job = launch.plan, launch.plan.jobs[0]
+        plan = launch.plan
+        job = plan.jobs[0]
         plan = dataclasses.replace(plan, to_time=plan.to_time or [job.for_timing(job.program.config)])
         seconds = scheduler.time_layouts(plan, launch.backend, Writer(launch.folder, origin_here("")))
     best = min(seconds, key=seconds.__getitem__)
-    return Step(workload.runs / len(plan.jobs) / seconds[best], best, round(job.steps_left / _LONG))
+    runs_per_tile = workload.runs / len(plan.jobs)
+    return StepTiming(runs_per_tile / seconds[best], best, round(job.steps_left / _MANY_EPOCHS))
 
 
-def _report_whole_sweeps(steps: dict[tuple[str, int], Step], hardware: Hardware) -> None:
-    print(f"\nWhole sweeps on {hardware}, with test rows, curves and weights\n")
-    print("| Workload | Runs | Epochs | Its steps alone | `sweep.run` |\n|---|--:|--:|--:|--:|")
+def _report_whole_sweeps(steps: dict[tuple[str, int], StepTiming], hardware: Hardware) -> None:
+    title = f"Whole sweeps on {hardware}, with test rows, curves and weights"
+    print_header(title, "Workload", "Runs", "Epochs", "Its steps alone", "`sweep.run`")
     for name, runs, seconds in _WHOLE_SWEEPS:
         if (name, runs) not in steps:
             continue
@@ -74,47 +83,46 @@ def _report_whole_sweeps(steps: dict[tuple[str, int], Step], hardware: Hardware)
             began = time.perf_counter()
             sweep.run(grid, out=out, device=hardware.platform, workers=1, progress=False)
             elapsed = time.perf_counter() - began
-        print(
-            f"| `{name}` | {runs:,} | {epochs:,} | {epochs * epoch_seconds:.1f} s | {elapsed:.1f} s |",
-            flush=True,
+        print_row(
+            f"`{name}`", f"{runs:,}", f"{epochs:,}", f"{epochs * epoch_seconds:.1f} s", f"{elapsed:.1f} s"
         )
 
 
-def _report_steps(steps: dict[tuple[str, int], Step], hardware: Hardware) -> None:
-    """A peer is credited with its best batch of up to so many runs, since it could train those in turn."""
-    fewest = min(runs for _, runs in steps)
-    problems = {name: problem_of(WORKLOADS[name].with_runs(fewest), hardware) for name in dict(steps.keys())}
-    stop_workers()  # the peers need its memory
-    print(f"\nNanoseconds per run-step on {hardware}, jax {jax.__version__}\n")
-    print(f"| Workload | Runs | sweep | Its layout | {' | '.join(_PEERS)} | Ratio | The best peer's setup |")
-    print("|---|--:|--:|---|--:|--:|--:|---|", flush=True)
-    found: dict[tuple[str, str], list[Timing]] = {(name, peer): [] for name in problems for peer in _PEERS}
+def _report_steps(steps: dict[tuple[str, int], StepTiming], hardware: Hardware) -> None:
+    """Compares sweep's steps with the peers'.
+
+    A peer is credited with its best batch of up to so many runs, since it could train such batches in turn.
+    """
+    fewest_runs = min(runs for _, runs in steps)
+    names = dict.fromkeys(name for name, _ in steps)
+    problems = {name: make_problem(WORKLOADS[name].with_runs(fewest_runs), hardware) for name in names}
+    stop_workers()  # the peers need the device's memory
+
+    title = f"Nanoseconds per run-step on {hardware}, jax {jax.__version__}"
+    columns = ("Workload", "Runs", "sweep", "Its layout", *_PEERS, "Ratio", "The best peer's setup")
+    print_header(title, *columns, text_columns=("Its layout", "The best peer's setup"))
+    timings: dict[tuple[str, str], list[Timing]] = {(name, peer): [] for name in names for peer in _PEERS}
     with Peers(hardware) as peers:
         for (name, runs), step in steps.items():
             problem, losses = problems[name]
             problem = problem._replace(rates=np.resize(problem.rates, runs // problem.seeds))
             work = runs * count_params(step.program.spec.widths) * step.steps_per_epoch
-            for peer in _PEERS if work <= _MOST_PEER_WORK or runs == fewest else ():
-                found[name, peer] += peers.on_accelerator(peer, problem)
-            best = [max(found[name, peer], key=_speed, default=None) for peer in _PEERS]
-            loss_difference(name, best, losses)
-            theirs = max(filter(None, best), key=_speed)
-            cells = [
+            if work <= _MAX_PEER_WORK or runs == fewest_runs:
+                for peer in _PEERS:
+                    timings[name, peer] += peers.time_on_accelerator(peer, problem)
+            by_peer = [fastest(timings[name, peer]) if timings[name, peer] else None for peer in _PEERS]
+            check_losses(name, by_peer, losses)
+            best = fastest(by_peer)
+            print_row(
                 f"`{name}`",
                 f"{runs:,}",
-                shown(step.run_steps_per_second),
-                _layout(step.program),
-                *(shown(_speed(each)) if each else "not run" for each in best),
-                f"{step.run_steps_per_second / _speed(theirs):.1f}{TIMES}",
-                theirs.setup,
-            ]
-            print(f"| {' | '.join(cells)} |", flush=True)
+                format_step_time(step.run_steps_per_second),
+                _describe_layout(step.program),
+                *map(format_timing, by_peer),
+                f"{step.run_steps_per_second / best.run_steps_per_second:.1f}{TIMES}",
+                best.setup,
+            )
 
 
-def _speed(timing: Timing) -> float:
-    return timing.run_steps_per_second
-
-
-def _layout(program: Program) -> str:
-    threads = program.config.threads
-    return f"kernel, {threads} a run" if program.layout == "kernel" else program.layout
+def _describe_layout(program: Program) -> str:
+    return f"kernel, {program.config.threads} a run" if program.layout == "kernel" else program.layout

@@ -1,14 +1,16 @@
-"""Whole commands that read a finished sweep: `sweep show` and `sweep report`."""
+"""Times the commands that read a finished sweep: `sweep show` and `sweep report`."""
 
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import sweep
-from benchmarks.command import timed
+from benchmarks.cli import time_command
+from benchmarks.markdown import format_gigabytes, print_header, print_row
 from sweep.runtime.workers import stop_workers
 
 _QUICK = {"task": "polynomial", "n_train": 16, "n_test": 16, "hidden": 2, "optimizer": "sgd", "epochs": 50}
-_GRIDS = {
+_GRIDS: dict[str, str | dict[str, Any]] = {
     "`hara`": "hara",
     "`pomerat`": "pomerat",
     "1,000 cells of 100 seeds": _QUICK
@@ -27,13 +29,21 @@ _GRIDS = {
 
 
 def report(device: str) -> None:
-    print("\nReading a finished sweep\n")
-    print("| Grid | Runs | `sweep show` | `sweep report` | Memory | Page |\n|---|--:|--:|--:|--:|--:|")
+    print_header(
+        "Reading a finished sweep", "Grid", "Runs", "`sweep show`", "`sweep report`", "Memory", "Page"
+    )
     for name, grid in _GRIDS.items():
         with tempfile.TemporaryDirectory() as folder:
             n_runs = len(sweep.run(grid, out=folder, device=device, progress=False))
             stop_workers()
-            (show, _), (seconds, memory) = timed("show", folder), timed("report", folder)
-            size = Path(folder, "report.html").stat().st_size
-        figures = f"{show:.1f} s | {seconds:.1f} s | {memory / 1e9:.1f} GB | {size / 1e6:.1f} MB"
-        print(f"| {name} | {n_runs:,} | {figures} |", flush=True)
+            showing = time_command("show", folder)
+            reporting = time_command("report", folder)
+            page_bytes = Path(folder, "report.html").stat().st_size
+        print_row(
+            name,
+            f"{n_runs:,}",
+            f"{showing.seconds:.1f} s",
+            f"{reporting.seconds:.1f} s",
+            format_gigabytes(reporting.peak_bytes),
+            f"{page_bytes / 1e6:.1f} MB",
+        )

@@ -6,7 +6,6 @@ A fused optimizer has one rate, so all runs take the first. That is its best cas
 import functools
 import itertools
 from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 import torch
@@ -18,14 +17,19 @@ _STEPS_BETWEEN_WAITS = 20
 
 
 class _Lion(torch.optim.Optimizer):
+    """Lion with Optax's default betas, since PyTorch has none."""
+
     def __init__(self, weights: list[torch.Tensor], lr: float) -> None:
         super().__init__(weights, {})
-        self._weights, self._rate, self._moments = weights, lr, [torch.zeros_like(each) for each in weights]
+        self._weights = weights
+        self._rate = lr
+        self._moments = [torch.zeros_like(weight) for weight in weights]
 
     @torch.no_grad()
     def step(self) -> None:
-        gradients = [each.grad for each in self._weights]
-        torch._foreach_sign_(signs := torch._foreach_lerp(self._moments, gradients, 0.1))
+        gradients = [weight.grad for weight in self._weights]
+        signs = torch._foreach_lerp(self._moments, gradients, 0.1)
+        torch._foreach_sign_(signs)
         torch._foreach_add_(self._weights, signs, alpha=-self._rate)
         torch._foreach_lerp_(self._moments, gradients, 0.01)
 
@@ -42,7 +46,7 @@ _LOSSES: dict[str, Callable[[torch.Tensor, torch.Tensor], torch.Tensor]] = {
     "mae": lambda outputs, targets: (outputs - targets).abs(),
     "huber": functools.partial(functional.huber_loss, reduction="none"),
 }
-# With the options that make them Optax's.
+# Each has the options that make it agree with Optax.
 _OPTIMIZERS: dict[str, Callable[..., torch.optim.Optimizer]] = {
     "sgd": functools.partial(torch.optim.SGD, fused=True),
     "adam": functools.partial(torch.optim.Adam, fused=True),
@@ -56,9 +60,11 @@ _OPTIMIZERS: dict[str, Callable[..., torch.optim.Optimizer]] = {
 
 
 def _activate(name: str, z: torch.Tensor) -> torch.Tensor:
-    """Mixed activations have one unit each."""
-    if len(names := name.split("+")) > 1:
-        return torch.stack([_activate(*each) for each in zip(names, z.unbind(-1), strict=True)], -1)
+    """Applies an activation. A mixed one, such as "sin+relu", has one unit for each name."""
+    names = name.split("+")
+    if len(names) > 1:
+        units = zip(names, z.unbind(-1), strict=True)
+        return torch.stack([_activate(unit_name, unit) for unit_name, unit in units], -1)
     return (_ACTIVATIONS.get(name) or getattr(functional, name))(z)
 
 
@@ -67,47 +73,57 @@ def variants(problem: Problem, device: str) -> list[str]:
 
 
 def prepare(problem: Problem, variant: str, device: str) -> Training:
-    settings, runs = problem.settings, problem.seeds * len(problem.rates)
+    settings = problem.settings
+    n_runs = problem.seeds * len(problem.rates)
     torch.set_float32_matmul_precision("highest")
     torch.set_flush_denormal(True)  # as XLA does
     tensor = functools.partial(torch.tensor, device="cuda" if device == "gpu" else "cpu")
 
     def per_run(values: torch.Tensor) -> torch.Tensor:
+        """Repeats what is shared, or is given for each seed, so that each run has it."""
         if len(values) == 1:
-            return values.expand(runs, *values.shape[1:])
-        return values.repeat_interleave(runs // len(values), 0) if len(values) < runs else values
+            return values.expand(n_runs, *values.shape[1:])
+        return values.repeat_interleave(n_runs // len(values), 0) if len(values) < n_runs else values
 
-    layers = [
-        [per_run(tensor(part)).clone().requires_grad_() for part in (layer["w"], layer["b"][:, None])]
-        for layer in problem.params
-    ]
-    data, weights = (tensor(problem.inputs), tensor(problem.targets)), [*itertools.chain(*layers)]
-    options = {name: settings[name] for name in ("momentum",) if name in settings}
+    def parameter(values: np.ndarray) -> torch.Tensor:
+        return per_run(tensor(values)).clone().requires_grad_()
+
+    layers = [(parameter(layer["w"]), parameter(layer["b"][:, None])) for layer in problem.params]
+    weights = list(itertools.chain(*layers))
+    inputs = tensor(problem.inputs)
+    targets = tensor(problem.targets)
+    options = {"momentum": settings["momentum"]} if "momentum" in settings else {}
     optimizer = _OPTIMIZERS[settings["optimizer"]](weights, lr=float(problem.rates[0]), **options)
 
-    def losses(x: torch.Tensor, y: torch.Tensor, every: int = 1) -> torch.Tensor:
-        *hidden, last = layers if every == 1 else [[part[::every] for part in layer] for layer in layers]
-        for w, b in hidden:
+    def losses(
+        layers: list[tuple[torch.Tensor, torch.Tensor]], x: torch.Tensor, y: torch.Tensor
+    ) -> torch.Tensor:
+        for w, b in layers[:-1]:
             x = _activate(settings["activation"], torch.baddbmm(b, x, w))
-        return _LOSSES[settings["loss"]](torch.baddbmm(last[1], x, last[0]), y).mean((1, 2))
+        w, b = layers[-1]
+        return _LOSSES[settings["loss"]](torch.baddbmm(b, x, w), y).mean((1, 2))
 
-    def batch(values: torch.Tensor, rows: torch.Tensor) -> Any:
+    def gather_batch(values: torch.Tensor, rows: torch.Tensor) -> torch.Tensor:
         if problem.steps_per_epoch == 1:
             return per_run(values)
+        # Seeds share either the order of their rows, or else the table.
         return per_run(values[:, rows[0]] if len(rows) == 1 else values[0][rows])
 
     batches = itertools.cycle(tensor(problem.orders.astype(np.int64)).split(problem.batch_size, 1))
 
-    def steps(count: int = 1 if device == "cpu" else _STEPS_BETWEEN_WAITS) -> int:
+    def take_steps(count: int = 1 if device == "cpu" else _STEPS_BETWEEN_WAITS) -> int:
         for rows in itertools.islice(batches, count):
             optimizer.zero_grad()
-            losses(*(batch(values, rows) for values in data)).sum().backward()
+            losses(layers, gather_batch(inputs, rows), gather_batch(targets, rows)).sum().backward()
             optimizer.step()
         if device != "cpu":
-            weights[-1][0, 0, 0].item()  # waits for it
-        return count * runs
+            weights[-1][0, 0, 0].item()  # waits for the device
+        return count * n_runs
 
-    steps(problem.steps_per_epoch)
+    take_steps(problem.steps_per_epoch)
     with torch.no_grad():
-        first = losses(*(values.expand(problem.seeds, -1, -1) for values in data), len(problem.rates))
-    return Training(first.cpu().numpy()[:, None], steps, f"{runs:,} runs")
+        n_rates = len(problem.rates)
+        one_run_per_seed = [(w[::n_rates], b[::n_rates]) for w, b in layers]
+        by_seed = (problem.seeds, -1, -1)
+        first_losses = losses(one_run_per_seed, inputs.expand(*by_seed), targets.expand(*by_seed))
+    return Training(first_losses.cpu().numpy()[:, None], take_steps, f"{n_runs:,} runs")

@@ -3,7 +3,6 @@
 python -m benchmarks.cell_by_cell GRID.toml CORES
 """
 
-import functools
 import itertools
 import multiprocessing
 import os
@@ -17,39 +16,47 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from benchmarks.plain_jax import epoch, mean_loss, optimizer
+from benchmarks.plain_jax import make_optimizer, mean_loss, train_epoch
 
 
 def train(settings: dict[str, Any]) -> np.ndarray:
-    """Each seed's training and test loss after every epoch, on a noisy cubic."""
-    rng, seeds, n_train = np.random.default_rng(0), settings["seeds"], settings["n_train"]
-    x = rng.normal(size=(seeds, n_train + settings["n_test"], 1)).astype(np.float32)
+    """Trains a cell on a noisy cubic, and returns each seed's training and test loss after every epoch."""
+    rng = np.random.default_rng(0)
+    n_seeds = settings["seeds"]
+    n_train = settings["n_train"]
+    rate = settings["learning_rate"]
+    x = rng.normal(size=(n_seeds, n_train + settings["n_test"], 1)).astype(np.float32)
     y = (x**3 + rng.normal(size=x.shape)).astype(np.float32) / 4
     widths = [1, *[settings["hidden"]] * settings["depth"], 1]
-    params = [
-        {"w": rng.uniform(-1, 1, (seeds, *shape)) * (6 / sum(shape)) ** 0.5, "b": np.zeros((seeds, shape[1]))}
-        for shape in itertools.pairwise(widths)
-    ]
+    params = []
+    for fan_in, fan_out in itertools.pairwise(widths):
+        glorot_limit = (6 / (fan_in + fan_out)) ** 0.5
+        weights = rng.uniform(-1, 1, (n_seeds, fan_in, fan_out)) * glorot_limit
+        params.append({"w": weights, "b": np.zeros((n_seeds, fan_out))})
     orders = np.stack([rng.permutation(n_train) for _ in range(settings["epochs"])])
-    rate, loss = settings["learning_rate"], functools.partial(mean_loss, settings)
 
-    def run(params: Any, x: jax.Array, y: jax.Array) -> jax.Array:
-        def one_epoch(state: Any, order: jax.Array) -> Any:
-            state = epoch(settings, state, rate, x, y, order)
+    def train_seed(params: Any, x: jax.Array, y: jax.Array) -> jax.Array:
+        def train_and_evaluate(state: Any, order: Any) -> Any:
+            state = train_epoch(settings, state, rate, x, y, order)
             splits = slice(n_train), slice(n_train, None)
-            return state, jnp.stack([loss(state[0], x[rows], y[rows]) for rows in splits])
+            return state, jnp.stack([mean_loss(settings, state[0], x[rows], y[rows]) for rows in splits])
 
-        return jax.lax.scan(one_epoch, (params, optimizer(settings, rate).init(params)), orders)[1]
+        state = params, make_optimizer(settings, rate).init(params)
+        _, losses = jax.lax.scan(train_and_evaluate, state, orders)
+        return losses
 
-    return np.asarray(jax.jit(jax.vmap(run))(params, x, y))
+    return np.asarray(jax.jit(jax.vmap(train_seed))(params, x, y))
+
+
+def main(grid_file: str, n_cores: int) -> None:
+    grid = tomllib.loads(Path(grid_file).read_text())
+    axes = grid["axes"]
+    cells = [grid | dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())]
+    os.environ["PJRT_NPROC"] = "1"  # a thread each, as sweep's workers have
+    with ProcessPoolExecutor(n_cores, multiprocessing.get_context("spawn")) as pool:
+        losses = list(pool.map(train, cells))
+    assert np.isfinite(losses).all()
 
 
 if __name__ == "__main__":
-    grid = tomllib.loads(Path(sys.argv[1]).read_text())
-    cells = [
-        grid | dict(zip(grid["axes"], each, strict=True))
-        for each in itertools.product(*grid["axes"].values())
-    ]
-    os.environ["PJRT_NPROC"] = "1"  # a thread each, as sweep's workers have
-    with ProcessPoolExecutor(int(sys.argv[2]), multiprocessing.get_context("spawn")) as pool:
-        assert np.isfinite([*pool.map(train, cells)]).all()
+    main(sys.argv[1], int(sys.argv[2]))

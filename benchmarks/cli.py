@@ -1,29 +1,55 @@
-"""One `sweep` command in its own process, timed."""
+"""Times a `sweep` command in a process of its own."""
 
 import contextlib
+import json
 import os
 import subprocess
 import sys
 import time
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import psutil
 
+_POLL_SECONDS = 0.05
 
-def timed(*arguments: str, watch: bool = True, status: int = 0, **environment: str) -> tuple[float, int]:
-    """Seconds, and the peak of the summed resident memory. Watching that takes some CPU time."""
-    began, peak = time.perf_counter(), 0
+
+class Usage(NamedTuple):
+    seconds: float
+    peak_bytes: (
+        int  # of resident memory, summed over the process and its descendants. 0 unless it was watched
+    )
+
+
+def time_command(
+    *arguments: str,
+    watch_memory: bool = True,
+    expected_status: int = 0,
+    environment: dict[str, str] | None = None,
+) -> Usage:
+    """Runs `sweep` with these arguments. Watching its memory takes some CPU time."""
+    began = time.perf_counter()
     process = psutil.Popen(
         [sys.executable, "-m", "sweep", *arguments],
-        env=os.environ | environment,
+        env=os.environ | (environment or {}),
         stdout=subprocess.DEVNULL,
         stderr=subprocess.DEVNULL,
     )
-    while watch and process.poll() is None:
+    peak_bytes = 0
+    while watch_memory and process.poll() is None:
         with contextlib.suppress(psutil.Error):
-            peak = max(
-                peak, sum(each.memory_info().rss for each in [process, *process.children(recursive=True)])
-            )
-        time.sleep(0.05)
-    if process.wait() != status:
+            processes = [process, *process.children(recursive=True)]
+            peak_bytes = max(peak_bytes, sum(member.memory_info().rss for member in processes))
+        time.sleep(_POLL_SECONDS)
+    if process.wait() != expected_status:
         raise SystemExit(f"`sweep {' '.join(arguments)}` failed. Run it to see why.")
-    return time.perf_counter() - began, peak
+    return Usage(time.perf_counter() - began, peak_bytes)
+
+
+def write_grid(grid: dict[str, Any], folder: str) -> Path:
+    """Writes a grid file into a folder, and returns its path."""
+    lines = [f"{name} = {json.dumps(value)}" for name, value in grid.items() if name != "axes"]
+    lines += [f"axes.{name} = {json.dumps(values)}" for name, values in grid.get("axes", {}).items()]
+    file = Path(folder, "grid.toml")
+    file.write_text("\n".join(lines))
+    return file

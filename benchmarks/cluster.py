@@ -1,4 +1,4 @@
-"""A Dask cluster on this machine beside local workers, and what a tile costs those who hand it out."""
+"""Times a Dask cluster on this machine beside local workers, and the CPU time that dispatching takes."""
 
 import logging
 import tempfile
@@ -9,59 +9,74 @@ from typing import Any, NamedTuple
 import distributed
 
 import sweep
+from benchmarks.markdown import print_header, print_row
 from benchmarks.workloads import WORKLOADS
+from sweep.runtime import scheduler
 from sweep.runtime.workers import stop_workers
 
-_TINY, _WIDE = WORKLOADS["tiny"], WORKLOADS["wide"]
+_TINY = WORKLOADS["tiny"]
 _GRIDS = {
     "hara": "hara",
     "pomerat": "pomerat",
     "tiny": _TINY.grid(3000),
-    "wide": _WIDE.grid(70),
+    "wide": WORKLOADS["wide"].grid(70),
     "tiny, 1 epoch": _TINY._replace(seeds=100, rates=1000).grid(1, save_weights=True),
 }
 
 
 class Timing(NamedTuple):
     seconds: float
-    own_cpu: float  # of the process that calls `sweep.run`
-    scheduler_cpu: float
+    caller_cpu_seconds: float  # of the process that calls `sweep.run`
+    scheduler_cpu_seconds: float  # of Dask's scheduler
 
 
 def report(cores: int = 2) -> None:
     options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": logging.ERROR}
-    print(f"\n{cores} Dask workers of one thread against {cores} local workers\n")
-    print("| Grid | Runs | Tiles | Local | Dask | Speed | CPU per tile: sweep | Dask's scheduler |")
-    print("|---|--:|--:|--:|--:|--:|--:|--:|", flush=True)
+    title = f"{cores} Dask workers of one thread against {cores} local workers"
+    columns = ("Grid", "Runs", "Tiles", "Local", "Dask", "Speed", "CPU per tile: sweep", "Dask's scheduler")
+    print_header(title, *columns)
     with (
         distributed.SubprocessCluster(n_workers=cores, threads_per_worker=1, **options) as cluster,
         distributed.Client(cluster) as client,
     ):
         client.wait_for_workers(cores)
         for name, grid in _GRIDS.items():
-            print(_row(name, grid, cores, client), flush=True)
-        with unittest.mock.patch.object(schedule, "_CALL_SECONDS", 0):
-            print(_row(f"{name}, a call per tile", grid, cores, client), flush=True)
+            _compare(name, grid, cores, client)
+        with unittest.mock.patch.object(scheduler, "_CALL_SECONDS", 0):
+            _compare("tiny, 1 epoch, a call per tile", _GRIDS["tiny, 1 epoch"], cores, client)
     stop_workers()
 
 
-def _row(name: str, grid: Any, cores: int, client: distributed.Client) -> str:
+def _compare(name: str, grid: Any, cores: int, client: distributed.Client) -> None:
+    """Prints a grid's row, from the best of three timings on local workers and on Dask."""
     with tempfile.TemporaryDirectory() as out:
         plan = sweep.plan(grid, out=out, device="cpu", workers=cores)
-    rounds = [[_timed(grid, cores, each, client) for each in (None, client)] for _ in range(3)]
-    near, far = map(min, zip(*rounds, strict=True))  # the first round compiles
-    per_tile = (f"{1000 * each / len(plan.jobs):.1f} ms" for each in far[1:])
-    return (
-        f"| {name} | {plan.n_runs:,} | {len(plan.jobs):,} | {near.seconds:.2f} s | {far.seconds:.2f} s | "
-        f"{near.seconds / far.seconds:.0%} | {' | '.join(per_tile)} |"
+    local_timings = []
+    dask_timings = []
+    for _ in range(3):  # the first round compiles
+        local_timings.append(_time_sweep(grid, cores, client, on_dask=False))
+        dask_timings.append(_time_sweep(grid, cores, client, on_dask=True))
+    local = min(local_timings)
+    dask = min(dask_timings)
+    n_tiles = len(plan.jobs)
+    print_row(
+        name,
+        f"{plan.n_runs:,}",
+        f"{n_tiles:,}",
+        f"{local.seconds:.2f} s",
+        f"{dask.seconds:.2f} s",
+        f"{local.seconds / dask.seconds:.0%}",
+        f"{1000 * dask.caller_cpu_seconds / n_tiles:.1f} ms",
+        f"{1000 * dask.scheduler_cpu_seconds / n_tiles:.1f} ms",
     )
 
 
-def _timed(grid: Any, cores: int, executor: distributed.Client | None, client: distributed.Client) -> Timing:
+def _time_sweep(grid: Any, cores: int, client: distributed.Client, *, on_dask: bool) -> Timing:
     def clocks() -> tuple[float, float, float]:
         return time.perf_counter(), time.process_time(), client.run_on_scheduler(time.process_time)
 
+    executor = client if on_dask else None
     with tempfile.TemporaryDirectory() as out:
         before = clocks()
         sweep.run(grid, out=out, device="cpu", workers=cores, executor=executor, progress=False)
-        return Timing(*(after - began for began, after in zip(before, clocks(), strict=True)))
+        return Timing(*(end - start for start, end in zip(before, clocks(), strict=True)))

@@ -1,6 +1,5 @@
-"""Whole commands, from one cell to a million runs, each beside the time that `sweep plan` estimates."""
+"""Times whole commands, from one cell to a million runs, beside the time that `sweep plan` estimates."""
 
-import json
 import subprocess
 import sys
 import tempfile
@@ -9,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 import sweep
-from benchmarks.command import timed
-from benchmarks.steady import TIMES
+from benchmarks.cli import Usage, time_command, write_grid
+from benchmarks.markdown import TIMES, format_gigabytes, print_header, print_row
 from benchmarks.workloads import WORKLOADS
 from sweep.spec.hardware import Hardware
 
@@ -27,7 +26,14 @@ _SHAPES = {
 }
 _MILLION = WORKLOADS["tiny"].settings | {"epochs": 1, "seeds": 1000}
 _MILLION["axes"] = {"learning_rate": "geomspace(1e-4, 1e-2, 1000)"}
-_SCALED = {"task": "polynomial", "noise": 1, "n_train": 4000, "n_test": 0, "seeds": 64, "epochs": 500}
+_SCALED: dict[str, Any] = {
+    "task": "polynomial",
+    "noise": 1,
+    "n_train": 4000,
+    "n_test": 0,
+    "seeds": 64,
+    "epochs": 500,
+}
 
 
 _WHOLE_NUMBERS = ("degree", "n_train", "n_test", "hidden", "depth", "batch_size", "epochs", "record")
@@ -45,9 +51,9 @@ _FRACTIONS = (
     "clip_norm",
     "warmup",
 )
-_TWENTY_AXES = dict.fromkeys(_WHOLE_NUMBERS, "range(1, 11)") | dict.fromkeys(
-    _FRACTIONS, "linspace(0.05, 0.5, 10)"
-)
+_TWENTY_AXES = dict.fromkeys(_WHOLE_NUMBERS, "range(1, 11)")
+_TWENTY_AXES |= dict.fromkeys(_FRACTIONS, "linspace(0.05, 0.5, 10)")
+_INPUT_ERROR_STATUS = 2
 _TOO_LARGE: dict[str, dict[str, Any]] = {
     "Refusing a range of 10¹² values": {"axes": {"epochs": f"range({10**12})"}},
     "Refusing twenty axes of ten values": {"schedule": "cosine", "axes": _TWENTY_AXES},
@@ -61,92 +67,96 @@ _LARGEST: dict[str, dict[str, Any]] = {
 }
 
 
-def _write(grid: dict[str, Any], file: Path) -> None:
-    lines = [f"{name} = {json.dumps(value)}" for name, value in grid.items() if name != "axes"]
-    lines += [f"axes.{name} = {json.dumps(values)}" for name, values in grid.get("axes", {}).items()]
-    file.write_text("\n".join(lines))
-
-
 class _Sweep:
     """A grid file, its output folder and a compile cache, all new."""
 
     def __init__(self, grid: dict[str, Any], hardware: Hardware) -> None:
-        self._folder, self._device = tempfile.TemporaryDirectory(), hardware.platform
-        self.file, self.out = Path(self._folder.name, "grid.toml"), Path(self._folder.name, "out")
-        _write(grid, self.file)
-        self.estimate = sweep.plan(self.file, out=self.out, device=self._device).seconds
+        self._folder = tempfile.TemporaryDirectory()
+        self._device = hardware.platform
+        self.file = write_grid(grid, self._folder.name)
+        self.out = Path(self._folder.name, "out")
+        self._estimate = sweep.plan(self.file, out=self.out, device=self._device).seconds
 
-    def timed(self, command: str, suffix: str = "", *, watch: bool = False) -> tuple[float, int]:
-        arguments = command, str(self.file), "--out", f"{self.out}{suffix}", "--device", self._device
-        return timed(*arguments, watch=watch, JAX_COMPILATION_CACHE_DIR=f"{self._folder.name}/cache")
+    def time_command(self, command: str, *, out_suffix: str = "", watch_memory: bool = False) -> Usage:
+        """Times a command on the grid. An `out_suffix` gives it another output folder."""
+        arguments = [command, str(self.file), "--out", f"{self.out}{out_suffix}", "--device", self._device]
+        cache = {"JAX_COMPILATION_CACHE_DIR": f"{self._folder.name}/cache"}
+        return time_command(*arguments, watch_memory=watch_memory, environment=cache)
 
-    def row(self, name: str, *, watch: bool = True) -> float:
-        seconds, memory = self.timed("run", watch=watch)
-        size = f"{memory / 1e9:.1f} GB" if watch else ""
-        print(f"| {name} | {seconds:.1f} s | {self.estimate:.1f} s | {size} |", flush=True)
-        return seconds
-
-
-def _heading(hardware: Hardware) -> None:
-    print(
-        f"\nWhole commands on {hardware}\n\n| Command | Time | Estimated | Peak memory |\n|---|--:|--:|--:|"
-    )
+    def report_run(self, name: str, *, watch_memory: bool = True) -> float:
+        """Times `sweep run`, prints its row, and returns its seconds."""
+        usage = self.time_command("run", watch_memory=watch_memory)
+        memory = format_gigabytes(usage.peak_bytes) if watch_memory else ""
+        print_row(name, f"{usage.seconds:.1f} s", f"{self._estimate:.1f} s", memory)
+        return usage.seconds
 
 
-def _row(name: str, seconds: float) -> None:
-    print(f"| {name} | {seconds:.1f} s | | |", flush=True)
+def _print_header(hardware: Hardware) -> None:
+    print_header(f"Whole commands on {hardware}", "Command", "Time", "Estimated", "Peak memory")
 
 
-def report_small(hardware: Hardware) -> None:
-    _heading(hardware)
-    _row("`sweep --help`", timed("--help", watch=False)[0])
-    (one := _Sweep(_ONE_CELL, hardware)).row("One cell, cold", watch=False)
-    _row("The same, with the compile cache warm", one.timed("run", "2")[0])
-    (many := _Sweep(_MILLION | {"seeds": 10}, hardware)).row("10,000 one-epoch runs of `tiny`, cold")
-    _row("`sweep show` of them", timed("show", str(many.out), watch=False)[0])
+def _print_time(name: str, seconds: float) -> None:
+    print_row(name, f"{seconds:.1f} s", "", "")
+
+
+def report_start(hardware: Hardware) -> None:
+    """Times commands that are so short that starting up and compiling dominate."""
+    _print_header(hardware)
+    _print_time("`sweep --help`", time_command("--help", watch_memory=False).seconds)
+    one_cell = _Sweep(_ONE_CELL, hardware)
+    one_cell.report_run("One cell, cold", watch_memory=False)
+    _print_time("The same, with the compile cache warm", one_cell.time_command("run", out_suffix="2").seconds)
+    many_runs = _Sweep(_MILLION | {"seeds": 10}, hardware)
+    many_runs.report_run("10,000 one-epoch runs of `tiny`, cold")
+    _print_time("`sweep show` of them", time_command("show", str(many_runs.out), watch_memory=False).seconds)
 
 
 def report_shapes(hardware: Hardware) -> None:
-    _heading(hardware)
-    ours = (shapes := _Sweep(_SHAPES, hardware)).row("360 cells of 30 shapes, cold", watch=False)
-    began, script = time.perf_counter(), [sys.executable, "-m", "benchmarks.cell_by_cell"]
-    subprocess.run([*script, shapes.file, str(hardware.workers)], check=True)
-    theirs = time.perf_counter() - began
-    _row(f"A script that compiles each cell, {theirs / ours:.1f}{TIMES} as long", theirs)
+    """Times a grid of many network shapes, beside a script that compiles each cell."""
+    _print_header(hardware)
+    shapes = _Sweep(_SHAPES, hardware)
+    seconds = shapes.report_run("360 cells of 30 shapes, cold", watch_memory=False)
+    script = [sys.executable, "-m", "benchmarks.cell_by_cell", str(shapes.file), str(hardware.workers)]
+    began = time.perf_counter()
+    subprocess.run(script, check=True)
+    peer_seconds = time.perf_counter() - began
+    ratio = peer_seconds / seconds
+    _print_time(f"A script that compiles each cell, {ratio:.1f}{TIMES} as long", peer_seconds)
 
 
 def report_million(hardware: Hardware) -> None:
-    _heading(hardware)
-    _row(
-        "Planning 1,000,000 one-epoch runs of `tiny`",
-        (million := _Sweep(_MILLION, hardware)).timed("plan")[0],
-    )
-    million.row("Running them, cold")
-    _row("Finding them all done", million.timed("run")[0])
+    """Times planning, running, resuming and loading a million runs."""
+    _print_header(hardware)
+    million = _Sweep(_MILLION, hardware)
+    _print_time("Planning 1,000,000 one-epoch runs of `tiny`", million.time_command("plan").seconds)
+    million.report_run("Running them, cold")
+    _print_time("Finding them all done", million.time_command("run").seconds)
     began = time.perf_counter()
     sweep.load(million.out)
-    _row("`sweep.load` of them", time.perf_counter() - began)
+    _print_time("`sweep.load` of them", time.perf_counter() - began)
 
 
 def report_scaling(hardware: Hardware) -> None:
-    _heading(hardware)
-    _Sweep(_SCALED, hardware).row("1-32-1: 64 runs, 4,000 rows, 500 epochs, cold")
+    """Times one sweep, and then the same with ten times the runs, the rows or the epochs."""
+    _print_header(hardware)
+    _Sweep(_SCALED, hardware).report_run("1-32-1: 64 runs, 4,000 rows, 500 epochs, cold")
     for name, setting in {"runs": "seeds", "rows": "n_train", "epochs": "epochs"}.items():
-        _Sweep(_SCALED | {setting: 10 * _SCALED[setting]}, hardware).row(f"10{TIMES} the {name}")
+        _Sweep(_SCALED | {setting: 10 * _SCALED[setting]}, hardware).report_run(f"10{TIMES} the {name}")
 
 
 def report_limits(hardware: Hardware) -> None:
-    _heading(hardware)
+    """Times refusing grids that are too large, and planning the largest that are allowed."""
+    _print_header(hardware)
     with tempfile.TemporaryDirectory() as folder:
-        for command, status, grids in [("run", 2, _TOO_LARGE), ("plan", 0, _LARGEST)]:
+        for command, status, grids in [("run", _INPUT_ERROR_STATUS, _TOO_LARGE), ("plan", 0, _LARGEST)]:
             for name, grid in grids.items():
-                _write({"task": "polynomial", **grid}, file := Path(folder, "grid.toml"))
-                seconds, memory = timed(command, str(file), "--out", folder, status=status)
-                print(f"| {name} | {seconds:.1f} s | | {memory / 1e9:.2f} GB |", flush=True)
+                file = write_grid({"task": "polynomial", **grid}, folder)
+                usage = time_command(command, str(file), "--out", folder, expected_status=status)
+                print_row(name, f"{usage.seconds:.1f} s", "", f"{usage.peak_bytes / 1e9:.2f} GB")
 
 
 REPORTS = {
-    "start": report_small,
+    "start": report_start,
     "shapes": report_shapes,
     "million": report_million,
     "scaling": report_scaling,

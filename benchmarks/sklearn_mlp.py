@@ -1,5 +1,6 @@
 """A peer: scikit-learn's MLP, one run at a time."""
 
+import math
 import warnings
 
 import numpy as np
@@ -14,18 +15,25 @@ _STEPS_PER_FIT = 200
 
 
 def variants(problem: Problem, device: str) -> list[str]:
-    """None unless it can train this very network. For two classes it would have one output."""
-    settings, losses = problem.settings, ("mse", *["cross_entropy"] * (problem.targets.shape[-1] > 2))
-    is_alike = settings.get("activation", "relu") in _ACTIVATIONS and settings["loss"] in losses
-    is_able = settings["optimizer"] in ("adam", "sgd") and device == "cpu" and problem.seeds == 1
-    return ["float32"] * (is_alike and is_able)
+    """Returns no variant unless scikit-learn can train this very network."""
+    settings = problem.settings
+    n_outputs = problem.targets.shape[-1]
+    # For two classes it would have one output.
+    has_loss = settings["loss"] == "mse" or (settings["loss"] == "cross_entropy" and n_outputs > 2)
+    has_activation = settings.get("activation", "relu") in _ACTIVATIONS
+    has_optimizer = settings["optimizer"] in ("adam", "sgd")
+    if has_loss and has_activation and has_optimizer and device == "cpu" and problem.seeds == 1:
+        return ["float32"]
+    return []
 
 
 def prepare(problem: Problem, variant: str, device: str) -> Training:
-    settings, has_classes = problem.settings, problem.settings["loss"] == "cross_entropy"
-    x, y = (each[0][problem.orders[0]] for each in (problem.inputs, problem.targets))
+    settings = problem.settings
+    has_classes = settings["loss"] == "cross_entropy"
+    x = problem.inputs[0][problem.orders[0]]
+    y = problem.targets[0][problem.orders[0]]
     # Its squared error is halved, and summed over outputs.
-    scale = 2 / y.shape[1] if settings["optimizer"] == "sgd" and not has_classes else 1
+    rate_scale = 2 / y.shape[1] if settings["optimizer"] == "sgd" and not has_classes else 1
     y = y.argmax(1) if has_classes else y.squeeze()
     model = (MLPClassifier if has_classes else MLPRegressor)(
         hidden_layer_sizes=[layer["b"].shape[1] for layer in problem.params[:-1]],
@@ -33,7 +41,7 @@ def prepare(problem: Problem, variant: str, device: str) -> Training:
         solver=settings["optimizer"],
         alpha=0,
         batch_size=problem.batch_size,
-        learning_rate_init=float(problem.rates[0]) * scale,
+        learning_rate_init=float(problem.rates[0]) * rate_scale,
         momentum=settings.get("momentum", 0),
         nesterovs_momentum=False,
         shuffle=False,
@@ -42,13 +50,14 @@ def prepare(problem: Problem, variant: str, device: str) -> Training:
         warm_start=True,
     )
     warnings.simplefilter("ignore", ConvergenceWarning)
-    model.fit(x, y)
-    model.coefs_, model.intercepts_ = ([layer[name][0].copy() for layer in problem.params] for name in "wb")
+    model.fit(x, y)  # only a fitted model can be given weights
+    model.coefs_ = [layer["w"][0].copy() for layer in problem.params]
+    model.intercepts_ = [layer["b"][0].copy() for layer in problem.params]
     model.fit(x, y)
     loss = log_loss(y, model.predict_proba(x)) if has_classes else mean_squared_error(y, model.predict(x))
-    model.set_params(max_iter=-(-_STEPS_PER_FIT // problem.steps_per_epoch))
+    model.set_params(max_iter=math.ceil(_STEPS_PER_FIT / problem.steps_per_epoch))
 
-    def steps() -> int:
+    def take_steps() -> int:
         return model.fit(x, y).n_iter_ * problem.steps_per_epoch
 
-    return Training(np.array([[loss]]), steps, "1 run")
+    return Training(np.array([[loss]]), take_steps, "1 run")

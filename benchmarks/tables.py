@@ -1,4 +1,4 @@
-"""Whole commands on tables: a search beside scikit-learn's `GridSearchCV`, and a million rows."""
+"""Times whole commands on tables: a search beside scikit-learn's `GridSearchCV`, and a million rows."""
 
 import json
 import subprocess
@@ -6,7 +6,7 @@ import sys
 import tempfile
 import time
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -15,7 +15,8 @@ import pyarrow.parquet
 from sklearn import datasets, metrics
 
 import sweep
-from benchmarks.command import timed
+from benchmarks.cli import Usage, time_command, write_grid
+from benchmarks.markdown import format_gigabytes, print_header, print_row
 from sweep.spec.hardware import Hardware
 
 SEARCHES = {"digits": "classification", "breast_cancer": "classification", "diabetes": "regression"}
@@ -41,49 +42,50 @@ _LARGE = {
 }
 
 
+class _Search(NamedTuple):
+    """The time of a search, and the scores of the cell that it chose."""
+
+    seconds: float
+    val_score: float
+    test_score: float
+
+
 def report_searches(names: list[str], hardware: Hardware) -> None:
-    print(f"\n48 cells, 5 folds, 5 seeds and 100 epochs on {hardware}, with an empty compile cache\n")
-    print("| Table | sweep | `GridSearchCV` | Ratio | Validation score | Peer's | Test score | Peer's |")
-    print("|---|--:|--:|--:|--:|--:|--:|--:|")
+    """Searches the same grid on the same folds of each named table, with sweep and with scikit-learn."""
+    title = f"48 cells, 5 folds, 5 seeds and 100 epochs on {hardware}, with an empty compile cache"
+    score_columns = ("Validation score", "Peer's", "Test score", "Peer's")
+    print_header(title, "Table", "sweep", "`GridSearchCV`", "Ratio", *score_columns)
     for name in names:
         with tempfile.TemporaryDirectory() as folder:
-            data, out = f"{folder}/{name}.csv", f"{folder}/out"
+            data = f"{folder}/{name}.csv"
             getattr(datasets, f"load_{name}")(as_frame=True).frame.to_csv(data, index=False)
             grid = {"data": data, "problem": SEARCHES[name], **_SEARCH}
-            seconds, _ = _cold(grid, folder, hardware, watch=False)
-            model = sweep.model(out)
-            X, y = model.models[0].rows("test", data)
-            score = metrics.accuracy_score if len(model.classes) else metrics.root_mean_squared_error
-            ours = sweep.summarize(sweep.load(out))["mean"][0], score(y, model.predict(X))
-
-            by_fold = {each.fold: each for each in model.models}
-            folds = [
-                [each.rows(split, data)[0].index.tolist() for split in ("train", "val")]
-                for each in by_fold.values()
-            ]
-            job = {
-                "grid": grid,
-                "folds": folds,
-                "test": X.index.tolist(),
-                "cores": hardware.workers if hardware.platform == "cpu" else -1,
-            }
-            peer_seconds, theirs = _grid_search(job, folder)
-        scores = " | ".join(f"{each:#.4g}" for pair in zip(ours, theirs, strict=True) for each in pair)
-        print(
-            f"| {name} | {seconds:.1f} s | {peer_seconds:.0f} s | {peer_seconds / seconds:.1f}x | {scores} |",
-            flush=True,
+            ours, splits = _search_with_sweep(grid, folder, hardware)
+            cores = hardware.workers if hardware.platform == "cpu" else -1
+            theirs = _search_with_sklearn({"grid": grid, **splits, "cores": cores}, folder)
+        scores = (ours.val_score, theirs.val_score, ours.test_score, theirs.test_score)
+        print_row(
+            name,
+            f"{ours.seconds:.1f} s",
+            f"{theirs.seconds:.0f} s",
+            f"{theirs.seconds / ours.seconds:.1f}x",
+            *(f"{score:#.4g}" for score in scores),
         )
 
 
 def report_large(hardware: Hardware) -> None:
-    print(f"\n64 runs of 3 epochs on 1,000,000 rows of 50 columns, on {hardware}\n")
-    print("| File | Its size | Cold | Peak memory, all processes |\n|---|--:|--:|--:|")
+    """Times a sweep on a million rows, from Parquet and from CSV."""
+    title = f"64 runs of 3 epochs on 1,000,000 rows of 50 columns, on {hardware}"
+    print_header(title, "File", "Its size", "Cold", "Peak memory, all processes")
     for suffix, write in [("parquet", pyarrow.parquet.write_table), ("csv", pyarrow.csv.write_csv)]:
         with tempfile.TemporaryDirectory() as folder:
-            write(_large_table(), data := f"{folder}/large.{suffix}")
-            seconds, memory = _cold({"data": data, **_LARGE}, folder, hardware, watch=True)
+            data = f"{folder}/large.{suffix}"
+            write(_large_table(), data)
+            usage = _time_cold_run({"data": data, **_LARGE}, folder, hardware, watch_memory=True)
             size = Path(data).stat().st_size
-        print(f"| {suffix} | {size / 1e9:.1f} GB | {seconds:.0f} s | {memory / 1e9:.1f} GB |", flush=True)
+        print_row(
+            suffix, format_gigabytes(size), f"{usage.seconds:.0f} s", format_gigabytes(usage.peak_bytes)
+        )
 
 
 def _large_table() -> pa.Table:
@@ -93,16 +95,38 @@ def _large_table() -> pa.Table:
     return pa.table({f"x{index}": column for index, column in enumerate(x)} | {"y": y})
 
 
-def _cold(grid: dict[str, Any], folder: str, hardware: Hardware, *, watch: bool) -> tuple[float, int]:
-    lines = [f"{key} = {json.dumps(value)}" for key, value in grid.items() if key != "axes"]
-    lines += [f"axes.{key} = {json.dumps(values)}" for key, values in grid["axes"].items()]
-    (file := Path(folder, "grid.toml")).write_text("\n".join(lines))
+def _time_cold_run(grid: dict[str, Any], folder: str, hardware: Hardware, *, watch_memory: bool) -> Usage:
+    """Times `sweep run` with an empty compile cache. Its results are in the folder's `out`."""
+    file = write_grid(grid, folder)
     arguments = ["run", str(file), "--out", f"{folder}/out", "--device", hardware.platform]
-    return timed(*arguments, watch=watch, JAX_COMPILATION_CACHE_DIR=f"{folder}/cache")
+    cache = {"JAX_COMPILATION_CACHE_DIR": f"{folder}/cache"}
+    return time_command(*arguments, watch_memory=watch_memory, environment=cache)
 
 
-def _grid_search(job: dict[str, Any], folder: str) -> tuple[float, list[float]]:
-    (file := Path(folder, "job.json")).write_text(json.dumps(job))
-    began, script = time.perf_counter(), Path(__file__).with_name("grid_search.py")
+def _search_with_sweep(
+    grid: dict[str, Any], folder: str, hardware: Hardware
+) -> tuple[_Search, dict[str, Any]]:
+    """Returns the search's results, and the rows of its folds and of its test split."""
+    seconds = _time_cold_run(grid, folder, hardware, watch_memory=False).seconds
+    out = f"{folder}/out"
+    val_score = sweep.summarize(sweep.load(out))["mean"][0]
+    ensemble = sweep.model(out)
+    X, y = ensemble.models[0].rows("test", grid["data"])
+    score = metrics.accuracy_score if len(ensemble.classes) else metrics.root_mean_squared_error
+    test_score = score(y, ensemble.predict(X))
+
+    by_fold = {model.fold: model for model in ensemble.models}
+    folds = [
+        [model.rows(split, grid["data"])[0].index.tolist() for split in ("train", "val")]
+        for model in by_fold.values()
+    ]
+    return _Search(seconds, val_score, test_score), {"folds": folds, "test": X.index.tolist()}
+
+
+def _search_with_sklearn(job: dict[str, Any], folder: str) -> _Search:
+    file = Path(folder, "job.json")
+    file.write_text(json.dumps(job))
+    script = Path(__file__).with_name("grid_search.py")
+    began = time.perf_counter()
     done = subprocess.run([sys.executable, "-P", script, file], capture_output=True, text=True, check=True)
-    return time.perf_counter() - began, json.loads(done.stdout)
+    return _Search(time.perf_counter() - began, *json.loads(done.stdout))

@@ -4,9 +4,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+_MAX_SEEDS = 125  # further runs come from more learning rates
+
 
 class Workload(NamedTuple):
-    """A sweep of `seeds` x `rates` runs. `settings` has the middle rate."""
+    """A sweep of `seeds` x `rates` runs. `settings` has the middle learning rate."""
 
     settings: dict[str, Any]
     seeds: int
@@ -21,16 +23,17 @@ class Workload(NamedTuple):
         return self.settings.get("learning_rate", 1e-3) * np.geomspace(0.5, 2, self.rates)
 
     def grid(self, epochs: int, **changes: Any) -> dict[str, Any]:
-        """Unless its settings say otherwise, it evaluates once, on the training rows."""
-        quiet = {"test_fraction": 0, "val_fraction": 0} if "data" in self.settings else {"n_test": 0}
-        quiet |= {"record": 1, "save_weights": False, "axes": {"learning_rate": self.learning_rates.tolist()}}
-        return quiet | self.settings | {"seeds": self.seeds, "epochs": epochs} | changes
+        """Returns a grid. Unless the settings say otherwise, it evaluates once, on the training rows."""
+        defaults: dict[str, Any] = {"record": 1, "save_weights": False}
+        defaults |= {"test_fraction": 0, "val_fraction": 0} if "data" in self.settings else {"n_test": 0}
+        defaults["axes"] = {"learning_rate": self.learning_rates.tolist()}
+        return defaults | self.settings | {"seeds": self.seeds, "epochs": epochs} | changes
 
-    def but(self, **settings: Any) -> Workload:
+    def with_settings(self, **settings: Any) -> Workload:
         return self._replace(settings=self.settings | settings)
 
     def with_runs(self, count: int) -> Workload:
-        return self._replace(seeds=min(count, 125), rates=max(1, count // 125))
+        return self._replace(seeds=min(count, _MAX_SEEDS), rates=max(1, count // _MAX_SEEDS))
 
 
 _SIGNALS = {"task": "multifrequency", "loss": "mse", "n_train": 400}
@@ -47,11 +50,15 @@ WORKLOADS = {
             "momentum": 0.8,
             "batch_size": 1,
         },
-        256,
-        4,
+        seeds=256,
+        rates=4,
     ),
-    "small": Workload({**_POINTS, "hidden": "8x8", "activation": "tanh", "optimizer": "adam"}, 192, 4),
-    "medium": Workload({**_POINTS, "hidden": "32x32", "activation": "tanh", "optimizer": "adam"}, 48, 4),
+    "small": Workload(
+        {**_POINTS, "hidden": "8x8", "activation": "tanh", "optimizer": "adam"}, seeds=192, rates=4
+    ),
+    "medium": Workload(
+        {**_POINTS, "hidden": "32x32", "activation": "tanh", "optimizer": "adam"}, seeds=48, rates=4
+    ),
     "wide": Workload(
         {
             **_SIGNALS,
@@ -63,7 +70,7 @@ WORKLOADS = {
             "optimizer": "adam",
             "batch_size": 32,
         },
-        32,
-        4,
+        seeds=32,
+        rates=4,
     ),
 }
