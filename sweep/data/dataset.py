@@ -1,12 +1,12 @@
-"""The shape of a task's data, and its rows before they are scaled."""
+"""The shape of a task's data, its rows before they are scaled, and their scaling."""
 
 from __future__ import annotations
 
-import itertools
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from sweep.settings import metrics
 from sweep.settings.registry import CLASSIFICATION, REGRESSION
 from sweep.settings.values import Settings
 
@@ -39,26 +39,41 @@ class DataShape(NamedTuple):
 
     @property
     def has_auc(self) -> bool:
-        return self.is_table and len(self.classes) == 2
+        return metrics.has_auc(self.is_table, len(self.classes))
 
     def slices(self) -> dict[str, slice]:
-        """Where each split lies, with all of them end to end."""
-        ends = itertools.accumulate(count for _, count in self.splits)
-        return {split: slice(end - count, end) for (split, count), end in zip(self.splits, ends, strict=True)}
+        """Returns where each split lies when all of them are laid end to end."""
+        slices = {}
+        start = 0
+        for split, count in self.splits:
+            slices[split] = slice(start, start + count)
+            start += count
+        return slices
 
 
 class Scaler(NamedTuple):
+    """Shifts and scales each column."""
+
     center: Float[np.ndarray, "column"]
     spread: Float[np.ndarray, "column"]
 
     @classmethod
     def fit(cls, scale: str, rows: Rows) -> Scaler:
-        """Under "robust", the rows have been clipped already, and are then scaled as under "standard"."""
+        """Fits the scaling that the setting `scale` names to these rows.
+
+        Under "robust", the rows have been clipped already, and are then scaled as under "standard".
+        """
         if scale == "none":
             return cls(np.zeros(rows.shape[1]), np.ones(rows.shape[1]))
         extent = np.ptp(rows, axis=0)
-        center, spread = (rows.min(0), extent) if scale == "minmax" else (rows.mean(0), rows.std(0))
-        return cls(center, np.where((extent > 0) & (spread > 0), spread, 1.0))  # tiny squares underflow
+        if scale == "minmax":
+            center = rows.min(0)
+            spread = extent
+        else:
+            center = rows.mean(0)
+            spread = rows.std(0)
+        varies = (extent > 0) & (spread > 0)  # tiny squares underflow
+        return cls(center, np.where(varies, spread, 1.0))
 
     def apply(self, rows: Rows) -> Rows:
         """Scales in float64, so that a large offset costs no precision, then casts to float32."""
@@ -66,11 +81,15 @@ class Scaler(NamedTuple):
             return ((rows - self.center) / self.spread).astype(np.float32)
 
     def undo(self, rows: Rows) -> Rows:
+        """Returns scaled rows to their own units."""
         return rows * self.spread + self.center
 
 
 class Dataset(NamedTuple):
-    """Generated rows. They come in random order, so runs need no shuffle of their own."""
+    """The rows of a generated task, with their scalers.
+
+    They come in random order, so runs need no shuffle of their own.
+    """
 
     inputs: Rows
     targets: Rows  # one-hot for classes
@@ -80,10 +99,12 @@ class Dataset(NamedTuple):
 
     @classmethod
     def of(cls, inputs: Rows, targets: Rows, shape: DataShape, scale: str) -> Dataset:
+        """Fits the scalers to the training rows. Classes are not scaled."""
         input_scaler = Scaler.fit(scale, inputs[: shape.n_train])
         target_scaler = Scaler.fit("none" if shape.classes else scale, targets[: shape.n_train])
         return cls(inputs, targets, shape.slices(), input_scaler, target_scaler)
 
 
 def generated_splits(settings: Settings) -> tuple[tuple[str, int], ...]:
+    """Returns `DataShape.splits` for a generated task, which has no validation rows."""
     return tuple((split, settings[f"n_{split}"]) for split in ("train", "test") if settings[f"n_{split}"])

@@ -7,7 +7,8 @@ import pandas as pd
 from sweep._util.text import assignments, counted, label, listed
 from sweep.settings.columns import BLOCK_SCORES, held_out_column
 from sweep.stats.design import as_numbers, cells_of, codes, nesting, varying
-from sweep.stats.scores import is_diverged, split_of
+from sweep.stats.metric_info import split_of
+from sweep.stats.scores import is_diverged
 
 _STILL_IMPROVING = 0.997  # the `late_loss_ratio` of a cell's median run
 _MOST_NAMED = 4

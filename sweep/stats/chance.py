@@ -9,9 +9,10 @@ import pandas as pd
 from sweep._util.text import ROWS, counted, label
 from sweep.stats.design import SPLIT, codes, data_columns, has_value, numbers_of, splits_of
 from sweep.stats.intervals import Scores
+from sweep.stats.metric_info import UserMetric, split_of
 from sweep.stats.rows import ScoredRows
 from sweep.stats.samples import Sample
-from sweep.stats.scores import OwnMetric, limits_of, split_of, values_of
+from sweep.stats.scores import limits_of, values_of
 
 _DEFAULT_TEST_FRACTION = 0.2
 
@@ -102,7 +103,7 @@ class Chance(NamedTuple):
             return (
                 f"One seed gives no test, and an interval covers only the sample of {rows}: run more seeds."
             )
-        if kind == Over.NOTHING and isinstance(self.metric, OwnMetric):
+        if kind == Over.NOTHING and isinstance(self.metric, UserMetric):
             return (
                 f"There is no interval and no test: {label(self.metric)} is not known for single rows, and "
                 f"seeds alone say nothing of new ones. An axis of {SPLIT} gives both."

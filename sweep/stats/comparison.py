@@ -26,16 +26,16 @@ from sweep.stats.design import (
 )
 from sweep.stats.inference import Difference, difference_of
 from sweep.stats.intervals import holm, quantiles
+from sweep.stats.metric_info import direction
 from sweep.stats.pairing import Match, Matcher, Others, paired_samples
 from sweep.stats.samples import Sample
 from sweep.stats.scores import (
-    direction,
+    count_runs,
     divergence_notes,
     is_diverged,
     keep_problems_apart,
     require_one_epoch,
     scored,
-    tally,
 )
 from sweep.stats.sides import comparisons_of, find_value
 from sweep.stats.tuning import Tuned, tuned
@@ -89,7 +89,7 @@ def compare(
     runs, chance = tuning.runs, Chance.of(tuning.runs, metric)
 
     side = codes(runs, [*by, axis])
-    sides = tally(runs, [*by, axis], side)
+    sides = count_runs(runs, [*by, axis], side)
     pairs = comparisons_of(sides, by, axis, baseline, data_columns(runs, metric))
     rows = np.split(np.argsort(side, kind="stable"), sides["n"].to_numpy().cumsum()[:-1])
     matcher = Matcher(runs, others)

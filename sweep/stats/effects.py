@@ -25,9 +25,10 @@ from sweep.stats.design import (
 )
 from sweep.stats.inference import difference_of, mean_of
 from sweep.stats.intervals import holm, nearest_to_quantile
+from sweep.stats.metric_info import direction, shortfall
 from sweep.stats.samples import Sample
 from sweep.stats.sampling import sampled_axes
-from sweep.stats.scores import direction, is_diverged, require_one_problem, shortfall, tally
+from sweep.stats.scores import count_runs, is_diverged, require_one_problem
 from sweep.stats.standings import leaders
 
 MAX_LINES = 8
@@ -85,7 +86,7 @@ def _effects(runs: pd.DataFrame, keys: Sequence[str], metric: str) -> tuple[pd.D
     repeat = combined(cells.group, cells.data, chance.seed[cells.run], chance.split[cells.run])
     middle = np.concatenate(nearest_to_quantile(repeat, cells.scores.values(), 0.5))
     medians = cells.take(middle).averaged(repeat[middle])
-    table = tally(runs, keys, group)
+    table = count_runs(runs, keys, group)
     found = mean_of(chance, medians, len(table))
     return table.assign(mean=found.mean, ci_low=found.low, ci_high=found.high), chance, medians
 

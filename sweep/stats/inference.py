@@ -8,8 +8,8 @@ from scipy.special import ndtri
 from sweep.stats.chance import Chance, Over
 from sweep.stats.design import combined, first_rows
 from sweep.stats.intervals import ALPHA, Estimate, estimate, wilson_interval
+from sweep.stats.metric_info import declaration_of, direction, is_error, is_rate, shortfall
 from sweep.stats.samples import TINY, Sample
-from sweep.stats.scores import direction, is_rate, shortfall
 from sweep.stats.variation import Variation, variation
 
 _MOST_RELATIVE = 2  # a difference over the mean of its two sides
@@ -38,7 +38,7 @@ class Difference(NamedTuple):
 
 def differs_by_factors(metric: str, sample: Sample) -> bool:
     """Tells an error, which is best compared and pooled as a logarithm."""
-    return direction(metric) < 0 and bool((sample.scores.finite >= 0).all())
+    return is_error(metric) and bool((sample.scores.finite >= 0).all())
 
 
 def mean_of(chance: Chance, sample: Sample, size: int) -> Inference:
@@ -148,5 +148,9 @@ def _interval(chance: Chance, found: Variation) -> tuple[np.ndarray, np.ndarray]
             distance = shortfall(metric, mean)
             factor = np.exp(np.where(distance > 0, margin / distance, margin))
             nearer, further = distance / factor, distance * factor
-            low, high = (nearer, further) if direction(metric) < 0 else (1 - further, 1 - nearer)
+            perfect = declaration_of(metric).perfect
+            if direction(metric) < 0:
+                low, high = perfect + nearer, perfect + further
+            else:
+                low, high = perfect - further, perfect - nearer
         return np.where(has_rows, low, mean - margin), np.where(has_rows, high, mean + margin)

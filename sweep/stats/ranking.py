@@ -8,7 +8,8 @@ import pandas as pd
 
 from sweep._util.text import assignments
 from sweep.stats.design import SPLIT, cell_keys, data_axes, varying
-from sweep.stats.scores import OwnMetric, has_metric, keep_problems_apart, on_split, split_of
+from sweep.stats.metric_info import UserMetric, on_split, split_of
+from sweep.stats.scores import has_metric, keep_problems_apart
 from sweep.stats.summary import split_keys, summarize
 from sweep.stats.tuning import tuned, untuned_axes
 
@@ -62,7 +63,7 @@ class Ranking(NamedTuple):
             keys
             and is_fair
             and test not in keys
-            and not isinstance(metric, OwnMetric)
+            and not isinstance(metric, UserMetric)
             and has_metric(runs, test).any()
         ):
             tested = summarize(runs, keys, test)[[*keys, "mean"]].rename(columns={"mean": test})

@@ -10,7 +10,8 @@ from sweep.data.scoring.blocks import N_BLOCKS
 from sweep.settings.columns import BLOCK_SCORES, HELD_OUT
 from sweep.stats.design import codes, has_value, n_distinct, numbers_of
 from sweep.stats.intervals import means
-from sweep.stats.scores import OwnMetric, is_diverged, is_rate, measure_of, split_of
+from sweep.stats.metric_info import is_binomial, is_rate, measure_of, split_of
+from sweep.stats.scores import is_diverged
 
 # These are set so that `tests/simulation.py` finds about 95% on small tables.
 _FOLD_DEPENDENCE = 1.5  # times the variance: each fold trains on the rows that score the others
@@ -36,9 +37,9 @@ class ScoredRows(NamedTuple):
         n_blocks = np.where(np.isnan(n_rows), np.nan, np.maximum((~np.isnan(deviations)).sum(1), 1))
         is_unknown = are_needed & np.isnan(n_rows) & ~is_diverged(runs)
         deviations[np.isnan(deviations)] = 0
-        if measure_of(metric) == "accuracy" and not isinstance(metric, OwnMetric):
-            is_binomial = is_unknown & ~has_value(runs, "group")
-            n_rows = np.where(is_binomial, numbers_of(runs, f"rows_{split_of(metric)}", np.nan), n_rows)
+        if is_binomial(metric):
+            is_counted = is_unknown & ~has_value(runs, "group")
+            n_rows = np.where(is_counted, numbers_of(runs, f"rows_{split_of(metric)}", np.nan), n_rows)
         if split_of(metric) == "val" and has_value(runs, "fold").any():
             cell, repeat = codes(runs, ["cell_id"]), codes(runs, ["cell_id", "seed"])
             n_folds = n_distinct(cell, codes(runs, ["fold"]))[cell]

@@ -7,8 +7,8 @@ from sweep.stats.chance import Chance, Over
 from sweep.stats.design import combined, first_rows, n_distinct
 from sweep.stats.inference import difference_of, differs_by_factors
 from sweep.stats.intervals import ALPHA, benjamini_hochberg, estimate, quantiles
+from sweep.stats.metric_info import direction, error_size, is_r2
 from sweep.stats.samples import Sample
-from sweep.stats.scores import direction, is_r2, shortfall
 
 _BLOWN_UP = 10  # times the best error
 # Losing all of so many runs is no chance. Losing all of a few counts if the error is so many times the best.
@@ -82,7 +82,7 @@ class Contests:
 
     def _error_factor(self, mean: np.ndarray, best: np.ndarray) -> np.ndarray:
         """Computes how many times the best group's error each group has."""
-        errors = shortfall(self._metric, mean) ** (0.5 if is_r2(self._metric) else 1)
+        errors = error_size(self._metric, mean)
         with np.errstate(all="ignore"):
             return errors / errors[best]
 

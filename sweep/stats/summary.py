@@ -20,13 +20,13 @@ from sweep.stats.design import (
 )
 from sweep.stats.inference import differs_by_factors, mean_of
 from sweep.stats.intervals import deviations, means, quantiles
+from sweep.stats.metric_info import split_of
 from sweep.stats.scores import (
+    count_runs,
     divergence_notes,
     keep_problems_apart,
     require_one_epoch,
     scored,
-    split_of,
-    tally,
     values_of,
 )
 from sweep.stats.standings import Contests, leaders
@@ -69,7 +69,7 @@ def summarize(
     tuning = tuned(runs, keys, tune, metric)
     runs = tuning.runs
     group, values = codes(runs, keys), values_of(runs, metric)
-    table, chance = tally(runs, shown, group), Chance.of(runs, metric)
+    table, chance = count_runs(runs, shown, group), Chance.of(runs, metric)
     if tune:
         table["tuned"] = tuning.settings(group)
     sample = chance.grouped(group)

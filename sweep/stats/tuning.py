@@ -24,9 +24,10 @@ from sweep.stats.design import (
     varying,
 )
 from sweep.stats.intervals import Scores, means
+from sweep.stats.metric_info import UserMetric, on_split, split_of
 from sweep.stats.samples import Sample
 from sweep.stats.sampling import sampled_axes
-from sweep.stats.scores import OwnMetric, has_metric, is_diverged, on_split, scored, split_of, values_of
+from sweep.stats.scores import has_metric, is_diverged, scored, values_of
 from sweep.stats.standings import Contests, leaders
 
 
@@ -111,7 +112,7 @@ def _best_choices(
 
 def _tuning_metric(runs: pd.DataFrame, metric: str) -> str:
     """Picks the same measure on validation rows, or else on training rows."""
-    if isinstance(metric, OwnMetric):
+    if isinstance(metric, UserMetric):
         name = on_split("val", metric)
         if split_of(metric) and name in runs:
             return scored(runs, name, "max" if metric.sign > 0 else "min")[1]

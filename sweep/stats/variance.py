@@ -23,15 +23,9 @@ from sweep.stats.design import (
     splits_of,
 )
 from sweep.stats.intervals import means
+from sweep.stats.metric_info import declaration_of, error_size, is_error, is_r2
 from sweep.stats.sampling import binned
-from sweep.stats.scores import (
-    direction,
-    is_r2,
-    require_one_epoch,
-    require_one_problem,
-    scored,
-    values_of,
-)
+from sweep.stats.scores import require_one_epoch, require_one_problem, scored, values_of
 from sweep.stats.tuning import tuned, untuned_axes
 
 _BLOWN_UP = 100  # times the median error
@@ -112,7 +106,7 @@ def source_names(shares: pd.DataFrame) -> list[str]:
 
 
 def _is_blown_up(values: np.ndarray, metric: str) -> bool:
-    if not len(values) or (direction(metric) > 0 and not is_r2(metric)):
+    if not len(values) or not (is_error(metric) or is_r2(metric)):
         return False
-    errors = values if direction(metric) < 0 else np.sqrt(abs(1 - values))
+    errors = error_size(metric, values) if declaration_of(metric).is_squared else values
     return bool(np.isinf(errors).any() or errors.max() > _BLOWN_UP * np.median(abs(errors)))

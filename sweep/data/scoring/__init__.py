@@ -1,1 +1,1 @@
-"""From what evaluation found in a split's rows to its metrics."""
+"""Computes metrics, and their dependence on the sample of rows, from what evaluation returns."""

@@ -1,4 +1,4 @@
-"""Metrics from the evaluation's sums, in float64 on the host."""
+"""Applies the formulas of `settings/metrics.py` to the evaluation's sums, in float64 on the host."""
 
 from __future__ import annotations
 
@@ -7,10 +7,12 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from sweep.data.dataset import DataShape
+from sweep.data.scoring.auc import AUC_OF_CHANCE
 from sweep.settings.columns import class_measures, target_measures
+from sweep.settings.metrics import AUC, Sums, metrics_of
 
 if TYPE_CHECKING:
-    from jaxtyping import Bool, Float, Int
+    from jaxtyping import Float
 
 
 class TargetFacts(NamedTuple):
@@ -22,22 +24,28 @@ class TargetFacts(NamedTuple):
 
     @classmethod
     def of(cls, targets: Float[np.ndarray, "output row"], data: DataShape, spread: np.ndarray) -> TargetFacts:
+        """Summarises unscaled targets, split by split."""
         splits = [targets[:, rows] for rows in data.slices().values()]
-        totals = np.stack([each.sum(1, dtype=np.float64) for each in splits])
+        totals = np.stack([split.sum(1, dtype=np.float64) for split in splits])
         if data.classes:
             return cls(totals, np.zeros_like(totals), spread[None])
-        return cls(
-            totals, np.stack([each.var(1) * (np.ptp(each, axis=1) > 0) for each in splits]), spread[None]
-        )
+        # Rounding could give a constant target a tiny variance.
+        variances = [np.where(np.ptp(split, axis=1) > 0, split.var(1), 0) for split in splits]
+        return cls(totals, np.stack(variances), spread[None])
 
 
 def measure(
     data: DataShape, facts: TargetFacts, sums: Float[np.ndarray, "epoch run split sum"]
 ) -> dict[str, Float[np.ndarray, "epoch run"]]:
-    """Every metric column. A metric that is undefined, such as the accuracy of an absent class, is NaN."""
+    """Computes every metric column that follows from the sums.
+
+    A metric that is undefined, such as the accuracy of an absent class, is NaN.
+    """
     # Splits and sums are short axes, and NumPy is slow along those unless they are outermost in memory.
-    sums, facts = np.asfortranarray(sums), TargetFacts(*map(np.asfortranarray, facts))
-    measures = measures_of(data, facts, np.array([count for _, count in data.splits]), sums)
+    sums = np.asfortranarray(sums)
+    facts = TargetFacts(*map(np.asfortranarray, facts))
+    n_rows = np.array([count for _, count in data.splits])
+    measures = compute_measures(data, facts, n_rows, sums)
     return {
         f"{split}_{name}": values[..., index]
         for index, (split, _) in enumerate(data.splits)
@@ -45,72 +53,22 @@ def measure(
     }
 
 
-def measures_of(
-    data: DataShape, facts: TargetFacts, n_rows: np.ndarray, sums: Float[np.ndarray, "*sample sum"]
+def compute_measures(
+    data: DataShape, facts: TargetFacts, n_rows: np.ndarray, terms: Float[np.ndarray, "*sample sum"]
 ) -> dict[str, Float[np.ndarray, "*sample"]]:
     """Computes each measure for any samples of rows. `facts` and `n_rows` broadcast against the sums."""
+    sums = Sums(terms, n_rows, facts.total, facts.variance, facts.spread)
+    metrics = metrics_of(data.problem)
+    output_names = class_measures(data.classes) if data.classes else target_measures(range(data.n_outputs))
     with np.errstate(all="ignore"):
-        measures = {"loss": sums[..., 0] / n_rows}
-        if data.classes:
-            hits = sums[..., 1:]
-            by_class = hits / facts.total
-            measures["accuracy"] = hits.sum(-1) / n_rows
-            measures["balanced_accuracy"] = np.nansum(by_class, axis=-1) / (facts.total > 0).sum(-1)
-            measures.update(zip(class_measures(data.classes), np.moveaxis(by_class, -1, 0), strict=False))
-            return measures
-        squared, absolute = np.split(sums[..., 1:] / n_rows[..., None], 2, axis=-1)
-        squared, absolute, varies = squared * facts.spread**2, absolute * facts.spread, facts.variance > 0
-        r2 = np.where(varies, 1 - squared / facts.variance, np.nan)
-        measures["rmse"] = np.sqrt(squared.mean(-1))
-        measures["mae"] = absolute.mean(-1)
-        measures["r2"] = np.where(varies, r2, 0).sum(-1) / varies.sum(-1)
-        if names := target_measures(range(data.n_outputs)):
-            by_target = np.concatenate([np.sqrt(squared), absolute, r2], axis=-1)
-            measures.update(zip(names, np.moveaxis(by_target, -1, 0), strict=True))
+        measures = {name: metric.compute(sums) for name, metric in metrics.items() if metric.compute}
+        if output_names:
+            by_output: list[np.ndarray] = []
+            for metric in metrics.values():
+                if metric.per_output:
+                    by_output.extend(np.moveaxis(metric.per_output(sums), -1, 0))
+            measures.update(zip(output_names, by_output, strict=True))
     return measures
-
-
-def auc(
-    scores: Float[np.ndarray, "run row"], is_positive: Bool[np.ndarray, "row"]
-) -> Float[np.ndarray, "run"]:
-    """Computes each run's chance that a positive row scores above a negative one. A tie counts half."""
-    n_pairs, ranks = int(is_positive.sum()) * int((~is_positive).sum()), _as_integers(scores)
-    if not n_pairs:
-        return np.full(len(scores), np.nan)
-    lead = _count_wins(ranks, is_positive) - _count_wins(ranks, ~is_positive)
-    return np.where(np.isnan(scores).any(1), np.nan, (n_pairs + lead) / (2 * n_pairs))
-
-
-def _count_wins(
-    ranks: Int[np.ndarray, "run row"], is_chosen: Bool[np.ndarray, "row"]
-) -> Int[np.ndarray, "run"]:
-    """Counts the pairs of a chosen row and an unchosen one in which the chosen one ranks no lower."""
-    keys = np.sort(ranks << 1 | is_chosen)  # the label travels with its row, and breaks ties
-    n_chosen = int(is_chosen.sum())
-    return (keys & 1) @ np.arange(keys.shape[1]) - n_chosen * (n_chosen - 1) // 2
-
-
-def placements_by_block(
-    scores: Float[np.ndarray, "run row"], is_positive: Bool[np.ndarray, "row"], blocks: np.ndarray, size: int
-) -> Float[np.ndarray, "block run"]:
-    """Sums, over each of `size` blocks, the share of all pairs that its rows have in the right order."""
-    ranks, n_positive = _as_integers(scores), is_positive.sum()
-    counts = np.zeros(len(scores) * size)
-    for flip in (0, 1):  # ties go to the positive row, and then to the negative one
-        keys = np.sort(ranks << 9 | (is_positive ^ flip) << 8 | blocks)
-        positive = (keys >> 8 & 1) ^ flip
-        positives_so_far = positive.cumsum(1)
-        negatives_so_far = np.arange(1, len(blocks) + 1) - positives_so_far
-        in_order = np.where(positive, negatives_so_far, n_positive - positives_so_far)
-        places = size * np.arange(len(scores))[:, None] + (keys & 0xFF)
-        counts += np.bincount(places.ravel(), in_order.ravel(), len(counts))
-    return counts.reshape(-1, size).T / (2 * n_positive * (len(blocks) - n_positive))
-
-
-def _as_integers(scores: Float[np.ndarray, "run row"]) -> Int[np.ndarray, "run row"]:
-    """Maps float32 scores to integers in the same order, with bits to spare."""
-    bits = (scores + np.float32(0)).view(np.int32)  # adding 0 makes -0 equal to 0
-    return (bits ^ (bits >> 31 & 0x7FFFFFFF)).astype(np.int64)
 
 
 def late_loss_ratio(losses: Float[np.ndarray, "epoch run"], epochs: np.ndarray) -> Float[np.ndarray, "run"]:
@@ -118,21 +76,27 @@ def late_loss_ratio(losses: Float[np.ndarray, "epoch run"], epochs: np.ndarray) 
     is_early = 3 * epochs <= 2 * epochs[-1]
     if not epochs[-1] or not is_early.any():
         return np.full(losses.shape[1], np.nan)
-    before = losses[is_early].min(0)
+    early = losses[is_early].min(0)
+    late = losses[~is_early].min(0)
     with np.errstate(all="ignore"):
-        return np.where(before == 0, 1, 1 + (losses[~is_early].min(0) - before) / abs(before))
+        return np.where(early == 0, 1, 1 + (late - early) / abs(early))  # a plugged loss can be negative
 
 
 def trivial_metrics(targets: Float[np.ndarray, "output row"], data: DataShape) -> dict[str, float]:
-    """Of always predicting the commonest class of the training rows, or their mean."""
+    """Scores a model that always predicts the commonest class of the training rows, or their mean."""
     facts = TargetFacts.of(targets, data, np.ones(data.n_outputs))
     if data.classes:
-        sums = facts.total * (np.arange(data.n_outputs) == facts.total[0].argmax())
+        is_commonest = np.arange(data.n_outputs) == facts.total[0].argmax()
+        sums = np.where(is_commonest, facts.total, 0)
     else:
-        errors = [
-            targets[:, rows] - facts.total[0, :, None] / data.n_train for rows in data.slices().values()
-        ]
-        sums = np.stack([np.concatenate([(each**2).sum(1), abs(each).sum(1)]) for each in errors])
-    found = measure(data, facts, np.pad(sums, [(0, 0), (1, 0)], constant_values=np.nan))
-    found |= {f"{split}_auc": np.array(0.5) for split, _ in data.splits if data.has_auc}
-    return {name: float(value) for name, value in found.items() if np.isfinite(value)}
+        training_mean = facts.total[0, :, None] / data.n_train
+        by_split = []
+        for rows in data.slices().values():
+            errors = targets[:, rows] - training_mean
+            by_split.append(np.concatenate([(errors**2).sum(1), abs(errors).sum(1)]))
+        sums = np.stack(by_split)
+    sums = np.pad(sums, [(0, 0), (1, 0)], constant_values=np.nan)  # such a model has no loss
+    metrics = measure(data, facts, sums)
+    if data.has_auc:
+        metrics |= {f"{split}_{AUC}": np.array(AUC_OF_CHANCE) for split, _ in data.splits}
+    return {name: float(value) for name, value in metrics.items() if np.isfinite(value)}

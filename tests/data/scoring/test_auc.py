@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from sweep.data.scoring.measures import auc
+from sweep.data.scoring.auc import auc
 
 SCORES = st.floats(width=32) | st.sampled_from([0.0, -0.0, 1.0, -1.0])
 
