@@ -7,7 +7,7 @@ import sys
 import warnings
 from collections.abc import Iterable, Iterator
 
-_MOST_NAMES = 80
+_MAX_NAMES_LISTED = 80
 
 
 class SweepError(Exception):
@@ -28,6 +28,7 @@ class MissingExtra(SweepError, ImportError):
 
 @contextlib.contextmanager
 def missing_extra(name: str) -> Iterator[None]:
+    """Turns a failed import in the block into advice to install the extra `name`."""
     try:
         yield
     except ModuleNotFoundError as error:
@@ -36,20 +37,23 @@ def missing_extra(name: str) -> Iterator[None]:
 
 
 def tell(text: str) -> None:
-    """A line on standard error. A sweep goes on if that is closed, or is a log on a full disk."""
+    """Prints a line on standard error. A sweep goes on if that is closed, or is a log on a full disk."""
     with contextlib.suppress(OSError):
         print(text, file=sys.stderr, flush=True)
 
 
 def warn_of_data(text: str) -> None:
     """Issues a `DataWarning` from the line that called sweep."""
-    warnings.warn(text, DataWarning, skip_file_prefixes=(os.path.dirname(__file__) + os.sep,))  # noqa: PTH120
+    package_folder = os.path.dirname(__file__) + os.sep  # noqa: PTH120
+    warnings.warn(text, DataWarning, skip_file_prefixes=(package_folder,))
 
 
 def suggest(word: str, known: Iterable[str]) -> str:
-    """The fix for an unknown word: its nearest known one, or else all of them."""
+    """Returns a sentence that suggests the nearest known word for an unknown one, or else lists them."""
     names = list(known)
-    spelt = {str(name).lower(): name for name in names}
-    for nearest in difflib.get_close_matches(word.lower(), spelt, n=1):
-        return f'Did you mean "{spelt[nearest]}"?'
-    return f"Choose from: {', '.join(names[:_MOST_NAMES])}{', ...' if len(names) > _MOST_NAMES else '.'}"
+    by_lower_case = {str(name).lower(): name for name in names}
+    matches = difflib.get_close_matches(word.lower(), by_lower_case, n=1)
+    if matches:
+        return f'Did you mean "{by_lower_case[matches[0]]}"?'
+    ending = ", ..." if len(names) > _MAX_NAMES_LISTED else "."
+    return f"Choose from: {', '.join(names[:_MAX_NAMES_LISTED])}{ending}"

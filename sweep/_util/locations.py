@@ -15,21 +15,26 @@ from sweep._util.buckets import Remote
 from sweep.errors import InputError, SweepError
 
 _URL = re.compile(r"(\w+)://([^/]*)(.*)", re.DOTALL)
-_TEMPORARY = ".sweep-{}.tmp"
+_TEMPORARY_NAME = ".sweep-{}.tmp"
 _ABANDONED_SECONDS = 3600
+_WINDOWS_RETRIES = 50
+_WINDOWS_PAUSE_SECONDS = 0.1
 
 Location = Path | Remote
 
 
 def locate(name: str | os.PathLike[str] | Remote, folder: Path = Path()) -> Location:
-    """A URL, or else a path that starts at `folder`."""
+    """Parses a bucket's URL, or else a local path, which is relative to `folder`."""
     if isinstance(name, Remote):
         return name
-    if not (url := _URL.match(text := os.fspath(name))):
+    text = os.fspath(name)
+    url = _URL.match(text)
+    if not url:
         if re.match("(s3|gs):/", text):  # it must not become a local folder that goes with the machine
             raise InputError(f"{text}: a URL needs two slashes. Give it as text, since a Path drops one.")
         return folder / Path(name).expanduser()
-    scheme, bucket, key = url[1].lower(), url[2], url[3]
+    scheme, bucket, key = url.groups()
+    scheme = scheme.lower()
     if scheme not in ("s3", "gs") or not re.fullmatch(r"[\w.-]+", bucket):
         # The URL is not repeated: it may hold a password.
         raise InputError(
@@ -49,26 +54,29 @@ def read_start(location: Location, size: int) -> bytes:
 
 @contextlib.contextmanager
 def local_copy(location: Location) -> Iterator[Path]:
+    """Yields a local file as it is, and an object in a bucket as a temporary download."""
     if isinstance(location, Path):
         yield location
         return
     with tempfile.TemporaryDirectory() as folder:
-        location.download(copy := Path(folder, "copy"))
+        copy = Path(folder, "copy")
+        location.download(copy)
         yield copy
 
 
 @contextlib.contextmanager
 def replacing(target: Location) -> Iterator[IO[bytes]]:
-    """A file that takes its name only once it is whole and stored."""
+    """Opens a file for an atomic write: it takes the name `target` only once it is whole and stored."""
     if isinstance(target, Remote):
         with tempfile.TemporaryDirectory() as folder:
-            with replacing(copy := Path(folder, "copy")) as file:
+            copy = Path(folder, "copy")
+            with replacing(copy) as file:
                 yield file
             target.upload(copy)
         return
     temporary = _temporary_in(target.parent)
     try:
-        with _writing(target):
+        with _explain_write_errors(target):
             target.parent.mkdir(parents=True, exist_ok=True)
             with temporary.open("wb") as file:
                 yield file
@@ -81,43 +89,50 @@ def replacing(target: Location) -> Iterator[IO[bytes]]:
 
 
 def check_writable(folder: Path) -> None:
-    with _writing(folder):
+    """Creates the folder if need be, and raises a `SweepError` unless a file can be written in it."""
+    with _explain_write_errors(folder):
         folder.mkdir(parents=True, exist_ok=True)
-        (trial := _temporary_in(folder)).touch()
+        trial = _temporary_in(folder)
+        trial.touch()
         trial.unlink()
 
 
 def clear_abandoned(folder: Path) -> None:
     """Deletes the files that a killed command was writing. A recent one may be a live command's."""
-    for file in folder.glob(_TEMPORARY.format("[0-9a-f]" * 32)):
+    any_uuid = "[0-9a-f]" * 32
+    for file in folder.glob(_TEMPORARY_NAME.format(any_uuid)):
         with contextlib.suppress(OSError):
             if time.time() - file.stat().st_mtime > _ABANDONED_SECONDS:
                 file.unlink()
 
 
 def relative(path: Path, start: Path) -> str:
-    """With forward slashes. On Windows, no relative path leads to another drive."""
+    """Returns `path` relative to `start`, with forward slashes."""
     path, start = path.resolve(), start.resolve()
-    return Path(os.path.relpath(path, start) if path.drive == start.drive else path).as_posix()
+    if path.drive != start.drive:  # on Windows, no relative path leads to another drive
+        return path.as_posix()
+    return Path(os.path.relpath(path, start)).as_posix()
 
 
 def _replace(temporary: Path, target: Path) -> None:
-    """Windows refuses for as long as someone is reading the target."""
-    for _ in range(50 if os.name == "nt" else 0):
+    """Renames a file over another, with retries on Windows, which refuses while someone reads the target."""
+    retries = _WINDOWS_RETRIES if os.name == "nt" else 0
+    for _ in range(retries):
         try:
             temporary.replace(target)
             return
         except PermissionError:
-            time.sleep(0.1)
+            time.sleep(_WINDOWS_PAUSE_SECONDS)
     temporary.replace(target)
 
 
 def _temporary_in(folder: Path) -> Path:
-    return folder / _TEMPORARY.format(uuid.uuid4().hex)
+    return folder / _TEMPORARY_NAME.format(uuid.uuid4().hex)
 
 
 @contextlib.contextmanager
-def _writing(path: Path) -> Iterator[None]:
+def _explain_write_errors(path: Path) -> Iterator[None]:
+    """Turns an `OSError` in the block into a `SweepError` that says what to do."""
     try:
         yield
     except OSError as error:

@@ -65,14 +65,14 @@ def proxy(s3, monkeypatch):
 
 @pytest.mark.parametrize("name", ["churn.csv", "churn.parquet"])
 def test_a_table_in_a_bucket_gives_the_runs_of_a_local_one(name, s3, tmp_path):
-    frame, grid = customers(), {"target": "churn", "epochs": 2}
-    put(
-        url := f"{s3.url}/in/{name}",
-        frame.to_csv(index=False).encode() if "csv" in name else frame.to_parquet(),
-    )
-    far, near = run(tmp_path, grid, data=url), run(tmp_path, grid, data=frame)
-    assert far["data"][0] == url
-    pd.testing.assert_frame_equal(far.drop(columns="data"), near.drop(columns="data"))
+    frame = customers()
+    grid = {"target": "churn", "epochs": 2}
+    url = f"{s3.url}/in/{name}"
+    put(url, frame.to_csv(index=False).encode() if "csv" in name else frame.to_parquet())
+    remote = run(tmp_path, grid, data=url)
+    local = run(tmp_path, grid, data=frame)
+    assert remote["data"][0] == url
+    pd.testing.assert_frame_equal(remote.drop(columns="data"), local.drop(columns="data"))
     with pytest.raises(sweep.InputError, match=f"no such file. It was looked for at {s3.url}/none.csv"):
         run(tmp_path, grid, data=f"{s3.url}/none.csv")
 
@@ -88,12 +88,13 @@ def test_every_command_works_on_a_bucket(s3, command, tmp_path):
     assert locate(f"{s3.url}/predicted.csv").read_bytes().count(b"\n") == 121
     assert "would be lost" in command("predict", out, data, "--out", data, status=2).stderr
     assert sweep.export(out, f"{s3.url}/model.onnx").path.exists()
-    put(old := f"{out}report-figures/old.png", b"Software\0sweep report, old.png")
+    old = f"{out}report-figures/old.png"
+    put(old, b"Software\0sweep report, old.png")
     report = sweep.report(out)
     assert locate(f"{out}report.html").read_bytes().decode() == report.html
-    assert all(each.exists() for each in report.figures) and not locate(old).exists()
+    assert all(figure.exists() for figure in report.figures) and not locate(old).exists()
     assert len(sweep.load(out, "curves")) == 2 * len(sweep.load(out))
-    assert [each.name for each in tmp_path.iterdir() if each.name != "state"] == ["sub"]
+    assert [path.name for path in tmp_path.iterdir() if path.name != "state"] == ["sub"]
 
 
 def test_a_failed_upload_is_retried(s3):
@@ -104,7 +105,8 @@ def test_a_failed_upload_is_retried(s3):
 
 @pytest.mark.parametrize("size", [0, 10, 21 << 20])
 def test_an_upload_that_fails_at_any_request_raises_and_leaves_the_old_object(size, s3):
-    put(url := f"{s3.url}/runs.parquet.gz", b"old")
+    url = f"{s3.url}/runs.parquet.gz"
+    put(url, b"old")
     for n_answered in itertools.count():
         requests = itertools.count()
         s3.refuses = lambda method, _: method in ("PUT", "POST") and next(requests) >= n_answered  # noqa: B023
@@ -117,7 +119,8 @@ def test_an_upload_that_fails_at_any_request_raises_and_leaves_the_old_object(si
 
 
 def test_reads_are_retried_too(s3):
-    runs, requests = run(s3.url), itertools.count()
+    runs = run(s3.url)
+    requests = itertools.count()
     s3.refuses = lambda *_: next(requests) % 7 == 0
     pd.testing.assert_frame_equal(sweep.load(s3.url), runs)
 
@@ -160,7 +163,7 @@ def test_runs_that_cannot_be_sent_are_kept_for_the_next_command(s3, tmp_path, mo
     assert sweep.load(s3.url).empty
     monkeypatch.setattr(sweep.runtime.scheduler, "train", None)
     assert len(run(s3.url)) == 6
-    assert not [*tmp_path.glob("state/**/*.parquet")]
+    assert not list(tmp_path.glob("state/**/*.parquet"))
 
 
 def test_a_part_that_cannot_be_fetched_is_an_error_and_not_a_gap(s3):
@@ -193,7 +196,7 @@ def test_messages(s3, tmp_path, monkeypatch):
             run(out)
     with pytest.raises(sweep.InputError, match="holds no sweep"):
         sweep.load(f"{s3.url}/nothing")
-    assert not [each for each in tmp_path.rglob("*") if each.is_file()]
+    assert not [path for path in tmp_path.rglob("*") if path.is_file()]
 
 
 def test_a_failed_read_of_the_start_of_an_object_is_retried_and_then_named(s3):

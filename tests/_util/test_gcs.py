@@ -15,7 +15,7 @@ from sweep._util import buckets
 from sweep._util.locations import local_copy, locate, read_start, replacing
 
 OUT = "gs://bucket/out"
-NO_PAUSES = "from sweep import buckets; buckets._RETRY_PAUSES = (0, 0, 0)"
+NO_PAUSES = "from sweep._util import buckets; buckets._RETRY_PAUSES = (0, 0, 0)"
 
 
 def write(location):

@@ -154,9 +154,8 @@ def test_the_helper_is_on_the_cpu_whatever_the_caller_asks_for(monkeypatch):
 
 def test_threads_get_their_own_answers():
     with ThreadPoolExecutor(4) as threads:
-        assert [*threads.map(lambda number: in_helper(np.negative, number), range(99))] == [
-            *range(0, -99, -1)
-        ]
+        results = threads.map(lambda number: in_helper(np.negative, number), range(99))
+        assert list(results) == list(range(0, -99, -1))
 
 
 @linux_only

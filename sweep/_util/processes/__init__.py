@@ -1,1 +1,1 @@
-"""Child processes that answer function calls, and never outlive their parent."""
+"""Child processes that serve function calls, and never outlive their parent."""

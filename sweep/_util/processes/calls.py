@@ -1,4 +1,7 @@
-"""A function call over a line between two processes, either of which may die at any moment."""
+"""A function call over a connection between two processes, either of which may die at any moment.
+
+The caller sends a pickled request and receives the result, and the other process serves the request.
+"""
 
 import contextlib
 import pickle
@@ -19,6 +22,7 @@ class HungUp(BrokenExecutor):
 
 @contextlib.contextmanager
 def connected() -> Iterator[None]:
+    """Raises `HungUp` if a connection breaks within the block."""
     try:
         yield
     except EOFError, OSError:
@@ -26,36 +30,41 @@ def connected() -> Iterator[None]:
 
 
 def question(function: Callable[..., Any], arguments: tuple[Any, ...]) -> bytes:
+    """Pickles a call, for `send`."""
     return cloudpickle.dumps((function, arguments))
 
 
-def send(line: Connection, content: bytes) -> None:
+def send(connection: Connection, message: bytes) -> None:
     with connected():
-        line.send_bytes(content)
+        connection.send_bytes(message)
 
 
-def hear(line: Connection) -> Any:
-    """Returns the result of the oldest call, or raises its error."""
-    return result_of(receive(line))
+def hear(connection: Connection) -> Any:
+    """Waits for the oldest call, and returns its result or raises its error."""
+    return unwrap(read_message(connection))
 
 
-def result_of(reply: Reply) -> Any:
+def answer(connection: Connection) -> None:
+    """Waits for one call, runs it, and sends back its result or its error."""
+    try:
+        function, arguments = read_message(connection)
+        result = function(*arguments)
+        send(connection, cloudpickle.dumps((None, result)))
+    except BaseException as error:  # if the connection itself has failed, so does this
+        error.add_note(f"In the worker:\n{traceback.format_exc()}")
+        send(connection, cloudpickle.dumps((error, None)))
+
+
+def read_message(connection: Connection) -> Any:
+    """Waits for the next request or reply, and unpickles it."""
+    with connected():
+        message = connection.recv_bytes()
+    return pickle.loads(message)
+
+
+def unwrap(reply: Reply) -> Any:
+    """Returns a reply's result, or raises its error."""
     error, result = reply
     if error:
         raise error
     return result
-
-
-def answer(line: Connection) -> None:
-    try:
-        function, arguments = receive(line)
-        send(line, cloudpickle.dumps((None, function(*arguments))))
-    except BaseException as error:  # if the line itself has failed, so does this
-        error.add_note(f"In the worker:\n{traceback.format_exc()}")
-        send(line, cloudpickle.dumps((error, None)))
-
-
-def receive(line: Connection) -> Any:
-    with connected():
-        content = line.recv_bytes()
-    return pickle.loads(content)

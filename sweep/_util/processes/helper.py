@@ -33,8 +33,9 @@ def in_helper[Result](function: Callable[..., Result], *arguments: Any) -> Resul
     with _lock:
         if _helper is None or _helper.is_over:
             _helper = Child(_ENVIRONMENT, _become_helper, idle_seconds=None)
+        folder, environment = caller_state(_ENVIRONMENT)
         try:
-            return _helper.call(_as_the_caller, (*caller_state(_ENVIRONMENT), function, arguments))
+            return _helper.call(_call_as_caller, (folder, environment, function, arguments))
         except calls.HungUp:
             raise SweepError(
                 "The process that imports plug-ins and predicts has died. A plug-in may have crashed it, "
@@ -47,9 +48,10 @@ def _become_helper() -> None:
     _is_helper = True
 
 
-def _as_the_caller[Result](
+def _call_as_caller[Result](
     folder: Path, environment: dict[str, str], function: Callable[..., Result], arguments: tuple[Any, ...]
 ) -> Result:
+    """Calls a function in the caller's working directory, with the caller's environment variables."""
     follow(folder, environment)
     return function(*arguments)
 
@@ -57,7 +59,8 @@ def _as_the_caller[Result](
 def _forget_helper() -> None:
     """Leaves the helper to the parent. A forked process starts its own."""
     global _helper, _lock
-    _helper, _lock = None, threading.Lock()
+    _helper = None
+    _lock = threading.Lock()
 
 
 if hasattr(os, "register_at_fork"):
