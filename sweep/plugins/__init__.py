@@ -1,1 +1,4 @@
-"""Users' functions: found, given their settings, and sent to workers exactly as they were hashed."""
+"""Plug-ins: users' own activations, losses, optimizers and tasks.
+
+Each is imported, gets a setting per keyword argument, and goes to workers exactly as it was hashed.
+"""

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,28 +12,39 @@ import cachetools
 from sweep.errors import InputError
 from sweep.plugins.modules import Module
 from sweep.plugins.packing import Bound, Packed, Traits
-from sweep.plugins.plugin import Function, Option, as_setting, keywords, name_of, options_of, with_imported
+from sweep.plugins.plugin import (
+    Function,
+    Option,
+    as_setting,
+    keyword_arguments,
+    name_of,
+    options_of,
+    with_imported,
+)
 from sweep.settings.declared import GRID_KEYS, ROLES, Default, Setting
 from sweep.settings.identity import digest
 from sweep.settings.registry import OVERRULING, PLUGIN_NAME
 from sweep.settings.values import Settings
 
-# Functions that were given as objects, for models of this process: a lambda or a closure has no import.
+# Functions that were passed as objects, by name and code digest. Models that this process loads find them
+# here, since a lambda or a closure cannot be imported.
 GIVEN: cachetools.LRUCache[tuple[str, str], Packed] = cachetools.LRUCache(256)
 
 
 class Request(NamedTuple):
-    """Asks a worker to try a plug-in out."""
+    """Asks a worker to validate a plug-in with one cell's arguments."""
 
-    role: str
+    role: str  # "activation", "loss", "optimizer" or "task"
     packed: Packed
     arguments: dict[str, Any]
     context: Any  # the network's widths for an optimizer, its outputs for a loss, the problem for a task
 
 
 class PluginInfo(NamedTuple):
-    computation: str  # a hash of it, for any values of the traced options
-    traced: tuple[str, ...]
+    """What validating a plug-in has found."""
+
+    computation: str  # a hash of what it computes, for any values of the traced options
+    traced: tuple[str, ...]  # the options that can vary by run without another compile
     sources: dict[str, Module]  # of the user's modules that it imported as it ran
     details: Any = None  # an activation's probe, or a task's shape and classes
     traits: Traits = Traits()
@@ -42,114 +53,156 @@ class PluginInfo(NamedTuple):
 Examiner = Callable[[Request], PluginInfo]
 
 
-def fingerprint_of(role: str, found: PluginInfo) -> str:
-    return f"plugin:{digest(role, found.traced, found.computation)}"
+def fingerprint_of(role: str, info: PluginInfo) -> str:
+    """Returns the hash that stands for a plug-in in cell ids. Any change to it retrains stored runs."""
+    return f"plugin:{digest(role, info.traced, info.computation)}"
 
 
 def search_path(folders: Sequence[Path | str]) -> list[str]:
-    return [*dict.fromkeys(str(Path(each).absolute()) for each in [*folders, *sys.path])]
+    """Returns where plug-ins' modules are looked for: in these folders, and then along `sys.path`."""
+    absolute = (str(Path(folder).absolute()) for folder in [*folders, *sys.path])
+    return list(dict.fromkeys(absolute))
 
 
-def _pack_with_options(
-    role: str, name: str, path: list[str], function: Function
-) -> tuple[Packed, dict[str, Option]]:
-    return Packed.of(name, function, path), options_of(name, role, function)
+class _Loaded(NamedTuple):
+    packed: Packed
+    options: dict[str, Option]
 
 
 class Plugins:
-    def __init__(self, folders: Sequence[Path], examine: Examiner) -> None:
-        self.settings: dict[str, Setting] = {}  # those that they add
+    """Loads the plug-ins that a grid names, and binds them to its cells' settings."""
+
+    def __init__(self, folders: Sequence[Path], validate: Examiner) -> None:
+        self.settings: dict[str, Setting] = {}  # those that the plug-ins add
+        self.roles: dict[str, str] = {}  # for each of those settings, the role of its plug-in
         self.probes: dict[str, list[Any]] = {}  # some values of each activation, to know it again by
-        self.roles: dict[str, str] = {}  # of the functions that each of those settings belongs to
-        self._path, self._examine = search_path(folders), examine
-        self._objects: dict[str, Function] = {}
-        self._loaded: dict[tuple[str, str], tuple[Packed, dict[str, Option]]] = {}
-        self._traced: dict[Any, tuple[str, ...]] = {}
-        self._bound: dict[Any, tuple[Bound, Any]] = {}
+        self._path = search_path(folders)
+        self._validate = validate
+        self._functions: dict[str, Function] = {}  # those that were passed as objects, by name
+        self._loaded: dict[tuple[str, str], _Loaded] = {}  # by role and name
+        # Both of these are by `_variant_key`.
+        self._traced_options: dict[Hashable, tuple[str, ...]] = {}
+        self._variants: dict[Hashable, tuple[Bound, Any]] = {}
 
     def name(self, function: Function) -> str:
-        """The name that stands for a function in the grid and its results. Namesakes are numbered."""
-        name, count = name_of(function), 1
-        while self._objects.setdefault(own := f"{name}.{count}" if count > 1 else name, function) != function:
+        """Registers a function, and returns the name that stands for it in the grid and its results.
+
+        Different functions with one name are numbered: "mine:lambda", "mine:lambda.2".
+        """
+        base_name = name_of(function)
+        name = base_name
+        count = 1
+        while self._functions.setdefault(name, function) != function:
             count += 1
-        return own
+            name = f"{base_name}.{count}"
+        return name
 
     def load(self, role: str, name: str) -> None:
+        """Packs a plug-in, importing it if need be, and adds its options to `settings`."""
         if (role, name) in self._loaded:
             return
         pack = functools.partial(_pack_with_options, role, name, self._path)
-        if name in self._objects:
-            packed, options = pack(self._objects[name])
-            GIVEN[name, packed.code_digest] = packed
+        if name in self._functions:
+            loaded = pack(self._functions[name])
+            GIVEN[name, loaded.packed.code_digest] = loaded.packed
         else:
-            packed, options = with_imported(name, self._path, pack)
-        self._loaded[role, name] = packed, options
-        for key, option in options.items():
+            loaded = with_imported(name, self._path, pack)
+        self._loaded[role, name] = loaded
+        for key, option in loaded.options.items():
             if key not in GRID_KEYS or key in OVERRULING:
                 self._add_setting(key, as_setting(option, name), role, name)
 
     def code_digests(self) -> dict[str, str]:
         """Returns a hash of each plug-in's code, and of the user's modules that it imported as it ran."""
-        return {
-            bound.packed.name: digest(
-                bound.packed.code_digest, sorted(text.hex() for _, text in bound.packed.sources.values())
-            )
-            for bound, _ in self._bound.values()
-        }
+        digests = {}
+        for bound, _ in self._variants.values():
+            packed = bound.packed
+            module_texts = sorted(module.text.hex() for module in packed.sources.values())
+            digests[packed.name] = digest(packed.code_digest, module_texts)
+        return digests
 
     def defaults(self, role: str, name: str) -> dict[str, Default]:
-        return {key: option.default for key, option in self._loaded[role, name][1].items()}
+        """Returns the default of each of a loaded plug-in's options."""
+        options = self._loaded[role, name].options
+        return {key: option.default for key, option in options.items()}
 
     def bind(self, role: str, name: str, settings: Settings, context: Any = None) -> tuple[Bound, Any]:
-        """The plug-in as one cell uses it, and the details found. Each form of it is examined once."""
+        """Returns the plug-in as one cell uses it, and the `details` that validating it found.
+
+        Cells that differ only in traced options share a variant, and each variant is validated once.
+        """
         packed, options = self._loaded[role, name]
-        arguments = keywords(options, settings)
-        numbers = tuple(key for key, value in arguments.items() if isinstance(value, float))
-
-        def form(traced: Sequence[str]) -> Any:
-            return (
-                role,
-                name,
-                context,
-                *((key, None if key in traced else value) for key, value in arguments.items()),
-            )
-
-        traced = self._traced.get(form(numbers))
-        if traced is None or form(traced) not in self._bound:
-            found = self._examine(Request(role, packed, arguments, context))
-            traced = self._traced[form(numbers)] = found.traced
-            fixed = {key: value for key, value in arguments.items() if key not in traced}
-            packed = dataclasses.replace(packed, sources=found.sources)
-            bound = Bound(
-                fingerprint_of(role, found), packed, fixed, traced, (role, arguments, context), found.traits
-            )
-            self._bound[form(traced)] = bound, found.details
-            if role == "activation":
-                self.probes.setdefault(name, []).append(found.details)
-        return self._bound[form(traced)]
+        request = Request(role, packed, keyword_arguments(options, settings), context)
+        # Only validation shows which options can be traced, but no other than a float can.
+        floats = tuple(key for key, value in request.arguments.items() if isinstance(value, float))
+        key_without_floats = _variant_key(name, request, floats)
+        traced = self._traced_options.get(key_without_floats)
+        if traced is None or _variant_key(name, request, traced) not in self._variants:
+            traced = self._add_variant(name, request)
+            self._traced_options[key_without_floats] = traced
+        return self._variants[_variant_key(name, request, traced)]
 
     def bind_training(
         self, settings: Settings, widths: tuple[int, ...]
     ) -> tuple[Settings, tuple[Bound, ...]]:
-        """The settings with each plug-in's name replaced by a hash of what it computes, and the plug-ins."""
+        """Binds the activations, the loss and the optimizer of one cell.
+
+        Returns the settings with each plug-in's name replaced by its fingerprint, and the bound plug-ins.
+        """
         if not self._loaded:
             return settings, ()
-        computed, used = dict(settings), set()
+        fingerprinted = dict(settings)
+        used: set[Bound] = set()
         for key, role in ROLES.items():
-            if ":" in settings.get(key, ""):
-                context = {"loss": widths[-1], "optimizer": widths}.get(role)
-                bound = {
-                    name: self.bind(role, name, settings, context)[0]
-                    for name in PLUGIN_NAME.findall(settings[key])
-                }
-                computed[key] = PLUGIN_NAME.sub(lambda match: bound[match[0]].fingerprint, settings[key])  # noqa: B023
-                used |= {*bound.values()}
-        return computed, tuple(sorted(used))
+            if ":" not in settings.get(key, ""):
+                continue
+            context = {"loss": widths[-1], "optimizer": widths}.get(role)
+            names = PLUGIN_NAME.findall(settings[key])
+            bound = {name: self.bind(role, name, settings, context)[0] for name in names}
+            fingerprinted[key] = _insert_fingerprints(settings[key], bound)
+            used.update(bound.values())
+        return fingerprinted, tuple(sorted(used))
+
+    def _add_variant(self, name: str, request: Request) -> tuple[str, ...]:
+        """Validates a plug-in with these arguments and keeps the result. Returns its traced options."""
+        role, packed, arguments, context = request
+        info = self._validate(request)
+        fixed = {key: value for key, value in arguments.items() if key not in info.traced}
+        bound = Bound(
+            fingerprint_of(role, info),
+            dataclasses.replace(packed, sources=info.sources),
+            fixed,
+            info.traced,
+            (role, arguments, context),
+            info.traits,
+        )
+        self._variants[_variant_key(name, request, info.traced)] = bound, info.details
+        if role == "activation":
+            self.probes.setdefault(name, []).append(info.details)
+        return info.traced
 
     def _add_setting(self, key: str, setting: Setting, role: str, name: str) -> None:
+        """Adds a plug-in's option as a setting. Plug-ins can share one if their roles and its types agree."""
         known = self.settings.setdefault(key, setting)
-        if self.roles.setdefault(key, role) != role or len({known.kind, setting.kind} - {object}) > 1:
+        known_role = self.roles.setdefault(key, role)
+        declared_types = {known.kind, setting.kind} - {object}
+        if known_role != role or len(declared_types) > 1:
             other = known.applies.removeprefix("cells that use ")
             raise InputError(
                 f'{name}: its argument "{key}" already means something else, to {other}. Rename one.'
             )
+
+
+def _pack_with_options(role: str, name: str, path: list[str], function: Function) -> _Loaded:
+    return _Loaded(Packed.of(name, function, path), options_of(name, role, function))
+
+
+def _variant_key(name: str, request: Request, traced: Sequence[str]) -> Hashable:
+    """Returns a key that is equal for requests which differ only in the values of the `traced` options."""
+    arguments = ((key, None if key in traced else value) for key, value in request.arguments.items())
+    return (request.role, name, request.context, *arguments)
+
+
+def _insert_fingerprints(text: str, plugins: dict[str, Bound]) -> str:
+    """Replaces each plug-in's name in a setting's value by its fingerprint."""
+    return PLUGIN_NAME.sub(lambda match: plugins[match[0]].fingerprint, text)

@@ -1,4 +1,4 @@
-"""A function with its helpers and captured values, as bytes for workers."""
+"""Pickles a function with its helpers and captured values, to send it to workers."""
 
 import annotationlib
 import contextlib
@@ -19,17 +19,19 @@ from typing import Any, NamedTuple
 import cloudpickle
 
 from sweep.plugins.description import code_digest
-from sweep.plugins.faults import Place, blaming, definition_of
-from sweep.plugins.modules import Module, fresh_imports, is_users
+from sweep.plugins.faults import SourceLine, blaming, definition_of
+from sweep.plugins.modules import Module, fresh_imports, is_users_module
 
-_LOCKS = {type(make()): make for make in (threading.Lock, threading.RLock)}
-_opening = threading.RLock()  # each device has its threads, and opening changes `sys.modules`
+_LOCK_FACTORIES = {type(make()): make for make in (threading.Lock, threading.RLock)}
+_open_lock = threading.RLock()  # each device has its threads, and opening changes `sys.modules`
 
 
 @dataclass(frozen=True, eq=False)
 class Packed:
+    """A user's function, pickled, with all that a worker needs to run it."""
+
     name: str
-    definition: Place | None
+    definition: SourceLine | None
     pickled: bytes = field(repr=False)
     code_digest: str
     path: list[str] = field(repr=False)  # where modules that it imports as it runs are looked for
@@ -37,34 +39,37 @@ class Packed:
 
     @classmethod
     def of(cls, name: str, function: Callable[..., Any], path: list[str]) -> Packed:
-        """Users' modules go by value, so that no worker can have another version of them."""
-        registered = cloudpickle.list_registry_pickle_by_value()
-        names = [each for each in [*sys.modules] if "." not in each and each not in registered]
-        modules = [sys.modules[each] for each in names if is_users(each)]
-        modules = [each for each in {*modules} if isinstance(each, ModuleType) and each.__name__ in names]
-        with blaming(name, definition := definition_of(function)), contextlib.ExitStack() as stack:
+        """Packs a function. Users' modules go by value, so that no worker has another version of them."""
+        modules = _users_modules_to_register()
+        definition = definition_of(function)
+        with blaming(name, definition), contextlib.ExitStack() as stack:
             for module in modules:
                 cloudpickle.register_pickle_by_value(module)
                 stack.callback(cloudpickle.unregister_pickle_by_value, module)
-            _Packer(file := io.BytesIO()).dump(function)
+            file = io.BytesIO()
+            _Packer(file).dump(function)
             return cls(name, definition, file.getvalue(), code_digest(function), path)
 
     @functools.cached_property
     def key(self) -> str:
-        """What a worker knows it by."""
-        about = repr((self.name, self.definition, self.path, self.sources)).encode()
-        return hashlib.sha256(self.pickled + about).hexdigest()
+        """A hash of the content, under which a worker caches it."""
+        metadata = repr((self.name, self.definition, self.path, self.sources)).encode()
+        return hashlib.sha256(self.pickled + metadata).hexdigest()
 
     @contextlib.contextmanager
     def opened(self, *, recording: bool = False) -> Iterator[Callable[..., Any]]:
-        """The function, within a block that blames it for any failure."""
-        imports = fresh_imports(self.path, self.sources) if recording or self.sources else None
-        with _opening, blaming(self.name, self.definition), imports or contextlib.nullcontext():
+        """Unpickles the function, for a block in which any failure is reported as the plug-in's.
+
+        With `recording`, the user's modules that it imports in the block are added to `sources`.
+        """
+        needs_imports = recording or self.sources
+        imports = fresh_imports(self.path, self.sources) if needs_imports else contextlib.nullcontext()
+        with _open_lock, blaming(self.name, self.definition), imports:
             yield pickle.loads(self.pickled)
 
 
 class Traits(NamedTuple):
-    """What trying a plug-in out has shown of it."""
+    """Facts about a plug-in that validating it has shown."""
 
     has_products: bool = False  # of matrices: its own, or the network's
     has_own_weights: bool = False  # an optimizer's, which are evaluated in place of those that it trains
@@ -78,38 +83,57 @@ class Bound:
 
     fingerprint: str  # a hash of what it computes, spelt as a plug-in's name
     packed: Packed = field(compare=False)
-    fixed: dict[str, Any] = field(compare=False)
-    traced: tuple[str, ...] = field(compare=False)
-    trial: Any = field(compare=False, default=None)  # the role, arguments and context that gave the token
+    fixed: dict[str, Any] = field(compare=False)  # the options that its code depends on
+    traced: tuple[str, ...] = field(compare=False)  # the names of the others
+    trial: Any = field(compare=False, default=None)  # the role, arguments and context it was validated with
     traits: Traits = field(compare=False, default=Traits())
 
 
+def _users_modules_to_register() -> list[ModuleType]:
+    """Returns the user's top-level modules that cloudpickle does not yet pickle by value."""
+    registered = cloudpickle.list_registry_pickle_by_value()
+    names = [name for name in list(sys.modules) if "." not in name and name not in registered]
+    modules = {sys.modules[name] for name in names if is_users_module(name)}
+    return [module for module in modules if isinstance(module, ModuleType) and module.__name__ in names]
+
+
 class _Packer(cloudpickle.Pickler):  # type: ignore[misc]
-    """Also takes what is common in JAX code, and which cloudpickle loses or refuses."""
+    """A pickler that also takes things which are common in JAX code, but cloudpickle loses or refuses."""
 
     def reducer_override(self, item: Any) -> Any:
-        if isinstance(item, CodeType):  # with its file's name, for a fault's message
+        item_type = type(item)
+        if isinstance(item, CodeType):  # with its file's name, for error messages
             return marshal.loads, (marshal.dumps(item),)
         if isinstance(item, type):
-            return _with_registration(item, super().reducer_override(item))
-        if type(item).__module__.startswith("jax") and type(item).__name__.startswith("custom_vjp"):
-            return object.__new__, (type(item),), vars(item)
+            return _with_pytree_registration(item, super().reducer_override(item))
+        if item_type.__module__.startswith("jax") and item_type.__name__.startswith("custom_vjp"):
+            return object.__new__, (item_type,), vars(item)
         if isinstance(item, FunctionType):
             try:
                 return super().reducer_override(item)
             except NameError:  # an annotation names a type that only a type checker imports
                 return super().reducer_override(_with_text_annotations(item))
-        if type(item) in _LOCKS:
-            return _LOCKS[type(item)], ()
-        if hasattr(type(item), "cache_clear"):  # a cached function: the user's, or else perhaps one of JAX's
-            if isinstance(inner := getattr(item, "__wrapped__", None), FunctionType) and is_users(
-                inner.__module__
-            ):
-                return functools.cache, (inner,)
-            for module in (name for name in [*sys.modules] if name.startswith("jax.")):
-                for name in (name for name, each in vars(sys.modules[module]).items() if each is item):
-                    return pkgutil.resolve_name, (f"{module}:{name}",)
+        if item_type in _LOCK_FACTORIES:
+            return _LOCK_FACTORIES[item_type], ()
+        if hasattr(item_type, "cache_clear"):
+            return _reduce_cached_function(item) or super().reducer_override(item)
         return super().reducer_override(item)
+
+
+def _reduce_cached_function(cached: Any) -> tuple[Any, ...] | None:
+    """Says how to pickle a function with a cache: the user's by value, and one of JAX's by its name.
+
+    Returns None if it is neither.
+    """
+    function = getattr(cached, "__wrapped__", None)
+    if isinstance(function, FunctionType) and is_users_module(function.__module__):
+        return functools.cache, (function,)
+    jax_modules = [name for name in list(sys.modules) if name.startswith("jax.")]
+    for module in jax_modules:
+        for name, value in vars(sys.modules[module]).items():
+            if value is cached:
+                return pkgutil.resolve_name, (f"{module}:{name}",)
+    return None
 
 
 def _with_text_annotations(function: FunctionType) -> FunctionType:
@@ -121,28 +145,40 @@ def _with_text_annotations(function: FunctionType) -> FunctionType:
     return copy
 
 
-def _with_registration(kind: type, reduced: Any) -> Any:
-    """A class that goes by value must be made a pytree again, as an optimizer's state may be."""
+def _with_pytree_registration(cls: type, reduced: Any) -> Any:
+    """Extends cloudpickle's reduction of a pytree class, so that unpickling registers it with JAX again.
+
+    A class that goes by value, as that of an optimizer's state may, is a new one to the worker's JAX.
+    """
     jax = sys.modules.get("jax")
-    if not (jax and isinstance(reduced, tuple) and len(reduced) == 6 and jax.tree_util.is_tree_node(kind)):
+    goes_by_value = isinstance(reduced, tuple) and len(reduced) == 6  # the last item sets the class's state
+    if not (jax and goes_by_value and jax.tree_util.is_tree_node(cls)):
         return reduced
-    if hasattr(kind, "tree_unflatten"):
+    if hasattr(cls, "tree_unflatten"):
         register = jax.tree_util.register_pytree_node_class
-    elif dataclasses.is_dataclass(kind):
-        example, names = object.__new__(kind), [each.name for each in dataclasses.fields(kind)]
-        for name in names:
-            object.__setattr__(example, name, name)
-        leaves = jax.tree.leaves(example)
-        static = [name for name in names if name not in leaves]
-        register = functools.partial(jax.tree_util.register_dataclass, data_fields=leaves, meta_fields=static)
+    elif dataclasses.is_dataclass(cls):
+        register = _dataclass_registration(jax, cls)
     else:
         return reduced
     make, arguments, state, _, _, set_state = reduced
-    return make, arguments, (set_state, state, register), None, None, _register
+    return make, arguments, (set_state, state, register), None, None, _set_state_and_register
 
 
-def _register(kind: type, parts: tuple[Any, ...]) -> None:
+def _dataclass_registration(jax: ModuleType, cls: type) -> Callable[[type], Any]:
+    """Returns a function that registers a copy of a dataclass with the same data and static fields."""
+    names = [attribute.name for attribute in dataclasses.fields(cls)]
+    # Each field of the example holds its own name, so its leaves name the data fields.
+    example: object = object.__new__(cls)
+    for name in names:
+        object.__setattr__(example, name, name)
+    leaves = jax.tree.leaves(example)
+    static = [name for name in names if name not in leaves]
+    return functools.partial(jax.tree_util.register_dataclass, data_fields=leaves, meta_fields=static)
+
+
+def _set_state_and_register(cls: type, parts: tuple[Any, ...]) -> None:
+    """Finishes unpickling a pytree class."""
     set_state, state, register = parts
-    set_state(kind, state)
-    with contextlib.suppress(ValueError):  # it is one already
-        register(kind)
+    set_state(cls, state)
+    with contextlib.suppress(ValueError):  # it is registered already
+        register(cls)

@@ -1,4 +1,4 @@
-"""One function of a user's, and the settings that its keyword arguments make."""
+"""One function of a user's: its name, its import, and the settings that its keyword arguments make."""
 
 import annotationlib
 import contextlib
@@ -6,6 +6,7 @@ import importlib
 import inspect
 from collections.abc import Callable, Sequence
 from numbers import Integral, Real
+from types import ModuleType
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,7 +14,7 @@ import numpy as np
 from sweep._util.processes.helper import in_helper
 from sweep.errors import suggest
 from sweep.plugins.faults import ContractError, blaming, definition_of, without_partials
-from sweep.plugins.modules import fresh_imports, is_kept
+from sweep.plugins.modules import fresh_imports, stays_imported
 from sweep.settings.columns import CELL_COLUMNS, RUN_COLUMNS, is_metric
 from sweep.settings.declared import GRID_KEYS, Default, Setting
 from sweep.settings.registry import OPTIMIZERS, OVERRULING, TASKS, NoDefault
@@ -21,80 +22,88 @@ from sweep.settings.values import Settings, boolean, number, shown
 
 Function = Callable[..., Any]
 
-_ARGUMENTS = {
+# What a function of each role takes before its options.
+_LEADING_ARGUMENTS = {
     "activation": ["x"],
     "loss": ["outputs", "targets"],
     "optimizer": ["learning_rate"],
     "task": ["rng"],
 }
-# The settings whose meaning a function of that role can take over.
-_SHARED = {
+# The built-in settings whose meaning a function of that role can take over.
+_SHARED_SETTINGS = {
     "optimizer": {name for entry in OPTIMIZERS.values() for name in entry.defaults},
     "task": {*TASKS["multifrequency"], *TASKS["polynomial"]} - {"frequencies", "scale"},
 }
+_FALLBACK_LEARNING_RATE = 0.001
 
 
 class Option(NamedTuple):
+    """A keyword argument of a plug-in's that a grid can set."""
+
     default: Default
     kind: type  # of its column; `object` where only its values can tell
     takes_int: bool  # whole numbers reach the function as such
 
 
 def options_of(name: str, role: str, function: Function) -> dict[str, Option]:
-    """Keyword arguments whose default is a number, text, a boolean or None, or which have none."""
+    """Finds a plug-in's options.
+
+    Those are its keyword arguments whose default is a number, text, a boolean or None, or which have none.
+    """
     with blaming(name, definition_of(function)):
-        signature, leading = _signature(function), _ARGUMENTS[role]
-        try:
-            taken = (
-                call_with_rate(signature.bind_partial, function, 0).arguments
-                if role == "optimizer"
-                else signature.bind_partial(*leading).arguments
-            )
-        except TypeError:
-            raise ContractError(f"it must take ({', '.join(leading)}) first, and then its options.") from None
+        signature = _signature(function)
+        leading = _leading_parameters(signature, role, function)
         options = {}
         if role == "optimizer":
-            rate = signature.parameters[next(iter(taken))].default
-            default = 1.0 if rate is None else number(rate) if isinstance(rate, Real) else 0.001
-            options["learning_rate"] = Option(default, float, False)
+            rate = _default_learning_rate(signature.parameters[leading[0]])
+            options["learning_rate"] = Option(rate, float, takes_int=False)
         for key, parameter in signature.parameters.items():
-            if key not in taken and (option := _option(parameter)) and _is_free(key, option, role):
-                is_count = key in GRID_KEYS and GRID_KEYS[key].kind is int and option.kind is float
-                options[key] = option._replace(default=int(parameter.default)) if is_count else option
+            if key in leading:
+                continue
+            option = _as_option(parameter)
+            if option is None or not _can_be_setting(key, option, role):
+                continue
+            is_builtin_count = key in GRID_KEYS and GRID_KEYS[key].kind is int
+            if is_builtin_count and option.kind is float:
+                option = option._replace(default=int(parameter.default))
+            options[key] = option
         return options
 
 
 def call_with_rate(call: Function, optimizer: Function, rate: Any, /, **options: Any) -> Any:
-    """An optimizer takes its rate as `learning_rate` if it has that argument, and else as its first."""
-    named = _signature(optimizer).parameters.get("learning_rate")
-    is_named = named and named.kind != named.POSITIONAL_ONLY
-    return call(learning_rate=rate, **options) if is_named else call(rate, **options)
+    """Calls `call` with a learning rate and options, passing the rate in the way that `optimizer` takes it.
+
+    That is as `learning_rate` if it has that argument, and else as its first.
+    """
+    parameter = _signature(optimizer).parameters.get("learning_rate")
+    if parameter and parameter.kind != parameter.POSITIONAL_ONLY:
+        return call(learning_rate=rate, **options)
+    return call(rate, **options)
 
 
-def _signature(function: Function) -> inspect.Signature:
-    """Reads a signature whose annotations may name types that only a type checker imports."""
-    return inspect.signature(function, annotation_format=annotationlib.Format.FORWARDREF)
-
-
-def keywords(options: dict[str, Option], settings: Settings) -> dict[str, Any]:
-    """A cell's values of these options, as the function takes them."""
-    values = {name: settings[name] for name in options if name in settings}
-    return {
-        name: int(value) if options[name].takes_int and isinstance(value, float) and value % 1 == 0 else value
-        for name, value in values.items()
-    }
+def keyword_arguments(options: dict[str, Option], settings: Settings) -> dict[str, Any]:
+    """Returns a cell's values of these options, as the function takes them."""
+    arguments = {}
+    for name, option in options.items():
+        if name in settings:
+            value = settings[name]
+            is_whole = isinstance(value, float) and value % 1 == 0
+            arguments[name] = int(value) if option.takes_int and is_whole else value
+    return arguments
 
 
 def as_setting(option: Option, plugin: str) -> Setting:
-    parse = {bool: boolean, float: number, str: _word}.get(option.kind, _scalar)
+    """Declares the setting through which a grid sets an option."""
+    parse = {bool: boolean, float: number, str: _parse_text}.get(option.kind, _parse_scalar)
     return Setting(option.kind, parse, None, "", applies=f"cells that use {plugin}")
 
 
 def name_of(function: Function) -> str:
+    """Returns "module:function". An object that can be called goes by the name of its class."""
     function = without_partials(function)
     named = function if hasattr(function, "__name__") else type(function)
-    parts = (getattr(named, "__module__", None) or "__main__", named.__name__)
-    return ":".join("".join(each for each in part if each.isalnum() or each in "._") or "_" for part in parts)
+    module = getattr(named, "__module__", None) or "__main__"
+    return f"{_sanitize(module)}:{_sanitize(named.__name__)}"
 
 
 def with_imported[Result](name: str, path: Sequence[str], use: Callable[[Function], Result]) -> Result:
@@ -105,7 +114,9 @@ def with_imported[Result](name: str, path: Sequence[str], use: Callable[[Functio
     module_name, _, attribute = name.partition(":")
     module_name = module_name.removesuffix(".py")
     arguments = name, module_name, attribute, path, use
-    return _import_and_use(*arguments) if is_kept(module_name) else in_helper(_import_and_use, *arguments)
+    if stays_imported(module_name):
+        return _import_and_use(*arguments)
+    return in_helper(_import_and_use, *arguments)
 
 
 def _import_and_use[Result](
@@ -113,50 +124,93 @@ def _import_and_use[Result](
 ) -> Result:
     with fresh_imports(path, {}):
         with blaming(name, None):
-            try:
-                module = importlib.import_module(module_name)
-            except ModuleNotFoundError as error:
-                if not f"{module_name}.".startswith(f"{error.name}."):
-                    raise
-                file = f"{module_name.replace('.', '/')}.py"
-                raise ContractError(
-                    f"there is no {file} in {path[0]}, and no such module is installed."
-                ) from None
-            function: Any = module
-            for part in attribute.split("."):
-                function = getattr(function, part, None)
-            if not callable(function):
-                known = [key for key, each in vars(module).items() if callable(each) and key[0] != "_"]
-                where = getattr(module, "__file__", module_name)
-                raise ContractError(
-                    f"{where} has no function {attribute}. {suggest(attribute, known) * bool(known)}"
-                )
+            module = _import_module(module_name, path)
+            function = _find_function(module, module_name, attribute)
         return use(function)
 
 
-def _option(parameter: inspect.Parameter) -> Option | None:
-    default, is_float = parameter.default, parameter.annotation in (float, "float")
+def _import_module(name: str, path: Sequence[str]) -> ModuleType:
+    try:
+        return importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        is_itself_missing = f"{name}.".startswith(f"{error.name}.")  # and not one that it imports
+        if not is_itself_missing:
+            raise
+        file = f"{name.replace('.', '/')}.py"
+        raise ContractError(f"there is no {file} in {path[0]}, and no such module is installed.") from None
+
+
+def _find_function(module: ModuleType, module_name: str, attribute: str) -> Function:
+    """Looks up a function in a module. Its name may have dots, as in "Class.method"."""
+    function: Any = module
+    for part in attribute.split("."):
+        function = getattr(function, part, None)
+    if callable(function):
+        return function
+    public = [name for name, value in vars(module).items() if callable(value) and not name.startswith("_")]
+    advice = suggest(attribute, public) if public else ""
+    file = getattr(module, "__file__", module_name)
+    raise ContractError(f"{file} has no function {attribute}. {advice}")
+
+
+def _signature(function: Function) -> inspect.Signature:
+    """Reads a signature whose annotations may name types that only a type checker imports."""
+    return inspect.signature(function, annotation_format=annotationlib.Format.FORWARDREF)
+
+
+def _leading_parameters(signature: inspect.Signature, role: str, function: Function) -> list[str]:
+    """Returns the function's own names for the arguments that its role passes first."""
+    arguments = _LEADING_ARGUMENTS[role]
+    try:
+        if role == "optimizer":
+            bound = call_with_rate(signature.bind_partial, function, 0)
+        else:
+            bound = signature.bind_partial(*arguments)
+    except TypeError:
+        raise ContractError(f"it must take ({', '.join(arguments)}) first, and then its options.") from None
+    return list(bound.arguments)
+
+
+def _default_learning_rate(parameter: inspect.Parameter) -> float:
+    """Returns the rate for a grid that gives none. A default of None means that updates are not scaled."""
+    if parameter.default is None:
+        return 1.0
+    if isinstance(parameter.default, Real):
+        return number(parameter.default)
+    return _FALLBACK_LEARNING_RATE
+
+
+def _as_option(parameter: inspect.Parameter) -> Option | None:
+    """Returns the option that a parameter makes, or None if no grid could set it."""
     if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
         return None
+    default = parameter.default
+    is_annotated_float = parameter.annotation in (float, "float")
     if default is None or default is parameter.empty:
         absent = NoDefault.OPTIONAL if default is None else NoDefault.REQUIRED
-        return Option(absent, float if is_float else object, not is_float)
+        kind = float if is_annotated_float else object
+        return Option(absent, kind, takes_int=not is_annotated_float)
     if isinstance(default, bool | str):
-        return Option(default, type(default), False)
-    if isinstance(default, Real) and np.isfinite(float(default)):
-        return Option(number(default), float, isinstance(default, Integral) and not is_float)
-    return Option(NoDefault.OPTIONAL, float, False) if isinstance(default, Real) else None
+        return Option(default, type(default), takes_int=False)
+    if not isinstance(default, Real):
+        return None
+    if not np.isfinite(float(default)):
+        return Option(NoDefault.OPTIONAL, float, takes_int=False)
+    return Option(number(default), float, takes_int=isinstance(default, Integral) and not is_annotated_float)
 
 
-def _is_free(name: str, option: Option, role: str) -> bool:
-    """An argument that can do without a value stays out of the way of a name that is taken."""
+def _can_be_setting(name: str, option: Option, role: str) -> bool:
+    """Tells whether an option may have this name in a grid.
+
+    If the name is taken, an option that can do without a value is left out, and any other is an error.
+    """
     if name in OVERRULING:
         return True
-    if name in _SHARED.get(role, ()):
-        kind = GRID_KEYS[name].kind
-        if option.kind in (kind, object) or (kind is int and option.takes_int):
+    if name in _SHARED_SETTINGS.get(role, ()):
+        builtin_kind = GRID_KEYS[name].kind
+        if option.kind in (builtin_kind, object) or (builtin_kind is int and option.takes_int):
             return True
-    elif name not in (*GRID_KEYS, *CELL_COLUMNS, *RUN_COLUMNS, "axes", "sample") and not is_metric(name):
+    elif not _is_reserved(name):
         return True
     if option.default is NoDefault.OPTIONAL:
         return False
@@ -166,14 +220,25 @@ def _is_free(name: str, option: Option, role: str) -> bool:
     )
 
 
-def _word(value: Any) -> str:
+def _is_reserved(name: str) -> bool:
+    """Tells whether a name is that of a key in a grid or of a column in the results."""
+    return name in (*GRID_KEYS, *CELL_COLUMNS, *RUN_COLUMNS, "axes", "sample") or is_metric(name)
+
+
+def _sanitize(name: str) -> str:
+    """Drops the characters that a plug-in's name cannot have, such as the brackets of "<lambda>"."""
+    return "".join(character for character in name if character.isalnum() or character in "._") or "_"
+
+
+def _parse_text(value: Any) -> str:
     if not isinstance(value, str):
         raise ValueError(f"expected text, got {shown(value)}.")
     return value
 
 
-def _scalar(value: Any) -> Any:
+def _parse_scalar(value: Any) -> Any:
+    """Parses a value of an option without a known type: as a number, a boolean or text, in that order."""
     for parse in (number, boolean):
         with contextlib.suppress(ValueError):
             return parse(value)
-    return _word(value)
+    return _parse_text(value)
