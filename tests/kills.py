@@ -31,7 +31,7 @@ seeds = {seeds}
 [axes]
 epochs = "{epochs}"
 """
-HASTY = """
+FREQUENT_WRITES = """
 import sweep.runtime.scheduler as s, sweep.store.writer as w
 s._SLICE_SECONDS = w._CHECKPOINT_INTERVAL = w._FIRST_INTERVAL = 0.03
 """
@@ -39,21 +39,29 @@ s._SLICE_SECONDS = w._CHECKPOINT_INTERVAL = w._FIRST_INTERVAL = 0.03
 
 def launched(folder, out):
     options = ["--device", "cpu", "--workers", "2"]
-    return started("run", "grid.toml", "--out", out, *options, cwd=folder, before=HASTY)
+    return started("run", "grid.toml", "--out", out, *options, cwd=folder, before=FREQUENT_WRITES)
 
 
 def kill_repeatedly(folder, count, seed):
-    """Returns whom it killed how often. Whenever a sweep is complete, it is compared and another begins."""
+    """Kills and restarts a sweep `count` times, and returns how often the victim was "main" or a "worker".
+
+    Whenever a sweep is complete, it is compared with an undisturbed one, and another begins.
+    """
     (folder / "grid.toml").write_text(GRID.format(seeds=64, epochs="range(500, 508)"))
     began = time.monotonic()
-    with launched(folder, whole := folder / "whole") as process:
+    whole = folder / "whole"
+    with launched(folder, whole) as process:
         ended(process)
-    draw, killed, seconds = random.Random(seed), Counter(), time.monotonic() - began
+    seconds = time.monotonic() - began
+    draw = random.Random(seed)
+    killed = Counter()
     while killed.total() < count:
-        out, before = Path(tempfile.mkdtemp(dir=folder)), {}
+        out = Path(tempfile.mkdtemp(dir=folder))
+        before = {}
         while killed.total() < count:
             victim, is_complete = kill_once(folder, out, draw.uniform(0, seconds), draw)
-            killed.update([victim] if victim else [])
+            if victim:
+                killed[victim] += 1
             before = check_readable(out, before)
             if is_complete:
                 break
@@ -65,7 +73,10 @@ def kill_repeatedly(folder, count, seed):
 
 
 def kill_once(folder, out, delay, draw):
-    """Whom it killed, if it came in time, and whether the command ended well."""
+    """Runs the sweep, and kills it or one of its workers after `delay` seconds.
+
+    Returns the victim, which is None if the sweep finished first, and whether the command succeeded.
+    """
     with launched(folder, out) as process:
         parent = psutil.Process(process.pid)
         try:
@@ -73,7 +84,7 @@ def kill_once(folder, out, delay, draw):
             victim, children = None, []
         except subprocess.TimeoutExpired:
             children = parent.children(recursive=True)
-            workers = [each for each in children if is_worker(each)]
+            workers = [child for child in children if is_worker(child)]
             victim = "worker" if workers and draw.random() < 0.5 else "main"
             kill(draw.choice(workers) if victim == "worker" else parent)
         # The pipes stay open for as long as any of its children lives.
@@ -96,12 +107,12 @@ def kill(process):
 
 
 def check_readable(out, before):
-    """Every file is whole, no part has changed or gone, and no run is stored twice."""
+    """Checks that every file is whole, no part has changed or gone, and no run is stored twice."""
     parts = {path: path.read_bytes() for path in out.glob("parts/*.parquet")}
     assert before.items() <= parts.items()
     tables = {path: pq.read_table(path) for path in out.rglob("*.parquet")}
-    ids = [each for path in out.glob("parts/runs-*") for each in tables[path]["run_id"].to_pylist()]
-    assert len(ids) == len({*ids})
+    ids = [run_id for path in out.glob("parts/runs-*") for run_id in tables[path]["run_id"].to_pylist()]
+    assert len(ids) == len(set(ids))
     if (out / "manifest.json").exists():
         assert json.loads((out / "manifest.json").read_text())["grid"]["runs"] == 512
     if parts:
@@ -111,11 +122,11 @@ def check_readable(out, before):
 
 def check_same(out, whole):
     for name in ("runs.parquet", "curves.parquet"):
-        ours, theirs = (pd.read_parquet(each / name) for each in (out, whole))
+        ours, theirs = (pd.read_parquet(folder / name) for folder in (out, whole))
         pd.testing.assert_frame_equal(ours, theirs, check_exact=True)
     for run_id in sweep.load(whole)["run_id"][::100]:
         np.testing.assert_equal(sweep.model(out, run_id).params, sweep.model(whole, run_id).params)
-    assert not [*out.glob("checkpoints/state-*")]
+    assert not list(out.glob("checkpoints/state-*"))
 
 
 if __name__ == "__main__":

@@ -15,6 +15,7 @@ from werkzeug.serving import make_server
 
 
 def until(condition):
+    """Waits for `condition()` to be true, and returns its value."""
     deadline = time.monotonic() + 120
     while not (found := condition()):
         assert time.monotonic() < deadline
@@ -30,7 +31,7 @@ def has_ended(process):
 
 @contextlib.contextmanager
 def started(*arguments, cwd, before=""):
-    """The `sweep` command, running. `before` is Python for its process to run first."""
+    """Starts the `sweep` command, and kills it after the block. `before` is Python for it to run first."""
     program = f"{before}\nfrom sweep.cli import app\napp()"
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     with subprocess.Popen([sys.executable, "-c", program, *map(str, arguments)], cwd=cwd, **pipes) as process:
@@ -41,6 +42,7 @@ def started(*arguments, cwd, before=""):
 
 
 def ended(process, status=0):
+    """Waits for a command to exit with this status and no traceback, and returns what it printed."""
     output, errors = process.communicate(timeout=120)
     assert process.returncode == status and "Traceback" not in errors, errors
     return output + errors
@@ -80,7 +82,10 @@ class Server:
 
 
 class MockS3(Server):
-    """`refuses(method, path)` makes requests fail. `requests` has the WSGI environment of each."""
+    """An S3 server that can be made to fail.
+
+    `refuses(method, path)` makes requests fail. `requests` has the WSGI environment of each.
+    """
 
     def __init__(self):
         from moto.server import create_backend_app
@@ -103,7 +108,7 @@ class MockS3(Server):
 
 
 class MockGcs(Server):
-    """One bucket, named "bucket", and its token server at `/token`.
+    """A Google Cloud Storage server with one bucket, named "bucket", and its token server at `/token`.
 
     `fault(request)` can return an HTTP status to answer with, or block to keep the server silent.
     """

@@ -13,6 +13,7 @@ import pyarrow.compute as pc
 from sweep._util.locations import Location
 from sweep.spec.results import NEVER, Checkpoint, Paused, Saved
 from sweep.store.folder import Folder
+from sweep.store.schema import concat_run_ids
 from sweep.store.tables import stored_ids
 
 if TYPE_CHECKING:
@@ -20,59 +21,70 @@ if TYPE_CHECKING:
 
 
 class Checkpoints:
+    """The files in an output folder's checkpoints/. Each holds the state of one tile's runs."""
+
     def __init__(self, folder: Folder) -> None:
-        self._folder, self._shelf = folder, folder.states
+        self._folder = folder
+        self._parts = folder.checkpoints
 
     def add(self, run_ids: pa.Array, paused: Paused) -> Location:
-        forms = {name: (values.dtype.str, values.shape[1:]) for name, values in paused.arrays.items()}
-        about = {"step": paused.step, "progress": paused.progress, "arrays": forms}
-        columns = {"run_id": run_ids} | {name: _as_bytes(values) for name, values in paused.arrays.items()}
-        return self._shelf.add(pa.table(columns), about, compression="none")
+        """Saves the state of these runs, and returns the new file's path."""
+        array_types = {name: (values.dtype.str, values.shape[1:]) for name, values in paused.arrays.items()}
+        metadata = {"step": paused.step, "progress": paused.progress, "arrays": array_types}
+        arrays = {name: _binary_column(values) for name, values in paused.arrays.items()}
+        return self._parts.add(pa.table({"run_id": run_ids, **arrays}), metadata, compression="none")
 
     def saved(self, run_ids: pa.Array) -> Saved:
-        """For each of these runs, the latest checkpoint. One that got further must have been of no use."""
-        found = self._latest_first()
-        starts = np.cumsum([0, *(len(ids) for _, _, ids in found)])
-        every = pa.chunked_array([ids for _, _, ids in found], pa.string())
-        place = pc.index_in(run_ids, every).fill_null(NEVER).to_numpy()
-        index = np.searchsorted(starts, place, "right") - 1
+        """Finds the latest checkpoint of each of these runs, and the run's row in it.
+
+        An older one may have got further, but then it must have been of no use.
+        """
+        files = self._read_run_ids()
         checkpoints = [
-            Checkpoint(progress, functools.partial(self._load, path)) for path, progress, _ in found
+            Checkpoint(self._parts.metadata(table)["progress"], functools.partial(self._load, path))
+            for path, table in files.items()
         ]
-        return Saved(checkpoints, index, place - starts[index])
+        file_starts = np.cumsum([0, *map(len, files.values())])
+        position = pc.index_in(run_ids, concat_run_ids(files.values())).fill_null(NEVER).to_numpy()
+        file_index = np.searchsorted(file_starts, position, "right") - 1  # NEVER stays NEVER
+        return Saved(checkpoints, file_index, position - file_starts[file_index])
 
     def prune(self) -> None:
-        """Deletes those whose runs have all finished, or are in a later one."""
-        if not (found := self._latest_first()):
+        """Deletes each checkpoint whose runs have all finished, or are in a later one."""
+        files = self._read_run_ids()
+        if not files:
             return
-        every = pa.chunked_array([ids for _, _, ids in found], pa.string())
-        is_needed = pc.index_in(every, every).to_numpy() == np.arange(len(every))
-        is_needed &= ~pc.is_in(every, stored_ids(self._folder)).to_numpy(zero_copy_only=False)
-        for path, _, ids in found:
-            if not is_needed[: len(ids)].any():
-                discard(path)
-            is_needed = is_needed[len(ids) :]
+        run_ids = concat_run_ids(files.values())
+        is_latest = pc.index_in(run_ids, run_ids).to_numpy() == np.arange(len(run_ids))
+        is_finished = pc.is_in(run_ids, stored_ids(self._folder)).to_numpy(zero_copy_only=False)
+        is_needed = is_latest & ~is_finished
+        start = 0
+        for path, table in files.items():
+            if not is_needed[start : start + len(table)].any():
+                delete_checkpoint(path)
+            start += len(table)
 
-    def _latest_first(self) -> list[tuple[Location, float, pa.Array]]:
-        return [
-            (path, self._shelf.about(table)["progress"], table["run_id"].combine_chunks())
-            for path, table in self._shelf.read_all(self._shelf.names()[::-1], "run_id".__eq__)
-        ]
+    def _read_run_ids(self) -> dict[Location, pa.Table]:
+        """Reads the `run_id` column of every checkpoint, the latest first."""
+        latest_first = self._parts.paths()[::-1]
+        return dict(self._parts.read_all(latest_first, lambda name: name == "run_id"))
 
     def _load(self, path: Location, rows: Int[np.ndarray, "run"]) -> Paused | None:
-        """None if it is damaged or gone, and its runs must start anew."""
-        if (table := self._shelf.read(path, lambda _: True)) is None:
+        """Reads some rows of a checkpoint. Returns None if it is damaged or gone: its runs start anew."""
+        table = self._parts.read(path)
+        if table is None:
             return None
-        about, table = self._shelf.about(table), table.take(rows)
-        arrays = {
-            name: np.frombuffer(b"".join(table[name].to_pylist()), dtype).reshape(len(rows), *shape)
-            for name, (dtype, shape) in about["arrays"].items()
-        }
-        return Paused(about["step"], about["progress"], arrays)
+        metadata = self._parts.metadata(table)
+        table = table.take(rows)
+        arrays = {}
+        for name, (dtype, shape) in metadata["arrays"].items():
+            content = b"".join(table[name].to_pylist())
+            arrays[name] = np.frombuffer(content, dtype).reshape(len(rows), *shape)
+        return Paused(metadata["step"], metadata["progress"], arrays)
 
 
-def discard(path: Location) -> None:
-    """Another shard may have been quicker, and some credentials do not allow it."""
+def delete_checkpoint(path: Location) -> None:
+    """Deletes a checkpoint if it can. Another shard may have been quicker, and some credentials forbid it."""
     try:
         path.unlink()
     except FileNotFoundError:
@@ -86,7 +98,9 @@ def _warn_once(text: str) -> None:
     logging.getLogger("sweep").warning(text)
 
 
-def _as_bytes(values: np.ndarray) -> pa.Array:
-    offsets = np.arange(len(values) + 1) * (values.nbytes // len(values))
+def _binary_column(values: np.ndarray) -> pa.Array:
+    """Converts an array to a column that holds the raw bytes of each of its rows."""
+    bytes_per_row = values.nbytes // len(values)
+    offsets = np.arange(len(values) + 1) * bytes_per_row
     buffers = [None, pa.py_buffer(offsets), pa.py_buffer(values.tobytes())]
     return pa.Array.from_buffers(pa.large_binary(), len(values), buffers)

@@ -1,12 +1,12 @@
 """The result columns of the runs table, from the columns of the parts.
 
-Parts name a class in lower case and a target by its place, since other names are no part of a run's id.
+Parts name a class in lower case and a target by its index, since other names are no part of a run's id.
 """
 
 import re
 from collections import defaultdict
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -16,89 +16,111 @@ from sweep.data.scoring.block_scores import packed
 from sweep.data.scoring.blocks import N_BLOCKS
 from sweep.settings.columns import BLOCK_SCORES, HELD_OUT, held_out_column
 from sweep.settings.values import columns_in
-from sweep.store.schema import BLOCKS, StoredGrid
+from sweep.store.schema import BLOCKS
+from sweep.store.stored_grid import StoredGrid
 
-_OF_TARGET = re.compile(r"((?:train|val|test)_(?:rmse|mae|r2))_(\d+)")
-_RUNS_AT_ONCE = 2048
+_TARGET_METRIC = re.compile(r"(?P<metric>(?:train|val|test)_(?:rmse|mae|r2))_(?P<index>\d+)")
+_RUNS_PER_BATCH = 2048
 
 
-class _Origin(NamedTuple):
-    """Where some runs have their values of a metric."""
+class _Source(NamedTuple):
+    """A column of the parts in which some runs have their values of a metric."""
 
-    key: str  # a column of the parts
-    applies: pa.ChunkedArray | None = None  # to each run; by default to all
+    column: str
+    mask: pa.ChunkedArray | None = None  # which runs; by default all
 
 
 def is_optional(name: str) -> bool:
-    """Tells the result columns of parts that no grid lists, because older runs lack them."""
-    return name.startswith((HELD_OUT, BLOCKS)) or bool(_OF_TARGET.fullmatch(name))
+    """Tells whether a column of the parts is a result that no grid lists, because older runs lack it."""
+    return name.startswith((HELD_OUT, BLOCKS)) or bool(_TARGET_METRIC.fullmatch(name))
 
 
-def stored_keys(grids: list[StoredGrid]) -> dict[str, str]:
+def stored_metric_names(grids: list[StoredGrid]) -> dict[str, str]:
     """Maps each metric that the grids list to its column in the parts."""
     return {name: grid.stored_as.get(name, name) for grid in grids for name in grid.metrics}
 
 
 def result_columns(grids: list[StoredGrid], cells: pa.Table, runs: pa.Table) -> dict[str, pa.ChunkedArray]:
     """Builds the metrics, their held-out versions and the block scores. Both tables have a row per run."""
-    origins = {name: [_Origin(key)] for name, key in stored_keys(grids).items()} | _of_targets(cells, runs)
-    columns: dict[str, Any] = {name: _gathered(runs, origins[name], str) for name in origins}
-    scores = dict(columns)
-    for name in origins:
-        held_out = _gathered(runs, origins[name], held_out_column) if name.startswith("val_") else None
-        if held_out is not None and held_out.null_count < len(runs):
-            columns[held_out_column(name)] = held_out
-            scores[name] = pc.coalesce(held_out, columns[name])
+    sources = {name: [_Source(column)] for name, column in stored_metric_names(grids).items()}
+    sources |= _target_metric_sources(cells, runs)
+    val_sources = {name: sources[name] for name in sources if name.startswith("val_")}
+
+    metrics = {name: _gather(runs, sources[name], lambda column: column) for name in sources}
+    held_out = _gather_present(runs, val_sources, held_out_column)
+    blocks = _gather_present(runs, sources, lambda column: BLOCKS + column)
+
+    columns = metrics | {held_out_column(name): values for name, values in held_out.items()}
     columns["late_loss_ratio"] = runs["late_loss_ratio"]
-    found = {name: _gathered(runs, origins[name], BLOCKS.__add__) for name in origins}
-    blocks = {
-        name: lists for name, lists in found.items() if lists is not None and lists.null_count < len(runs)
-    }
     if blocks:
-        columns[BLOCK_SCORES] = _block_scores(scores, blocks)
+        scores = metrics | {name: pc.coalesce(values, metrics[name]) for name, values in held_out.items()}
+        columns[BLOCK_SCORES] = _encode_block_scores(scores, blocks, len(runs))
     return columns
 
 
-def _block_scores(scores: dict[str, pa.ChunkedArray], blocks: dict[str, pa.ChunkedArray]) -> pa.ChunkedArray:
-    """Encodes some runs at a time, since that needs several times the memory of its result."""
-    pieces = []
-    for start in range(0, len(next(iter(blocks.values()))), _RUNS_AT_ONCE):
-        some = slice(start, start + _RUNS_AT_ONCE)
-        values = {name: scores[name][some].to_numpy() for name in blocks}
-        pieces.append(packed(values, {name: _as_matrix(lists[some]) for name, lists in blocks.items()}))
-    return pa.chunked_array(pieces)
+def _target_metric_sources(cells: pa.Table, runs: pa.Table) -> dict[str, list[_Source]]:
+    """Finds the metrics of each of several targets, as "test_rmse_price" in the column "test_rmse_0".
 
-
-def _of_targets(cells: pa.Table, runs: pa.Table) -> dict[str, list[_Origin]]:
-    """Names the metrics of each of several targets. A plugged task's targets keep their numbers."""
-    matches = [*filter(None, map(_OF_TARGET.fullmatch, runs.column_names))]
+    The index of a target can differ between cells. A plugged task's targets have no names, and keep it.
+    """
+    matches = list(filter(None, map(_TARGET_METRIC.fullmatch, runs.column_names)))
     if not matches:
         return {}
     targets = cells["target"] if "target" in cells.column_names else pa.nulls(len(cells), pa.string())
-    origins = defaultdict[str, list[_Origin]](list)
-    for written in targets.unique().to_pylist():
-        applies = pc.is_in(targets, pa.array([written], pa.string()))
+    sources: defaultdict[str, list[_Source]] = defaultdict(list)
+    for setting in targets.unique().to_pylist():
+        mask = pc.is_in(targets, pa.array([setting], pa.string()))
+        n_runs = pc.sum(mask).as_py()
         for match in matches:
-            if runs[match[0]].filter(applies).null_count < pc.sum(applies).as_py():
-                target = match[2] if written is None else columns_in(written)[int(match[2])]
-                origins[f"{match[1]}_{target}"].append(_Origin(match[0], applies))
-    return origins
+            column = match[0]
+            if runs[column].filter(mask).null_count == n_runs:
+                continue
+            target = match["index"] if setting is None else columns_in(setting)[int(match["index"])]
+            sources[f"{match['metric']}_{target}"].append(_Source(column, mask))
+    return sources
 
 
-def _gathered(
-    runs: pa.Table, origins: list[_Origin], column_of: Callable[[str], str]
-) -> pa.ChunkedArray | None:
-    """Gives each run's value from where it has it. None if no part has such a column."""
-    pieces = [
-        runs[name] if applies is None else pc.if_else(applies, runs[name], None)
-        for key, applies in origins
-        if (name := column_of(key)) in runs.column_names
-    ]
+def _gather(runs: pa.Table, sources: list[_Source], rename: Callable[[str], str]) -> pa.ChunkedArray | None:
+    """Takes each run's value from its source. Returns None if no part has such a column.
+
+    `rename` maps a source's column to the one that is read, such as that of its held-out version.
+    """
+    pieces = []
+    for column, mask in sources:
+        name = rename(column)
+        if name in runs.column_names:
+            pieces.append(runs[name] if mask is None else pc.if_else(mask, runs[name], None))
     return pc.coalesce(*pieces) if pieces else None
+
+
+def _gather_present(
+    runs: pa.Table, sources: dict[str, list[_Source]], rename: Callable[[str], str]
+) -> dict[str, pa.ChunkedArray]:
+    """Gathers several metrics, and leaves out those for which no run has a value."""
+    present = {}
+    for name, metric_sources in sources.items():
+        values = _gather(runs, metric_sources, rename)
+        if values is not None and values.null_count < len(runs):
+            present[name] = values
+    return present
+
+
+def _encode_block_scores(
+    scores: dict[str, pa.ChunkedArray], blocks: dict[str, pa.ChunkedArray], n_runs: int
+) -> pa.ChunkedArray:
+    """Builds the column of block scores, in batches, since that needs several times its own memory."""
+    pieces = []
+    for start in range(0, n_runs, _RUNS_PER_BATCH):
+        batch = slice(start, start + _RUNS_PER_BATCH)
+        batch_scores = {name: scores[name][batch].to_numpy() for name in blocks}
+        batch_blocks = {name: _as_matrix(lists[batch]) for name, lists in blocks.items()}
+        pieces.append(packed(batch_scores, batch_blocks))
+    return pa.chunked_array(pieces)
 
 
 def _as_matrix(lists: pa.ChunkedArray) -> np.ndarray:
     """Returns a row per run, which is NaN where the run has no list."""
-    matrix = np.full((len(lists), 1 + N_BLOCKS), np.nan, np.float32)
-    matrix[lists.is_valid().to_numpy()] = pc.list_flatten(lists).to_numpy().reshape(-1, 1 + N_BLOCKS)
+    width = 1 + N_BLOCKS
+    matrix = np.full((len(lists), width), np.nan, np.float32)
+    matrix[lists.is_valid().to_numpy()] = pc.list_flatten(lists).to_numpy().reshape(-1, width)
     return matrix

@@ -1,6 +1,7 @@
-"""A folder of immutable Parquet files, named so that they sort by age."""
+"""Parts: immutable Parquet files in a folder, named so that they sort by age."""
 
 import io
+import itertools
 import json
 import logging
 import time
@@ -19,38 +20,63 @@ from sweep.settings.identity import digest
 
 FORMAT_VERSION = 2
 
-_AT_ONCE = 32  # files read from a bucket, where each request waits for tens of milliseconds
+_TIMESTAMP_DIGITS = 20
+_PARALLEL_READS = 32  # from a bucket, where each request waits for tens of milliseconds
 
 _log = logging.getLogger("sweep")
 
-Wanted = Callable[[str], bool]  # picks columns by name
+ColumnFilter = Callable[[str], bool]  # picks columns by name
+
+
+def all_columns(name: str) -> bool:
+    return True
+
+
+def no_columns(name: str) -> bool:
+    return False
 
 
 class PartStore:
-    """Its files of one kind. Each has rows, and some JSON about them under the metadata key `key`."""
+    """The parts of one kind in a folder, each named KIND-TIMESTAMP-RANDOM.parquet.
 
-    def __init__(self, path: Location, kind: str, key: str) -> None:
-        self.path, self._kind, self._key = path, kind, key
-        self._damaged: set[Location] = set()
+    A part holds a table, and some JSON under the key `metadata_key` of its Parquet metadata.
+    """
 
-    def like(self, path: Location) -> PartStore:
-        return PartStore(path, self._kind, self._key)
+    def __init__(self, path: Location, kind: str, metadata_key: str) -> None:
+        self.path = path
+        self._kind = kind
+        self._metadata_key = metadata_key
+        self._reported_damaged: set[Location] = set()
 
-    def names(self) -> list[Location]:
-        """Oldest first."""
-        found: list[Location] = [*self.path.glob(f"{self._kind}-{'[0-9]' * 20}-*.parquet")]
-        return sorted(found, key=lambda each: each.name)
+    def with_path(self, path: Location) -> PartStore:
+        """Returns a store of the same kind in another folder."""
+        return PartStore(path, self._kind, self._metadata_key)
 
-    def add(self, table: pa.Table, about: Any, stamp: int = 0, compression: str = "zstd") -> Location:
-        path = self.path / f"{self._kind}-{max(stamp, time.time_ns()):020}-{uuid.uuid4().hex[:8]}.parquet"
-        metadata = {
+    def paths(self) -> list[Location]:
+        """Lists the parts, oldest first."""
+        any_timestamp = "[0-9]" * _TIMESTAMP_DIGITS
+        paths: list[Location] = list(self.path.glob(f"{self._kind}-{any_timestamp}-*.parquet"))
+        return sorted(paths, key=lambda path: path.name)
+
+    def next_timestamp(self) -> int:
+        """Returns the smallest timestamp that makes a new part sort after all the others."""
+        return max((int(path.name.split("-")[1]) + 1 for path in self.paths()), default=0)
+
+    def add(
+        self, table: pa.Table, metadata: Any, min_timestamp: int = 0, compression: str = "zstd"
+    ) -> Location:
+        """Writes a new part, and returns its path. `metadata` is anything that JSON can hold."""
+        timestamp = max(min_timestamp, time.time_ns())
+        path = self.path / f"{self._kind}-{timestamp:0{_TIMESTAMP_DIGITS}}-{uuid.uuid4().hex[:8]}.parquet"
+        metadata_json = json.dumps(metadata)
+        footer = {
             "format_version": str(FORMAT_VERSION),
-            self._key: (text := json.dumps(about)),
-            "checksum": digest(table.column_names, len(table), text),
+            self._metadata_key: metadata_json,
+            "checksum": digest(table.column_names, len(table), metadata_json),
         }
         with replacing(path) as file:
             pq.write_table(
-                table.replace_schema_metadata(metadata),
+                table.replace_schema_metadata(footer),
                 file,
                 compression=compression,
                 use_dictionary=False,  # weights hardly repeat, and a dictionary of them is slow to build
@@ -58,59 +84,72 @@ class PartStore:
             )
         return path
 
-    def about(self, table: pa.Table) -> Any:
-        return json.loads(self._text(table.schema.metadata))
+    def metadata(self, table: pa.Table) -> Any:
+        """Returns the metadata that was stored with a part, from the table that `read` gave."""
+        return json.loads(self._metadata_json(table.schema.metadata))
 
-    def read_all(self, paths: Sequence[Location], wanted: Wanted) -> Iterator[tuple[Location, pa.Table]]:
-        with ThreadPoolExecutor(_AT_ONCE) as threads:
-            mapped = threads.map if isinstance(self.path, Remote) else map
-            for start in range(0, len(paths), _AT_ONCE):
-                some = paths[start : start + _AT_ONCE]
-                tables = zip(some, mapped(self.read, some, [wanted] * len(some)), strict=True)
-                yield from ((path, table) for path, table in tables if table is not None)
+    def read_all(
+        self, paths: Sequence[Location], columns: ColumnFilter = all_columns
+    ) -> Iterator[tuple[Location, pa.Table]]:
+        """Yields the path and table of each of these parts in turn, skipping those that cannot be read."""
+        with ThreadPoolExecutor(_PARALLEL_READS) as threads:
+            map_reads = threads.map if isinstance(self.path, Remote) else map
+            for batch in itertools.batched(paths, _PARALLEL_READS, strict=False):
+                tables = map_reads(lambda path: self.read(path, columns), batch)
+                for path, table in zip(batch, tables, strict=True):
+                    if table is not None:
+                        yield path, table
 
-    def read(self, path: Location, wanted: Wanted) -> pa.Table | None:
-        """None if the file is damaged, or has gone."""
+    def read(self, path: Location, columns: ColumnFilter = all_columns) -> pa.Table | None:
+        """Reads one part. Returns None if it has gone, or with a warning if it is damaged."""
         try:
             with path.open("rb") if isinstance(path, Remote) else pa.OSFile(str(path)) as file:
-                table = self._parse(file, wanted)
+                table = self._parse(file, columns)
         except OSError:
             table = None
-        if table is None:
-            try:
-                content = path.read_bytes()  # this raises if the fault is the disk's or the network's
-            except FileNotFoundError:
-                return None
-            table = self._parse(io.BytesIO(content), wanted)
-        if table is None and path not in self._damaged:
+        if table is not None:
+            return table
+
+        try:
+            content = path.read_bytes()  # this raises if the fault is the disk's or the network's
+        except FileNotFoundError:
+            return None
+        table = self._parse(io.BytesIO(content), columns)
+        if table is None and path not in self._reported_damaged:
             _log.warning("%s is damaged and was skipped. Delete it and run its grid again.", path)
-            self._damaged.add(path)
+            self._reported_damaged.add(path)
         return table
 
-    def _parse(self, file: IO[bytes], wanted: Wanted) -> pa.Table | None:
-        """Parquet's checksums cover the pages, and ours what the footer says of them."""
-        is_far = isinstance(self.path, Remote)
+    def _parse(self, file: IO[bytes], columns: ColumnFilter) -> pa.Table | None:
+        """Reads and verifies an open part. Returns None if that fails.
+
+        Parquet's checksums cover the pages, and ours what the footer says of them.
+        """
+        is_remote = isinstance(self.path, Remote)
         try:
-            parquet = pq.ParquetFile(file, page_checksum_verification=True, pre_buffer=is_far)
-            metadata, names = parquet.metadata.metadata or {}, parquet.schema_arrow.names
-            check_version(int(metadata[b"format_version"]), self.path)
+            parquet = pq.ParquetFile(file, page_checksum_verification=True, pre_buffer=is_remote)
+            footer = parquet.metadata.metadata or {}
+            names = parquet.schema_arrow.names
+            check_version(int(footer[b"format_version"]), self.path)
             # Arrow's threads can hang an exiting interpreter if they read from a Python object.
-            table = parquet.read([*filter(wanted, names)], use_threads=isinstance(file, pa.OSFile))
+            table = parquet.read(list(filter(columns, names)), use_threads=isinstance(file, pa.OSFile))
             table.validate()
-            found = digest(names, len(table), self._text(metadata)).encode()
-            return table if found == metadata.get(b"checksum", found) else None
+            checksum = digest(names, len(table), self._metadata_json(footer)).encode()
+            is_intact = b"checksum" not in footer or footer[b"checksum"] == checksum
+            return table if is_intact else None
         except InputError, MemoryError:
             raise
         except pa.ArrowException, OSError, KeyError, ValueError:
             return None
 
-    def _text(self, metadata: dict[bytes, bytes]) -> str:
-        return metadata.get(self._key.encode(), b"null").decode()
+    def _metadata_json(self, footer: dict[bytes, bytes]) -> str:
+        return footer.get(self._metadata_key.encode(), b"null").decode()
 
 
-def check_version(version: int, place: Location) -> None:
+def check_version(version: int, location: Location) -> None:
+    """Refuses a folder that a later release wrote in a format which this one cannot read."""
     if version > FORMAT_VERSION:
         raise InputError(
-            f"{place} has format version {version}, and this sweep reads up to {FORMAT_VERSION}. "
+            f"{location} has format version {version}, and this sweep reads up to {FORMAT_VERSION}. "
             "Install a newer sweep."
         )

@@ -17,24 +17,34 @@ from sweep.store.parts import PartStore
 
 
 class UploadSpool:
-    """For a bucket every part waits. For a local folder only those do that it has no room for."""
+    """Holds parts of runs in the user's state folder until the output folder has taken them.
+
+    Every part for a bucket passes through it. One for a local folder does only if it cannot be written there.
+    """
 
     def __init__(self, folder: Folder) -> None:
-        self._folder, self._parts = folder, folder.runs
+        self._folder = folder
+        self._destination = folder.runs
 
     @functools.cached_property
     def _path(self) -> Path:
-        """A local folder goes by its first record, so its runs find it after a move to a larger disk."""
-        key = self._folder.first_record if isinstance(self._folder.path, Path) else str(self._folder.path)
+        """Where this output folder's parts wait.
+
+        A local folder is known by its oldest grid, so that its runs find it after a move to a larger disk.
+        """
+        is_local = isinstance(self._folder.path, Path)
+        key = self._folder.oldest_grid_part() if is_local else str(self._folder.path)
         return platformdirs.user_state_path("jaxsweep") / "unsent" / digest(key)
 
     @property
     def _waiting(self) -> PartStore:
-        return self._parts.like(self._path)
+        return self._destination.with_path(self._path)
 
     def check_usable(self) -> None:
-        if isinstance(self._parts.path, Path):
-            return check_writable(self._parts.path)
+        """Raises a `SweepError` unless the place where parts go first can be written."""
+        if isinstance(self._destination.path, Path):
+            check_writable(self._destination.path)
+            return
         try:
             check_writable(self._path)
         except SweepError as error:
@@ -44,11 +54,12 @@ class UploadSpool:
             ) from error
 
     def add(self, runs: pa.Table, origin: Origin) -> None:
-        if isinstance(self._parts.path, Remote):
+        """Writes a part on this machine: in the output folder if it can, and else in the spool."""
+        if isinstance(self._destination.path, Remote):
             self._waiting.add(runs, origin)
             return
         try:
-            self._parts.add(runs, origin)
+            self._destination.add(runs, origin)
         except SweepError as error:
             try:
                 self._waiting.add(runs, origin)
@@ -56,15 +67,15 @@ class UploadSpool:
                 raise error from None
 
     def send(self) -> None:
-        """Also what an earlier command left. Other shards on this machine may be sending the same."""
+        """Moves the waiting parts to the output folder, including any that an earlier command left."""
         files: list[Location] = []
         with contextlib.suppress(PermissionError):  # a user without a home has left nothing there
-            files = self._waiting.names()
+            files = self._waiting.paths()
         for file in files:
             assert isinstance(file, Path)
             try:
-                with contextlib.suppress(FileNotFoundError):
-                    _deliver(file, self._parts.path / file.name)
+                with contextlib.suppress(FileNotFoundError):  # another shard on this machine has sent it
+                    _copy(file, self._destination.path / file.name)
                     file.unlink()
             except SweepError as error:
                 raise type(error)(
@@ -73,9 +84,10 @@ class UploadSpool:
                 ) from error
 
 
-def _deliver(file: Path, target: Location) -> None:
+def _copy(file: Path, target: Location) -> None:
     if isinstance(target, Remote):
-        return target.upload(file)
+        target.upload(file)
+        return
     content = file.read_bytes()
     with replacing(target) as stream:
         stream.write(content)

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from sweep.settings.declared import ROLES
 from sweep.settings.registry import PLUGIN_NAME
-from sweep.store.schema import StoredGrid
+from sweep.store.stored_grid import StoredGrid
 
 
 def with_versions_apart(grids: list[StoredGrid]) -> Iterator[StoredGrid]:
@@ -15,35 +15,46 @@ def with_versions_apart(grids: list[StoredGrid]) -> Iterator[StoredGrid]:
 
     Two grids have the same version if they recorded the same code, or have a cell in common that uses it.
     """
-    versions = defaultdict[str, list[set[str]]](list)  # each is known by hashes of its code and its cells
+    # For each function, the hashes that identify each of its versions, the latest first.
+    versions: defaultdict[str, list[set[str]]] = defaultdict(list)
     for grid in grids:
-        renamed = {}
-        for name, hashes in _hashes(grid).items():
-            known = versions[name]
-            age = next((age for age, others in enumerate(known) if others & hashes), len(known))
-            if age == len(known):
-                known.append(set())
-            known[age] |= hashes
-            if age:
-                renamed[name] = f"{name} (earlier {age})"
-        yield _renamed(grid, renamed) if renamed else grid
+        new_names = {}
+        for name, hashes in _identifying_hashes(grid).items():
+            age = _match_or_add(versions[name], hashes)
+            if age > 0:
+                new_names[name] = f"{name} (earlier {age})"
+        yield _rename_plugins(grid, new_names) if new_names else grid
 
 
-def _hashes(grid: StoredGrid) -> dict[str, set[str]]:
-    hashes = defaultdict[str, set[str]](set, {name: {code} for name, code in grid.functions.items()})
+def _match_or_add(versions: list[set[str]], hashes: set[str]) -> int:
+    """Adds the hashes to the first version that has one of them, or as a new one. Returns its index."""
+    for index, known_hashes in enumerate(versions):
+        if known_hashes & hashes:
+            known_hashes.update(hashes)
+            return index
+    versions.append(set(hashes))
+    return len(versions) - 1
+
+
+def _identifying_hashes(grid: StoredGrid) -> dict[str, set[str]]:
+    """Maps each of a grid's plug-ins to the hash of its code and the ids of the cells that use it."""
+    hashes: defaultdict[str, set[str]] = defaultdict(set)
+    for name, code_digest in grid.functions.items():
+        hashes[name].add(code_digest)
     for column in ROLES.keys() & grid.cells.column_names:
-        for row in grid.cells.group_by(column).aggregate([("cell_id", "list")]).to_pylist():
+        cell_ids_by_value = grid.cells.group_by(column).aggregate([("cell_id", "list")])
+        for row in cell_ids_by_value.to_pylist():
             for name in PLUGIN_NAME.findall(row[column] or ""):
                 hashes[name].update(row["cell_id_list"])
     return hashes
 
 
-def _renamed(grid: StoredGrid, names: dict[str, str]) -> StoredGrid:
+def _rename_plugins(grid: StoredGrid, new_names: dict[str, str]) -> StoredGrid:
+    def rename(setting: str) -> str:
+        return PLUGIN_NAME.sub(lambda match: new_names.get(match[0], match[0]), setting)
+
     cells = grid.cells
     for column in ROLES.keys() & cells.column_names:
-        values = [
-            value and PLUGIN_NAME.sub(lambda match: names.get(match[0], match[0]), value)
-            for value in cells[column].to_pylist()
-        ]
+        values = [None if value is None else rename(value) for value in cells[column].to_pylist()]
         cells = cells.set_column(cells.column_names.index(column), column, pa.array(values, pa.string()))
     return grid._replace(cells=cells)

@@ -10,83 +10,133 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from sweep._util.buckets import BucketError, Outage
 from sweep._util.locations import Location
 from sweep.spec.results import Paused, Results, RunNames
-from sweep.store.checkpoints import Checkpoints, discard
+from sweep.store.checkpoints import Checkpoints, delete_checkpoint
 from sweep.store.folder import Folder
 from sweep.store.manifest import Origin
 from sweep.store.schema import concat, part_table, run_ids
 from sweep.store.spool import UploadSpool
 
-_FIRST_INTERVAL, _LONGEST_INTERVAL = 1.0, 10.0  # seconds between parts; it grows by a second a minute
+# In seconds. The interval between parts grows by a second a minute, from the first to the longest.
+_FIRST_INTERVAL = 1.0
+_LONGEST_INTERVAL = 10.0
 _CHECKPOINT_INTERVAL = 20.0
-_PART_BYTES = 64 << 20
-_MOST_BYTES_WAITING = 4 * _PART_BYTES
 
-Snapshots = dict[Hashable, tuple[RunNames, Paused]]
+_PART_BYTES = 64 << 20  # this much is written without waiting for the interval
+_MAX_BUFFERED_BYTES = 4 * _PART_BYTES  # at this much, the caller waits for the write that is under way
+
+_PausedTiles = dict[Hashable, tuple[RunNames, Paused]]  # by `RunNames.key`
 
 
 class Writer:
+    """Buffers the results and paused states of tiles, and writes them as parts and checkpoints."""
+
     def __init__(self, folder: Folder, origin: Origin) -> None:
-        self._outbox, self._checkpoints, self._origin = UploadSpool(folder), Checkpoints(folder), origin
+        self._spool = UploadSpool(folder)
+        self._checkpoints = Checkpoints(folder)
+        self._origin = origin
+
         self._finished: list[Results] = []
-        self._bytes = 0
-        self._paused: Snapshots = {}  # the latest of each tile, until it is saved
-        self._began = self._flushed = self._saved = time.monotonic()
+        self._finished_bytes = 0
+        self._paused: _PausedTiles = {}  # the latest state of each tile, until it is saved
+        self._start_time = time.monotonic()
+        self._last_part_time = self._start_time
+        self._last_checkpoint_time = self._start_time
         self._thread = ThreadPoolExecutor(1, "sweep-writer")
-        self._writing: Future[None] | None = None
-        # The thread's own:
-        self._files: dict[Hashable, Location] = {}  # each tile's checkpoint
-        self._outdated: list[Location] = []
+        self._pending_write: Future[None] | None = None
+
+        # Only the thread uses these, until it is shut down.
+        self._checkpoint_files: dict[Hashable, Location] = {}  # each tile's latest
+        self._outdated_files: list[Location] = []
         self._outage = Outage()
 
     def add(self, results: Results) -> None:
+        """Buffers the results of a finished tile."""
         self._finished.append(results)
-        self._bytes += results.nbytes
+        self._finished_bytes += results.nbytes
         self._paused.pop(results.names.key, None)
 
     def pause(self, names: RunNames, paused: Paused) -> None:
+        """Buffers the state of a paused tile, in place of any earlier one."""
         self._paused[names.key] = names, paused
 
     def flush_if_due(self) -> None:
-        """Raises what went wrong with the last one."""
-        if self._writing and not self._writing.done() and self._bytes < _MOST_BYTES_WAITING:
-            return
-        if writing := self._writing:
-            self._writing = None
-            writing.result()
-        now, finished, paused = time.monotonic(), list[Results](), Snapshots()
-        interval = min(_FIRST_INTERVAL + (now - self._began) / 60, _LONGEST_INTERVAL)
-        if self._finished and (now - self._flushed >= interval or self._bytes >= _PART_BYTES):
-            finished, self._finished, self._bytes, self._flushed = self._finished, [], 0, now
-        if self._paused and now - self._saved >= _CHECKPOINT_INTERVAL:
-            paused, self._paused, self._saved = self._paused, {}, now
+        """Starts to write whatever has waited long enough. Raises any error of the previous write."""
+        previous = self._pending_write
+        if previous:
+            if not previous.done() and self._finished_bytes < _MAX_BUFFERED_BYTES:
+                return
+            self._pending_write = None
+            previous.result()
+        now = time.monotonic()
+        finished = self._take_finished_if_due(now)
+        paused = self._take_paused_if_due(now)
         if finished or paused:
-            self._writing = self._thread.submit(self._write, finished, paused)
+            self._pending_write = self._thread.submit(self._write, finished, paused)
 
     def close(self) -> None:
         """Stores all that is left, the finished runs first. If it is cut short, it can be called again."""
-        self._add_part(self._finished)
-        finished, self._finished = self._finished, []
+        finished = self._finished
+        self._add_part(finished)
+        self._finished = []
         self._thread.shutdown()
         self._send(finished, self._paused)
-        self._paused, writing, self._writing = {}, self._writing, None
-        if writing and not isinstance(writing.exception(), BucketError):
-            writing.result()
+        self._paused = {}
+        previous = self._pending_write
+        self._pending_write = None
+        # A `BucketError` of the thread's no longer matters, since `_send` has now succeeded.
+        if previous and not isinstance(previous.exception(), BucketError):
+            previous.result()
 
-    def _write(self, finished: list[Results], paused: Snapshots) -> None:
+    def _take_finished_if_due(self, now: float) -> list[Results]:
+        """Empties the buffer of results if it is time for a part, and returns what it held."""
+        minutes = (now - self._start_time) / 60
+        interval = min(_FIRST_INTERVAL + minutes, _LONGEST_INTERVAL)
+        is_due = now - self._last_part_time >= interval or self._finished_bytes >= _PART_BYTES
+        if not (self._finished and is_due):
+            return []
+        finished = self._finished
+        self._finished = []
+        self._finished_bytes = 0
+        self._last_part_time = now
+        return finished
+
+    def _take_paused_if_due(self, now: float) -> _PausedTiles:
+        """Empties the buffer of paused states if it is time for checkpoints, and returns what it held."""
+        is_due = now - self._last_checkpoint_time >= _CHECKPOINT_INTERVAL
+        if not (self._paused and is_due):
+            return {}
+        paused = self._paused
+        self._paused = {}
+        self._last_checkpoint_time = now
+        return paused
+
+    def _write(self, finished: list[Results], paused: _PausedTiles) -> None:
         self._add_part(finished)
         with self._outage.tolerated():
             self._send(finished, paused)
 
     def _add_part(self, finished: list[Results]) -> None:
+        """Writes these results as one part on this machine."""
         if finished:
-            self._outbox.add(concat([*map(part_table, finished)]).combine_chunks(), self._origin)
+            runs = concat([part_table(results) for results in finished]).combine_chunks()
+            self._spool.add(runs, self._origin)
 
-    def _send(self, finished: list[Results], paused: Snapshots) -> None:
-        """A checkpoint is deleted only once what takes its place has arrived."""
-        self._outdated += filter(None, (self._files.pop(each.names.key, None) for each in finished))
-        self._outbox.send()
+    def _send(self, finished: list[Results], paused: _PausedTiles) -> None:
+        """Sends the spooled parts, saves the paused tiles, and deletes the checkpoints that those outdate.
+
+        A checkpoint is deleted only once what takes its place has arrived.
+        """
+        for results in finished:
+            self._outdate_checkpoint(results.names.key)
+        self._spool.send()
         for key, (names, state) in paused.items():
-            before, self._files[key] = self._files.get(key), self._checkpoints.add(run_ids(*names), state)
-            self._outdated += filter(None, [before])
-        while self._outdated:
-            discard(self._outdated.pop())
+            file = self._checkpoints.add(run_ids(*names), state)
+            self._outdate_checkpoint(key)
+            self._checkpoint_files[key] = file
+        while self._outdated_files:
+            delete_checkpoint(self._outdated_files.pop())
+
+    def _outdate_checkpoint(self, key: Hashable) -> None:
+        """Marks a tile's checkpoint for deletion, if it has one."""
+        if key in self._checkpoint_files:
+            self._outdated_files.append(self._checkpoint_files.pop(key))

@@ -44,7 +44,8 @@ def check_whole(out, like):
 
 @pytest.fixture(scope="module")
 def whole(tmp_path_factory):
-    run(out := tmp_path_factory.mktemp("whole"))
+    out = tmp_path_factory.mktemp("whole")
+    run(out)
     return out
 
 
@@ -66,7 +67,7 @@ def fill_disk(monkeypatch, folder):
     """From now on, nothing under `folder` reaches the disk."""
 
     def sync(descriptor, real=os.fsync):
-        if any(os.path.samestat(os.fstat(descriptor), each.stat()) for each in folder.rglob("*.tmp")):
+        if any(os.path.samestat(os.fstat(descriptor), path.stat()) for path in folder.rglob("*.tmp")):
             raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
         real(descriptor)
 
@@ -75,7 +76,8 @@ def fill_disk(monkeypatch, folder):
 
 @pytest.mark.parametrize("interval", [0, 1e6], ids=["while training", "at the end"])
 def test_runs_that_a_full_disk_refuses_are_kept_for_the_next_command(interval, whole, tmp_path, monkeypatch):
-    out, finished = tmp_path / "out", []
+    out = tmp_path / "out"
+    finished = []
     with monkeypatch.context() as patch:
 
         def add(self, results, real=writer.Writer.add):
@@ -88,7 +90,7 @@ def test_runs_that_a_full_disk_refuses_are_kept_for_the_next_command(interval, w
         patch.setattr(writer, "_LONGEST_INTERVAL", interval)
         with pytest.raises(sweep.SweepError, match=r"(?s)No space left.*Free some.*Finished runs wait in"):
             run(out)
-    assert sweep.load(out).empty and not [*out.rglob("*.tmp")]
+    assert sweep.load(out).empty and not list(out.rglob("*.tmp"))
     out = out.rename(tmp_path / "on a larger disk")
     assert len(sweep.run(GRID, out=out, shard="0/1000", progress=False)) >= len(finished) > 0
     run(out)
@@ -105,7 +107,7 @@ def test_a_write_that_is_cut_short_leaves_the_old_files(command, tmp_path):
     with started("run", "grid.toml", "seeds=2000", "--out", "out", cwd=tmp_path, before=limit) as process:
         assert "File too large. Free some space" in ended(process, 1)
     assert before.items() <= contents(tmp_path / "out/parts").items()
-    assert len(pd.read_parquet(tmp_path / "out/runs.parquet")) >= 1 and not [*tmp_path.rglob("*.tmp")]
+    assert len(pd.read_parquet(tmp_path / "out/runs.parquet")) >= 1 and not list(tmp_path.rglob("*.tmp"))
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs permission bits")
@@ -113,7 +115,7 @@ def test_a_read_only_folder_can_be_read_and_is_refused_before_training(out, tmp_
     is_root = os.geteuid() == 0
     if is_root and not shutil.which("setpriv"):
         pytest.skip("root can write anywhere")
-    prefix = ["setpriv", "--bounding-set=-dac_override", "--inh-caps=-dac_override"] * is_root
+    prefix = ["setpriv", "--bounding-set=-dac_override", "--inh-caps=-dac_override"] if is_root else []
     (tmp_path / "grid.toml").write_text(TEXT)
 
     def command(*arguments):
@@ -134,13 +136,14 @@ def test_a_folder_below_a_file_is_refused(tmp_path, monkeypatch):
     for out in (tmp_path, tmp_path / "parts/out"):
         with pytest.raises(sweep.SweepError, match="choose another place"):
             run(out)
-    assert [*contents(tmp_path).values()] == [b"mine"]
+    assert list(contents(tmp_path).values()) == [b"mine"]
 
 
 def test_other_files_in_the_folder_are_never_touched(whole, tmp_path):
     names = ["a.txt", ".a.tmp", ".sweep-notes.tmp", "parts/a.parquet", "parts/runs-1.parquet"]
     for name in [*names, "checkpoints/state-best.parquet"]:
-        (path := tmp_path / name).parent.mkdir(exist_ok=True)
+        path = tmp_path / name
+        path.parent.mkdir(exist_ok=True)
         path.write_text(name)
         os.utime(path, (0, 0))
     theirs = contents(tmp_path)
@@ -155,7 +158,7 @@ def test_what_a_killed_command_was_writing_is_deleted_once_it_is_old(out):
         path.touch()
         os.utime(path, (time.time() - age,) * 2)
     run(out)
-    assert [*out.rglob("*.tmp")] == [recent]
+    assert list(out.rglob("*.tmp")) == [recent]
 
 
 @pytest.mark.parametrize("pattern", ["runs.parquet", "curves.parquet", "manifest.json", "parts/grid-*"])
@@ -196,9 +199,10 @@ def test_a_stray_file_with_the_name_of_a_part_is_skipped(out, whole, caplog):
 
 @pytest.mark.parametrize("column", ["test_rmse", "curve.train_loss", "model.weights"])
 def test_runs_whose_values_are_damaged_train_again(column, out, whole):
-    group = pq.read_metadata(path := min(out.glob("parts/runs-*"))).row_group(0)
+    path = min(out.glob("parts/runs-*"))
+    group = pq.read_metadata(path).row_group(0)
     chunks = map(group.column, range(group.num_columns))
-    [chunk] = [each for each in chunks if each.path_in_schema.startswith(column)]
+    [chunk] = [chunk for chunk in chunks if chunk.path_in_schema.startswith(column)]
     content = bytearray(path.read_bytes())
     content[chunk.data_page_offset + chunk.total_compressed_size - 1] ^= 1
     path.write_bytes(content)
@@ -211,21 +215,22 @@ def test_runs_whose_values_are_damaged_train_again(column, out, whole):
 @given(st.data())
 def test_a_part_with_a_damaged_footer_is_skipped_or_read_as_it_was(whole, tmp_path_factory, data):
     path = data.draw(st.sampled_from([min(whole.glob(f"parts/{kind}-*")) for kind in ("runs", "grid")]))
-    kind, content = path.name[:4], bytearray(path.read_bytes())
+    content = bytearray(path.read_bytes())
     footer = int.from_bytes(content[-8:-4], "little") + 8
     draw = data.draw(st.randoms(use_true_random=True))
     content[-draw.randint(1, footer)] ^= 1 << draw.randrange(8)
-    (copy := tmp_path_factory.mktemp("damaged") / path.name).write_bytes(content)
-    shelf = Folder(whole).runs if kind == "runs" else Folder(whole)._grids
+    copy = tmp_path_factory.mktemp("damaged") / path.name
+    copy.write_bytes(content)
+    store = Folder(whole).runs if path.name.startswith("runs") else Folder(whole)._grids
     try:
-        found, sound = (shelf.read(each, lambda _: True) for each in (copy, path))
+        damaged = store.read(copy)
+        intact = store.read(path)
     except sweep.InputError as error:
         assert "format version" in str(error)
     else:
-        assert found is None or (found.to_pydict(), shelf.about(found)) == (
-            sound.to_pydict(),
-            shelf.about(sound),
-        )
+        if damaged is not None:
+            assert damaged.to_pydict() == intact.to_pydict()
+            assert store.metadata(damaged) == store.metadata(intact)
 
 
 def test_a_moved_folder_loads_resumes_and_predicts(out, whole, tmp_path, monkeypatch):
@@ -270,7 +275,7 @@ def test_the_manifest_names_what_trained_the_runs(out, monkeypatch):
     assert now["devices"] == [*then["devices"], "abacus"]
 
 
-@pytest.mark.parametrize("step", ["_parts_of", "_curve_groups", "manifest_bytes"])
+@pytest.mark.parametrize("step", ["_find_parts", "_read_curves", "manifest_bytes"])
 def test_a_command_that_is_overtaken_by_another_grid_leaves_that_one_whole(step, out, tmp_path, monkeypatch):
     def overtaken(*arguments):
         monkeypatch.undo()
@@ -291,11 +296,11 @@ def test_ctrl_c_between_two_tables_leaves_both_of_one_grid(changes, out, monkeyp
         raise KeyboardInterrupt
 
     run(out, epochs=0)
-    monkeypatch.setattr(publishing, "_curve_groups", interrupted)
+    monkeypatch.setattr(publishing, "_read_curves", interrupted)
     with pytest.raises(KeyboardInterrupt):
         run(out, **changes)
     runs, curves = (pd.read_parquet(out / f"{name}.parquet") for name in ("runs", "curves"))
-    assert {*runs["run_id"]} == {*curves["run_id"]} and len(runs) == (0 if changes else 6)
+    assert set(runs["run_id"]) == set(curves["run_id"]) and len(runs) == (0 if changes else 6)
 
 
 def test_a_sweep_goes_on_when_its_progress_cannot_be_written(tmp_path):
@@ -310,7 +315,7 @@ def test_two_commands_at_once(second, tmp_path):
     (tmp_path / "grid.toml").write_text(f"{TEXT}seeds = 40")
     line = ["run", "grid.toml", "--out", "out", "--workers", 1]
     with started(*line, cwd=tmp_path) as one, started(*line, second, cwd=tmp_path) as other:
-        assert all("40 of 40 runs finished" in ended(each) for each in (one, other))
+        assert all("40 of 40 runs finished" in ended(process) for process in (one, other))
     runs, curves = (pd.read_parquet(tmp_path / f"out/{name}.parquet") for name in ("runs", "curves"))
     pd.testing.assert_frame_equal(runs, sweep.load(tmp_path / "out"))
     assert curves["run_id"].tolist() == runs["run_id"].repeat(runs["epochs"]).tolist()
@@ -319,7 +324,7 @@ def test_two_commands_at_once(second, tmp_path):
 
 
 def test_curves_are_the_same_however_few_fit_in_memory(out, whole, monkeypatch):
-    monkeypatch.setattr(publishing, "_MOST_BYTES_AT_ONCE", 200)
+    monkeypatch.setattr(publishing, "_MAX_CURVE_BYTES", 200)
     monkeypatch.setattr(publishing, "_ROWS_PER_GROUP", 2)
     run(out)
     check_whole(out, whole)

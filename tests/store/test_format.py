@@ -30,10 +30,10 @@ def test_it_loads_whole(out):
     check_holds(sweep.load(out), pd.read_parquet(STORED / "folder/runs.parquet"))
     check_holds(sweep.load(out, "curves"), pd.read_parquet(STORED / "folder/curves.parquet"))
     runs, curves = sweep.load(out, all=True), sweep.load(out, "curves", all=True)
-    assert runs["run_id"].tolist() == [*EXPECTED]
+    assert runs["run_id"].tolist() == list(EXPECTED)
     for _, run in runs.iterrows():
         then = EXPECTED[run["run_id"]]
-        assert run[[*then["row"]]].tolist() == [*then["row"].values()]
+        assert run[list(then["row"])].tolist() == list(then["row"].values())
         losses = curves.loc[curves["run_id"] == run["run_id"], "train_loss"]
         np.testing.assert_array_equal(losses, np.array(then["train_loss"], float))
     assert "thrives" in sweep.report(out).html
@@ -59,7 +59,8 @@ def test_it_predicts(run_id, out):
 
 def test_the_new_default_trains_anew_and_leaves_the_old_runs(out):
     runs = sweep.run(out.parent / "table.toml", {"target": "height"}, out=out, progress=False)
-    assert not {*runs["run_id"]} & {*EXPECTED} and {*EXPECTED} < {*sweep.load(out, all=True)["run_id"]}
+    assert set(runs["run_id"]).isdisjoint(EXPECTED)
+    assert set(EXPECTED) < set(sweep.load(out, all=True)["run_id"])
 
 
 def test_its_tables_give_their_rows_again(out):

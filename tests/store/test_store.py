@@ -1,3 +1,5 @@
+"""What an output folder holds after a sweep, and how it grows with later ones."""
+
 import json
 import shutil
 
