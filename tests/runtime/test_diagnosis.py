@@ -22,7 +22,7 @@ def initialize():
         raise RuntimeError("the driver is too old")
 """
 # Python imports this in each process as it starts.
-WITH_A_GPU = "import sweep.runtime.workers.diagnosis\nbackends._NVIDIA_FILES = ('.',)"
+WITH_A_GPU = "from sweep.runtime.workers import diagnosis\ndiagnosis._NVIDIA_FILES = ('.',)"
 # It is long enough for an accelerator to be looked for.
 GRID = 'task = "polynomial"\nepochs = 12000\nseeds = 4\n[axes]\noptimizer = ["sgd", "adam"]'
 
