@@ -57,7 +57,8 @@ def __getattr__(name: str) -> Any:
         return importlib.import_module(f"sweep.{name}")
     if name not in _MODULES:
         raise AttributeError(f"module 'sweep' has no attribute '{name}'")
-    return getattr(importlib.import_module(f"sweep.{_MODULES[name]}"), name)
+    module = importlib.import_module(f"sweep.{_MODULES[name]}")
+    return getattr(module, name)
 
 
 def __dir__() -> list[str]:

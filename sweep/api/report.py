@@ -29,6 +29,7 @@ from sweep.studies import study_of
 from sweep.studies.results import Results
 from sweep.studies.sections import study_sections
 
+# The sections that each metric contributes to, in the page's order.
 _INTRODUCTIONS = {
     "Leaderboard": "Best first, among cells that are scored on the same data. Click a heading to sort by it.",
     "What matters": "",
@@ -88,27 +89,32 @@ def report(
 
     options: dict[str, Names] = {"metric": metric or None, "best": best, "where": where or None}
     if tune is None:
-        tune = [name for name in ["learning_rate"] if name in grid.axes]
+        tune = ["learning_rate"] if "learning_rate" in grid.axes else []
     else:
-        options["tune"] = tune = column_names(runs, tune, "tune")
-    opening, sections = _analysis(folder, grid, with_full_batches(runs), metric, tune, best)
-    if study := study_of(grid):
-        verdicts, on_the_paper = study_sections(study, Results(folder, grid, runs))
-        opening, sections = verdicts + opening, on_the_paper + sections
+        tune = column_names(runs, tune, "tune")
+        options["tune"] = tune
+
+    opening, sections = _analyze(folder, grid, with_full_batches(runs), metric, tune, best)
+    study = study_of(grid)
+    if study:
+        verdicts, paper_sections = study_sections(study, Results(folder, grid, runs))
+        opening = verdicts + opening
+        sections = paper_sections + sections
     if where:
         text = f"This page is about the {counted(len(runs), 'run')} picked by {label(where)}. {note}"
         opening.insert(0, Lead("A selection.", text.strip()))
     if len(finished) < grid.n_runs:
         text = f"Only {len(finished):,} of {grid.n_runs:,} runs are in, so what follows may change."
         opening.insert(0, Lead("Unfinished.", text))
-    again = Section("Run it again", [*run_again(folder, grid, with_full_batches(finished), options)])
-    page, figures = write_page(path, grid.name, subtitle, [Section("The answer", opening), *sections, again])
-    return Report(
-        path, figures, [subtitle, *(" ".join(each) for each in opening if isinstance(each, Lead))], page
-    )
+
+    commands = list(run_again(folder, grid, with_full_batches(finished), options))
+    sections = [Section("The answer", opening), *sections, Section("Run it again", commands)]
+    page, figures = write_page(path, grid.name, subtitle, sections)
+    sentences = [" ".join(block) for block in opening if isinstance(block, Lead)]
+    return Report(path, figures, [subtitle, *sentences], page)
 
 
-def _analysis(
+def _analyze(
     folder: Folder,
     grid: StoredGrid,
     runs: pd.DataFrame,
@@ -116,33 +122,40 @@ def _analysis(
     tune: list[str],
     best: str | None,
 ) -> tuple[list[Block], list[Section]]:
-    """The answer and the sections behind it. Classification and regression each have their part in all."""
+    """Returns the page's opening paragraphs, and the sections that support them.
+
+    Where runs are ranked by different metrics, every section has a part for each metric.
+    """
     opening: list[Block] = []
-    parts: defaultdict[str, list[Block]] = defaultdict(list)
-    kinds = list(by_metric(runs, metric, best))
-    for index, (some, name) in enumerate(kinds, 1):
-        prefix = f"metric-{index}-" if len(kinds) > 1 else ""
-        ranking, axes = Ranking.of_cells(some, grid.axes, name), axes_of(some, grid.axes)
-        shares = variance_shares(some, axes, name)
-        scope = f" of the {len(some):,} {some['problem'].iloc[0]} runs with {label(name)}" * (
-            len(some) < len(runs)
-        )
-        opening += [*answers.best(ranking, scope), *answers.what_matters(some, axes, shares)]
-        if is_diverged(some).all():
+    blocks: defaultdict[str, list[Block]] = defaultdict(list)  # by the section's title
+    subsets = list(by_metric(runs, metric, best))
+    for index, (subset, metric_name) in enumerate(subsets, 1):
+        figure_prefix = f"metric-{index}-" if len(subsets) > 1 else ""
+        ranking = Ranking.of_cells(subset, grid.axes, metric_name)
+        axes = axes_of(subset, grid.axes)
+        shares = variance_shares(subset, axes, metric_name)
+        scope = ""
+        if len(subset) < len(runs):
+            scope = f" of the {len(subset):,} {subset['problem'].iloc[0]} runs with {label(metric_name)}"
+        opening += answers.best(ranking, scope)
+        opening += answers.what_matters(subset, axes, shares)
+        if is_diverged(subset).all():
             continue
-        parts["Leaderboard"] += answers.leaderboard(ranking)
+        blocks["Leaderboard"] += answers.leaderboard(ranking)
         if shares["share"].notna().any() and axes:
-            parts["What matters"] += evidence.overview(binned(some), shares, tune, prefix)
-            parts["Each axis"] += evidence.axis_effects(binned(some), axes, shares, tune, prefix)
-        parts["Learning curves"] += learning_curves(
-            folder, grid, ranking, evidence.ranked_axes(shares), prefix
-        )
+            blocks["What matters"] += evidence.overview(binned(subset), shares, tune, figure_prefix)
+            blocks["Each axis"] += evidence.axis_effects(binned(subset), axes, shares, tune, figure_prefix)
+        axes_by_effect = evidence.ranked_axes(shares)
+        blocks["Learning curves"] += learning_curves(folder, grid, ranking, axes_by_effect, figure_prefix)
+
     axes = axes_of(runs, grid.axes)
     opening += answers.failures(runs, axes)
-    return opening, [*_introduced(parts), Section("Diverged runs", [*evidence.diverged_runs(runs, axes)])]
+    diverged = Section("Diverged runs", list(evidence.diverged_runs(runs, axes)))
+    return opening, [*_make_sections(blocks), diverged]
 
 
-def _introduced(parts: dict[str, list[Block]]) -> Iterator[Section]:
+def _make_sections(blocks: dict[str, list[Block]]) -> Iterator[Section]:
+    """Yields a section for each title that has blocks, headed by its introduction."""
     for title, introduction in _INTRODUCTIONS.items():
-        if title in parts:
-            yield Section(title, [introduction, *parts[title]] if introduction else parts[title])
+        if title in blocks:
+            yield Section(title, [introduction, *blocks[title]] if introduction else blocks[title])

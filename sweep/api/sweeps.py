@@ -48,7 +48,8 @@ def run(
             `concurrent.futures.Executor`.
         progress: Whether to show what was understood of a table, and progress, on standard error.
     """
-    with launched(grid, _with_data(overrides, data), Where(out, device, workers, shard, executor)) as launch:
+    options = Where(out, device, workers, shard, executor)
+    with launched(grid, _with_data(overrides, data), options) as launch:
         return to_frame(launch.run(progress))
 
 
@@ -64,14 +65,15 @@ def plan(
     executor: Any = None,
 ) -> Plan:
     """Checks a grid and estimates what `run` would take with the same arguments. It writes nothing."""
-    with launched(grid, _with_data(overrides, data), Where(out, device, workers, shard, executor)) as launch:
+    options = Where(out, device, workers, shard, executor)
+    with launched(grid, _with_data(overrides, data), options) as launch:
         return launch.plan
 
 
 def load(
     out: str | os.PathLike[str], table: Literal["runs", "curves"] = "runs", *, all: bool = False
 ) -> pd.DataFrame:
-    """The finished runs of the grid that ran last in a folder, also mid-sweep or after a kill.
+    """Reads the finished runs of the grid that ran last in a folder, also mid-sweep or after a kill.
 
     Args:
         out: The output folder, here or in a bucket.
@@ -84,8 +86,12 @@ def load(
     grids = [folder.current_grid()]
     if all:
         grids = list(with_versions_apart(list(folder.grids())))
-    return to_frame((runs_table if table == "runs" else curves_table)(folder, grids))
+    read_table = runs_table if table == "runs" else curves_table
+    return to_frame(read_table(folder, grids))
 
 
 def _with_data(overrides: Mapping[str, Any] | None, data: Any) -> Mapping[str, Any] | None:
-    return overrides if data is None else {**(overrides or {}), "data": data}
+    """Adds the `data` argument to the overrides."""
+    if data is None:
+        return overrides
+    return {**(overrides or {}), "data": data}

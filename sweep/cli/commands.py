@@ -8,61 +8,39 @@ import shlex
 import sys
 import time
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from sweep._util.signals import stopping_cleanly
+from sweep.cli.options import (
+    BestOption,
+    DeviceOption,
+    FolderArgument,
+    FormatOption,
+    GridArgument,
+    MetricOption,
+    OutOption,
+    OverridesArgument,
+    RunOption,
+    SchedulerOption,
+    ShardOption,
+    TuneOption,
+    WhereOption,
+    WorkersOption,
+    split_names,
+    tuned_axes,
+)
 from sweep.errors import InputError, SweepError, tell
 
 if TYPE_CHECKING:
     import pandas as pd
 
+_INTERRUPTED_STATUS = 130  # as a shell reports Ctrl-C
+
 app = typer.Typer(
     no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False
 )
-
-Grid = Annotated[str, typer.Argument(metavar="GRID", help="A TOML file, or a shipped grid: hara, pomerat.")]
-Overrides = Annotated[
-    list[str] | None,
-    typer.Argument(
-        metavar="[KEY=VALUE]...",
-        help="epochs=20 replaces a setting or an axis, activation=relu,tanh makes an axis, "
-        "and condition=clean picks among named cases.",
-    ),
-]
-Out = Annotated[
-    str | None,
-    typer.Option(
-        metavar="DIR", help="The output folder: a path, s3://... or gs://... Default: outputs/<grid name>."
-    ),
-]
-Device = Annotated[
-    str | None,
-    typer.Option(metavar="cpu|gpu|tpu|virtual", help="Default: where the sweep will finish first."),
-]
-Workers = Annotated[int | None, typer.Option(metavar="N", help="CPU cores or devices to use. Default: all.")]
-Shard = Annotated[str | None, typer.Option(metavar="I/N", help="Only share I of N, counted from 0.")]
-Scheduler = Annotated[
-    str | None, typer.Option(metavar="ADDRESS", help="Train on the workers of this Dask scheduler.")
-]
-Results = Annotated[str, typer.Argument(metavar="DIR", help="An output folder.")]
-Metric = Annotated[
-    str | None,
-    typer.Option(metavar="M", help="Default: the accuracy or RMSE on validation rows, or else on test rows."),
-]
-Best = Annotated[
-    Literal["min", "max"] | None, typer.Option(help="Which is better, for a metric that sweep does not know.")
-]
-Tune = Annotated[
-    str | None, typer.Option(metavar="A,B", help="Give each value its own best setting of these axes.")
-]
-Where = Annotated[str | None, typer.Option(metavar="CONDITION", help="Keep the runs that meet it.")]
-Run = Annotated[str | None, typer.Option("--run", metavar="ID", help="Use this run, not the best cell.")]
-Form = Annotated[
-    Literal["text", "csv", "markdown", "latex"],
-    typer.Option("--format", help="All but text give every row."),
-]
 
 
 def _print_version(wanted: bool) -> None:
@@ -91,22 +69,22 @@ def main(
 
 @app.command()
 def run(
-    grid: Grid,
-    overrides: Overrides = None,
-    out: Out = None,
-    device: Device = None,
-    workers: Workers = None,
-    shard: Shard = None,
-    scheduler: Scheduler = None,
+    grid: GridArgument,
+    overrides: OverridesArgument = None,
+    out: OutOption = None,
+    device: DeviceOption = None,
+    workers: WorkersOption = None,
+    shard: ShardOption = None,
+    scheduler: SchedulerOption = None,
 ) -> None:
     """Train a grid's missing runs and summarise them all.
 
     Example: sweep run hara condition=clean seeds=8
     """
-    began = time.monotonic()
+    start = time.monotonic()
     from sweep.runtime.workers import stop_workers, warm_pool
 
-    with _messages(), stopping_cleanly():
+    with _exit_on_error(), stopping_cleanly():
         try:
             if scheduler is None:
                 warm_pool(device).cores.processes(1)  # while this process imports the rest
@@ -118,32 +96,31 @@ def run(
             from sweep.runtime.progress import duration
             from sweep.store import to_frame
 
-            where = Where(out, device, workers, shard, scheduler)
-            with launched(grid, split_arguments(overrides or []), where) as launch:
+            options = Where(out, device, workers, shard, scheduler)
+            with launched(grid, split_arguments(overrides or []), options) as launch:
                 runs = to_frame(launch.run(progress=True))
         except KeyboardInterrupt:
             tell("Stopped. Finished runs are stored; run the same command again to go on.")
-            raise typer.Exit(130) from None
+            raise typer.Exit(_INTERRUPTED_STATUS) from None
         finally:
             stop_workers()
         if len(runs):
-            display.print_summary(runs, launch.grid.axes)
-        print(describe_folder(launch.folder, launch.grid, runs))
+            display.print_summary(runs, launch.stored_grid.axes)
+        print(describe_folder(launch.folder, launch.stored_grid, runs))
         trained = counted(launch.plan.n_missing, "run")
-        print(
-            f"Trained {trained} in {duration(time.monotonic() - began)}. Results are in {launch.folder.path}"
-        )
+        elapsed = duration(time.monotonic() - start)
+        print(f"Trained {trained} in {elapsed}. Results are in {launch.folder.path}")
 
 
 @app.command()
 def plan(
-    grid: Grid,
-    overrides: Overrides = None,
-    out: Out = None,
-    device: Device = None,
-    workers: Workers = None,
-    shard: Shard = None,
-    scheduler: Scheduler = None,
+    grid: GridArgument,
+    overrides: OverridesArgument = None,
+    out: OutOption = None,
+    device: DeviceOption = None,
+    workers: WorkersOption = None,
+    shard: ShardOption = None,
+    scheduler: SchedulerOption = None,
 ) -> None:
     """Check a grid and estimate its time and memory.
 
@@ -153,26 +130,26 @@ def plan(
     from sweep.grid.overrides import split_arguments
     from sweep.runtime.launch import Where, launched
 
-    where = Where(out, device, workers, shard, scheduler)
-    with _messages(), launched(grid, split_arguments(overrides or []), where) as launch:
+    options = Where(out, device, workers, shard, scheduler)
+    with _exit_on_error(), launched(grid, split_arguments(overrides or []), options) as launch:
         display.print_plan(launch.plan, launch.folder)
 
 
 @app.command()
 def show(
-    out: Results,
+    out: FolderArgument,
     by: Annotated[
         str | None, typer.Option(metavar="A,B", help="Group by these columns, not by cell.")
     ] = None,
-    metric: Metric = None,
-    best: Best = None,
-    tune: Tune = None,
-    where: Where = None,
+    metric: MetricOption = None,
+    best: BestOption = None,
+    tune: TuneOption = None,
+    where: WhereOption = None,
     top: Annotated[int | None, typer.Option(metavar="N", min=1, help="Rows to show in each table.")] = None,
     variance: Annotated[
         bool, typer.Option("--variance", help="Show each axis's share of the variance instead.")
     ] = False,
-    form: Form = "text",
+    form: FormatOption = "text",
 ) -> None:
     """Summarise an output folder, also mid-sweep.
 
@@ -180,30 +157,30 @@ def show(
     """
     from sweep.cli import display
 
-    with _reading(out, where, form) as (runs, axes):
+    with _open_runs(out, where, form) as (runs, axes):
         if len(runs) and variance:
-            display.print_variance(runs, _names(by) or axes, metric, form, _tuned(tune), best)
+            display.print_variance(runs, split_names(by) or axes, metric, form, tuned_axes(tune), best)
         elif len(runs):
-            display.print_summary(runs, axes, _names(by), metric, top, form, _tuned(tune), best)
+            display.print_summary(runs, axes, split_names(by), metric, top, form, tuned_axes(tune), best)
 
 
 @app.command()
 def compare(
-    out: Results,
+    out: FolderArgument,
     axis: Annotated[str, typer.Argument(metavar="AXIS", help="The column whose values are compared.")],
     baseline: Annotated[
         str | None, typer.Option(metavar="VALUE", help="Compare with this value. Default: every pair.")
     ] = None,
-    tune: Tune = None,
+    tune: TuneOption = None,
     by: Annotated[
         str | None, typer.Option(metavar="A,B", help="Compare within each of these groups.")
     ] = None,
     metric: Annotated[
         str | None, typer.Option(metavar="M", help="Default: the accuracy or RMSE on test rows.")
     ] = None,
-    best: Best = None,
-    where: Where = None,
-    form: Form = "text",
+    best: BestOption = None,
+    where: WhereOption = None,
+    form: FormatOption = "text",
 ) -> None:
     """Test whether the values of an axis differ, paired by seed and row.
 
@@ -211,23 +188,25 @@ def compare(
     """
     from sweep.cli import display
 
-    with _reading(out, where, form) as (runs, _):
+    with _open_runs(out, where, form) as (runs, _):
         if len(runs):
-            display.print_comparison(runs, axis, baseline, _tuned(tune), _names(by), metric, form, best)
+            display.print_comparison(
+                runs, axis, baseline, tuned_axes(tune), split_names(by), metric, form, best
+            )
 
 
 @app.command()
 def report(
-    out: Results,
-    metric: Metric = None,
-    best: Best = None,
+    out: FolderArgument,
+    metric: MetricOption = None,
+    best: BestOption = None,
     tune: Annotated[
         str | None,
         typer.Option(
             metavar="A,B|none", help="The axes to tune in figures of other axes. Default: learning_rate."
         ),
     ] = None,
-    where: Where = None,
+    where: WhereOption = None,
     page: Annotated[
         str | None, typer.Option("--out", metavar="FILE", help="Default: DIR/report.html.")
     ] = None,
@@ -238,24 +217,24 @@ def report(
     """
     from sweep.api.report import report as write_report
 
-    axes = None if tune is None else _tuned(tune)
-    with _messages():
+    axes = None if tune is None else tuned_axes(tune)
+    with _exit_on_error():
         written = write_report(out, metric=metric, where=where, to=page, tune=axes, best=best)
     print(*written.answer, f"Wrote {written.path}", sep="\n")
 
 
 @app.command()
 def predict(
-    out: Results,
+    out: FolderArgument,
     file: Annotated[str, typer.Argument(metavar="FILE", help="Raw rows: text, Excel or Parquet.")],
     to: Annotated[str, typer.Option("--out", metavar="FILE", help="A .csv, .tsv or .parquet file to write.")],
     settings: Annotated[
         list[str] | None,
         typer.Argument(metavar="[KEY=VALUE]...", help="How to read FILE, such as decimal=, or skip_rows=2."),
     ] = None,
-    run_id: Run = None,
-    where: Where = None,
-    metric: Metric = None,
+    run_id: RunOption = None,
+    where: WhereOption = None,
+    metric: MetricOption = None,
     keep: Annotated[
         str | None, typer.Option(metavar="A,B", help="Columns of FILE to copy over, such as its ids.")
     ] = None,
@@ -267,18 +246,18 @@ def predict(
     from sweep.grid.overrides import split_arguments
     from sweep.predict.predictions import write_predictions
 
-    with _messages():
+    with _exit_on_error():
         overrides = split_arguments(settings or [])
         print(write_predictions(out, file, to, run_id, where, metric, keep or "", overrides))
 
 
 @app.command()
 def export(
-    out: Results,
+    out: FolderArgument,
     to: Annotated[str, typer.Option("--out", metavar="FILE", help="The .onnx file to write.")],
-    run_id: Run = None,
-    where: Where = None,
-    metric: Metric = None,
+    run_id: RunOption = None,
+    where: WhereOption = None,
+    metric: MetricOption = None,
 ) -> None:
     """Write one network as ONNX, by default the best cell's median run.
 
@@ -287,7 +266,7 @@ def export(
     from sweep.cli import display
     from sweep.predict import exporting
 
-    with _messages():
+    with _exit_on_error():
         display.print_export(exporting.export(out, to, run_id, where=where, metric=metric))
 
 
@@ -313,27 +292,19 @@ def init(
     from sweep.cli.template import write_starter
     from sweep.grid.overrides import split_arguments
 
-    with _messages():
-        path, findings = write_starter(name, data, target, split_arguments(settings or []))
-    print(f"{findings}Wrote {path}. Edit it, then: sweep run {shlex.quote(str(path))}")
-
-
-def _tuned(text: str | None) -> list[str]:
-    return [] if text == "none" else _names(text)
-
-
-def _names(text: str | None) -> list[str]:
-    return [name.strip() for name in text.split(",")] if text else []
+    with _exit_on_error():
+        path, summary = write_starter(name, data, target, split_arguments(settings or []))
+    print(f"{summary}Wrote {path}. Edit it, then: sweep run {shlex.quote(str(path))}")
 
 
 @contextlib.contextmanager
-def _reading(out: str, where: str | None, form: str) -> Iterator[tuple["pd.DataFrame", list[str]]]:
-    """Gives a folder's runs and axes, and afterwards names the grid that they are of."""
+def _open_runs(out: str, where: str | None, form: str) -> Iterator[tuple["pd.DataFrame", list[str]]]:
+    """Yields a folder's runs that meet the condition, and its axes. Afterwards, it describes the folder."""
     from sweep.reporting.census import describe_folder
     from sweep.stats.selection import select
     from sweep.store import Folder, runs_table, to_frame
 
-    with _messages():
+    with _exit_on_error():
         folder = Folder(out)
         grid = folder.current_grid()
         runs = to_frame(runs_table(folder, [grid]))
@@ -345,7 +316,8 @@ def _reading(out: str, where: str | None, form: str) -> Iterator[tuple["pd.DataF
 
 
 @contextlib.contextmanager
-def _messages() -> Iterator[None]:
+def _exit_on_error() -> Iterator[None]:
+    """Turns an error that users are meant to read into a message and an exit status."""
     try:
         yield
     except BrokenPipeError:

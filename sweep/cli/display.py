@@ -2,7 +2,7 @@
 
 import itertools
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 import pandas as pd
@@ -23,25 +23,29 @@ from sweep.store import Folder
 if TYPE_CHECKING:
     from sweep.predict.exporting import Export
 
-_ROWS_IN_ALL = 48
-_MOST_DATA_SETS = 24
+# The limits of a brief summary, which is what a terminal gets without `--top`.
+_MAX_ROWS = 48
+_MAX_ROWS_PER_DATA_SET = 16
+_MAX_DATA_SETS = 24
 
 
 def print_plan(plan: Plan, folder: Folder) -> None:
+    """Prints the summary of a grid's data, and then what its sweep would take."""
     print(*understood(plan.grid), sep="", end="")
     axes = f"over {', '.join(map(label, plan.grid.axes))}" if plan.grid.axes else ""
     lines = {
         "Grid": label(plan.grid.name),
         "Cells": f"{plan.n_cells:,} {axes}",
         "Runs": f"{plan.n_runs:,}: {plan.n_done:,} done, {plan.n_runs - plan.n_done:,} to train",
-        "Shard": f"{plan.shard} has {plan.n_share:,} of them, {plan.n_missing:,} to train"
-        if plan.shard
-        else "",
-        "Resumed": f"{plan.n_resumed:,} go on from a checkpoint" if plan.n_resumed else "",
-        "Output": str(folder.path),
     }
-    if outside := runs_outside(folder, plan.n_done):
-        lines["Output"] += f", which also keeps {outside}"
+    if plan.shard:
+        lines["Shard"] = f"{plan.shard} has {plan.n_share:,} of them, {plan.n_missing:,} to train"
+    if plan.n_resumed:
+        lines["Resumed"] = f"{plan.n_resumed:,} go on from a checkpoint"
+    lines["Output"] = str(folder.path)
+    other_runs = runs_outside(folder, plan.n_done)
+    if other_runs:
+        lines["Output"] += f", which also keeps {other_runs}"
     if plan.jobs:
         lines |= {
             "Device": str(plan.used),
@@ -55,12 +59,11 @@ def print_plan(plan: Plan, folder: Folder) -> None:
 
 
 def print_export(export: "Export") -> None:
+    """Prints which run was exported, and what its inputs take."""
     if export.reason:
         print(export.reason)
-    print(
-        f"Wrote {'its median run' if export.reason else 'run'} {export.run_id} to {export.path}. ONNX "
-        "Runtime reproduces it."
-    )
+    which = "its median run" if export.reason else "run"
+    print(f"Wrote {which} {export.run_id} to {export.path}. ONNX Runtime reproduces it.")
     for name, columns in export.inputs.items():
         kind = export.number_type if name == "X" else "strings"
         print(f'Its input "{name}" takes {kind}, with the columns {", ".join(map(label, columns))}.')
@@ -76,48 +79,72 @@ def print_summary(
     tune: Sequence[str] = (),
     best: str | None = None,
 ) -> None:
-    """Prints a table for each data set, best first. With `by`, they are of its groups, and one pools them."""
-    keys, tune = column_names(runs, by, "--by"), column_names(runs, tune, "--tune")
-    ranked, notes = [], []
-    for some, name in by_metric(runs, metric, best):
+    """Prints a leaderboard of cells for each data set.
+
+    With `by`, the leaderboards are of its groups, and one more pools the data sets.
+    """
+    keys = column_names(runs, by, "--by")
+    tune = column_names(runs, tune, "--tune")
+    ranked: list[Ranking] = []
+    notes: list[str] = []
+    for subset, metric_name in by_metric(runs, metric, best):
         if not keys:
-            ranked.append(Ranking.of_cells(some, axes, name, tune))
-            notes += rankings.notes_on(ranked[-1])
+            of_cells = Ranking.of_cells(subset, axes, metric_name, tune)
+            ranked.append(of_cells)
+            notes += rankings.notes_on(of_cells)
             continue
-        pooled = Ranking.of_groups(some, keys, name, tune)
-        data = [axis for axis in data_axes(some, axes, name) if not decides(some, pooled.keys, axis)]
-        tables = [Ranking.of_groups(some, keys, name, tune, data), pooled] if data else [pooled]
-        ranked += tables
-        notes += rankings.notes_on(tables[0])
-        if data:
+        pooled = Ranking.of_groups(subset, keys, metric_name, tune)
+        pooled_axes = [
+            axis for axis in data_axes(subset, axes, metric_name) if not decides(subset, pooled.keys, axis)
+        ]
+        if pooled_axes:
+            per_data_set = Ranking.of_groups(subset, keys, metric_name, tune, pooled_axes)
+            ranked += [per_data_set, pooled]
+            notes += rankings.notes_on(per_data_set)
             notes += pooled.summary.attrs["interval_notes"]
-    frames = (each.summary[each.summary["rank"] <= (top or len(runs))] for each in ranked)
-    _print(
-        form,
-        (frame.assign(metric=each.metric) for frame, each in zip(frames, ranked, strict=True)),
-        (
-            table
-            for each in ranked
-            for table in _boards(each, bool(keys) and not each.data, top, form == "text" and not top)
-        ),
-        notes,
-    )
+        else:
+            ranked.append(pooled)
+            notes += rankings.notes_on(pooled)
+
+    is_brief = form == "text" and not top
+
+    def frames() -> Iterator[pd.DataFrame]:
+        for ranking in ranked:
+            is_shown = ranking.summary["rank"] <= (top or len(runs))
+            yield ranking.summary[is_shown].assign(metric=ranking.metric)
+
+    def tables() -> Iterator[Table]:
+        for ranking in ranked:
+            if keys and not ranking.data:
+                yield _pooled_leaderboard(ranking, top, is_brief)
+            else:
+                yield from _leaderboards_by_data_set(ranking, top, is_brief)
+
+    _print_tables(form, frames(), tables(), notes)
 
 
-def _boards(ranking: Ranking, is_grouped: bool, top: int | None, is_brief: bool) -> list[Table]:
-    if is_grouped:
-        name = f"by {', '.join(map(label, ranking.shown))}{rankings.pooling(ranking)}"
-        rows = ranking.summary
-        if top and len(ranking.leaders) > 1:
-            rows, top = rows[rows["rank"] <= top], None
-        return [rankings.board(ranking, name, rows, _ROWS_IN_ALL if is_brief else top)]
+def _pooled_leaderboard(ranking: Ranking, top: int | None, is_brief: bool) -> Table:
+    title = f"by {', '.join(map(label, ranking.shown))}{rankings.pooling(ranking)}"
+    rows = ranking.summary
+    max_rows = _MAX_ROWS if is_brief else top
+    if top and len(ranking.leaders) > 1:  # the ranks restart, and `top` applies to each series of them
+        rows = rows[rows["rank"] <= top]
+        max_rows = None
+    return rankings.board(ranking, title, rows, max_rows)
+
+
+def _leaderboards_by_data_set(ranking: Ranking, top: int | None, is_brief: bool) -> list[Table]:
     n_data_sets = len(ranking.leaders)
-    limit = max(1, min(16, _ROWS_IN_ALL // n_data_sets)) if is_brief else top
-    boards = itertools.islice(ranking.boards(), _MOST_DATA_SETS if is_brief else None)
-    tables = [rankings.board(ranking, name and f"for {name}", rows, limit) for name, rows in boards]
-    if left := n_data_sets - len(tables):
-        more = f"Not shown: {counted(left, 'more data set')}. Pick some with --where."
-        tables[-1] = tables[-1]._replace(notes=[*tables[-1].notes, "", more])
+    max_rows = max(1, min(_MAX_ROWS_PER_DATA_SET, _MAX_ROWS // n_data_sets)) if is_brief else top
+    tables = []
+    for name, rows in itertools.islice(ranking.boards(), _MAX_DATA_SETS if is_brief else None):
+        title = f"for {name}" if name else ""
+        tables.append(rankings.board(ranking, title, rows, max_rows))
+    n_hidden = n_data_sets - len(tables)
+    if n_hidden:
+        note = f"Not shown: {counted(n_hidden, 'more data set')}. Pick some with --where."
+        last = tables[-1]
+        tables[-1] = last._replace(notes=[*last.notes, "", note])
     return tables
 
 
@@ -129,9 +156,15 @@ def print_variance(
     tune: Sequence[str] = (),
     best: str | None = None,
 ) -> None:
-    shares = [variance_shares(some, axes, name, tune=tune) for some, name in by_metric(runs, metric, best)]
-    frames = (each.assign(within=each["within"].map(", ".join), of=each.attrs["of"]) for each in shares)
-    _print(form, frames, map(comparisons.variance_table, shares), divergence_notes(runs))
+    """Prints each axis's share of the variance, in a table for each metric."""
+    results = [
+        variance_shares(subset, axes, metric_name, tune=tune)
+        for subset, metric_name in by_metric(runs, metric, best)
+    ]
+    frames = (
+        shares.assign(within=shares["within"].map(", ".join), of=shares.attrs["of"]) for shares in results
+    )
+    _print_tables(form, frames, map(comparisons.variance_table, results), divergence_notes(runs))
 
 
 def print_comparison(
@@ -144,30 +177,38 @@ def print_comparison(
     form: str,
     best: str | None = None,
 ) -> None:
-    kinds = [runs] if metric else [some for _, some in runs.groupby("problem", sort=False)]
-    column_names(runs, [axis], "axis")
-    kinds = [some for some in kinds if some[axis].nunique() > 1] or kinds
-    tables = [compare(some, axis, baseline, tune, by, metric, best=best) for some in kinds]
-    _print(
-        form,
-        (table.assign(metric=table.attrs["metric"]) for table in tables),
-        map(comparisons.comparison_table, tables),
-        [note for table in tables for note in comparisons.comparison_notes(table)],
-    )
+    """Prints the paired differences between an axis's values.
+
+    Without a metric, classification and regression get a table each.
+    """
+    subsets = [runs] if metric else [subset for _, subset in runs.groupby("problem", sort=False)]
+    column_names(runs, [axis], "axis")  # raises for an unknown column
+    varying = [subset for subset in subsets if subset[axis].nunique() > 1]
+    results = [compare(subset, axis, baseline, tune, by, metric, best=best) for subset in varying or subsets]
+    frames = (result.assign(metric=result.attrs["metric"]) for result in results)
+    notes = [note for result in results for note in comparisons.comparison_notes(result)]
+    _print_tables(form, frames, map(comparisons.comparison_table, results), notes)
 
 
-def _print(form: str, frames: Iterable[pd.DataFrame], tables: Iterable[Table], notes: list[str]) -> None:
-    """A table for a paper carries the notes. Beside CSV they go to standard error."""
-    notes = [*dict.fromkeys(notes)]
+def _print_tables(
+    form: str, frames: Iterable[pd.DataFrame], tables: Iterable[Table], notes: list[str]
+) -> None:
+    """Prints the frames as CSV, or the tables in any other format. Both are lazy, since only one is used.
+
+    A table for a paper carries the notes. Beside CSV they go to standard error.
+    """
+    notes = list(dict.fromkeys(notes))
     if form == "text":
         for table in tables:
             formats.print_terminal(table)
+        for note in notes:
+            print(note)
     elif form == "csv":
         formats.print_utf8(as_csv(pd.concat(frames)))
+        for note in notes:
+            print(note, file=sys.stderr)
     else:
-        written = formats.markdown if form == "markdown" else formats.latex
+        render = formats.markdown if form == "markdown" else formats.latex
         for table in tables:
-            formats.print_utf8(written(table._replace(notes=[*table.notes, *notes])) + "\n")
-        return
-    for note in notes:
-        print(note, file=sys.stderr if form == "csv" else sys.stdout)
+            with_notes = table._replace(notes=[*table.notes, *notes])
+            formats.print_utf8(render(with_notes) + "\n")

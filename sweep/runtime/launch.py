@@ -21,7 +21,7 @@ from sweep.planning.shards import Shard
 from sweep.planning.timings import Timings
 from sweep.runtime import scheduler
 from sweep.runtime.data_summary import cautions_of, understood
-from sweep.runtime.progress import reporter
+from sweep.runtime.progress import show_progress
 from sweep.runtime.workers.backend import Backend
 from sweep.runtime.workers.opening import open_backend
 from sweep.store import (
@@ -50,89 +50,115 @@ class Where(NamedTuple):
 
 
 @contextlib.contextmanager
-def launched(source: GridSource, overrides: Mapping[str, Any] | None, where: Where) -> Iterator[Launch]:
-    """Checks the grid and the folder, and writes nothing."""
-    shard = None if where.shard is None else Shard.parse(where.shard)
-    with stopping_cleanly(), open_backend(where.device, where.workers, where.executor) as backend:
+def launched(source: GridSource, overrides: Mapping[str, Any] | None, options: Where) -> Iterator[Launch]:
+    """Opens a backend, checks the grid and the folder, and yields the sweep. It writes nothing."""
+    shard = None if options.shard is None else Shard.parse(options.shard)
+    with stopping_cleanly(), open_backend(options.device, options.workers, options.executor) as backend:
         grid = read_grid(source, overrides, backend.examine)
         check_parent_memory(grid)
-        folder = Folder(Path("outputs", grid.name) if where.out is None else where.out)
+        folder = Folder(Path("outputs", grid.name) if options.out is None else options.out)
         folder.check_usable()
         yield Launch(grid, folder, backend, shard)
 
 
 class Launch:
+    """A sweep that has been checked, and can be planned or run."""
+
     def __init__(self, grid: Grid, folder: Folder, backend: Backend, shard: Shard | None) -> None:
-        self._grid, self.backend, self._shard = grid, backend, shard
-        self.folder, self.grid = folder, StoredGrid.of(grid, folder.anchor)
+        self.folder = folder
+        self.backend = backend
+        self.stored_grid = StoredGrid.of(grid, folder.anchor)
+        self._grid = grid
+        self._shard = shard
 
     @functools.cached_property
     def plan(self) -> Plan:
+        """The plan for the runs that the folder lacks."""
         return self._make_plan()
-
-    def _make_plan(self) -> Plan:
-        ids = self.grid.runs()[1]
-        saved = Checkpoints(self.folder).saved(ids)  # first: one is deleted only after its runs are stored
-        missing = ~pc.is_in(ids, stored_ids(self.folder, verified=True)).to_numpy(zero_copy_only=False)
-        timings, backend = self.folder.timings(), self.backend
-        return make_plan(self._grid, missing, backend.hardware, self._shard, saved, timings, backend.cores())
 
     def run(self, progress: bool) -> pa.Table:
         """Trains what is missing, and returns the content of runs.parquet."""
-        if progress and (found := "".join(understood(self._grid))):
-            tell(found.removesuffix("\n"))
-        for caution in () if progress else cautions_of(self._grid):
-            warn_of_data(caution)
-        (outbox := UploadSpool(self.folder)).send()
+        self._report_data(progress)
+        spool = UploadSpool(self.folder)
+        spool.send()
         if self.plan.jobs:
-            outbox.check_usable()
-        writer = Writer(self.folder, origin := origin_here(str(self.plan.hardware)))
+            spool.check_usable()
+
+        origin = origin_here(str(self.plan.hardware))
+        writer = Writer(self.folder, origin)
         try:
             runs = self._train(writer, origin, progress) if self.plan.jobs else self._publish()
         except BaseException as cause:
-            self._save_what_there_is(writer, cause)
+            self._save_finished_runs(writer, cause)
             raise
-        if (n_lost := self.plan.n_done + self.plan.n_missing - len(runs)) > 0:
+
+        n_lost = self.plan.n_done + self.plan.n_missing - len(runs)
+        if n_lost > 0:
             raise SweepError(
                 f"{self.folder.path} has lost {counted(n_lost, 'run')} since this command began. If it was "
                 "moved, copy the files in its parts/ to the moved folder's. Then run the command again."
             )
         return runs
 
-    def _publish(self) -> pa.Table:
-        return publish(self.folder, self.grid)
+    def _make_plan(self) -> Plan:
+        _, run_ids = self.stored_grid.runs()
+        # Checkpoints are listed before stored runs, since one is deleted only after its runs are stored.
+        saved = Checkpoints(self.folder).saved(run_ids)
+        is_stored = pc.is_in(run_ids, stored_ids(self.folder, verified=True))
+        is_missing = ~is_stored.to_numpy(zero_copy_only=False)
+        timings = self.folder.timings()
+        return make_plan(
+            self._grid, is_missing, self.backend.hardware, self._shard, saved, timings, self.backend.cores()
+        )
 
-    def _save_what_there_is(self, writer: Writer, cause: BaseException) -> None:
-        self.backend.halt()
-        try:
-            with hurrying():
-                writer.close()
-                self._publish()
-        except SweepError as error:  # the first fault is the one to raise
-            if type(error) is not type(cause):
-                _log.warning("%s", error)
+    def _report_data(self, progress: bool) -> None:
+        """Prints the summary of the grid's data. A quiet sweep issues only its warnings."""
+        if progress:
+            summary = "".join(understood(self._grid))
+            if summary:
+                tell(summary.removesuffix("\n"))
+        else:
+            for warning in cautions_of(self._grid):
+                warn_of_data(warning)
 
     def _train(self, writer: Writer, origin: Origin, progress: bool) -> pa.Table:
-        if next(self.folder.grids(), None) != self.grid:
-            publish(self.folder, self.grid, [origin])  # lest a kill leave the tables of another grid in place
+        if next(self.folder.grids(), None) != self.stored_grid:
+            # Otherwise a kill would leave the tables of another grid in place.
+            publish(self.folder, self.stored_grid, [origin])
         elif self.plan.n_resumed:
             Checkpoints(self.folder).prune()
         if self.plan.to_time:
             self._time_layouts(writer, progress)
         if self.plan.jobs:  # another command may have trained them during the timing
-            quiet = contextlib.nullcontext(lambda finished, share: None)
-            with reporter(self.plan) if progress else quiet as report:
+            quiet = contextlib.nullcontext(lambda n_finished, fraction: None)
+            with show_progress(self.plan) if progress else quiet as report:
                 scheduler.train(self.plan, self.backend, writer, report)
-        (outage := Outage()).outlast(writer.close)
+        outage = Outage()
+        outage.outlast(writer.close)
         return outage.outlast(self._publish)
 
     def _time_layouts(self, writer: Writer, progress: bool) -> None:
-        """Times the candidates and plans again. The folder keeps the times for a resumed sweep."""
+        """Times the candidate layouts and plans again. The folder keeps the times for a resumed sweep."""
         plan = self.plan
         if progress:
             tell(f"Timing {counted(len(plan.to_time), 'layout')} on {plan.hardware.kind}.")
-        key = Timings({}, plan.hardware, plan.shard).key
+        key_of = Timings({}, plan.hardware, plan.shard).key
         measured = scheduler.time_layouts(plan, self.backend, writer)
+        timings = {key_of(program): seconds for program, seconds in measured.items()}
         outage = Outage()
-        outage.outlast(lambda: self.folder.add_timings({key(each): measured[each] for each in measured}))
+        outage.outlast(lambda: self.folder.add_timings(timings))
         self.plan = outage.outlast(self._make_plan)
+
+    def _publish(self) -> pa.Table:
+        return publish(self.folder, self.stored_grid)
+
+    def _save_finished_runs(self, writer: Writer, cause: BaseException) -> None:
+        """Stops the workers after an error or Ctrl-C, and stores what they have finished."""
+        self.backend.halt()
+        try:
+            with hurrying():
+                writer.close()
+                self._publish()
+        except SweepError as error:  # the first error is the one to raise
+            if type(error) is not type(cause):
+                _log.warning("%s", error)

@@ -68,9 +68,10 @@ def test_the_default_device(project, tmp_path):
 def test_three_shards_at_once(project, tmp_path):
     with contextlib.ExitStack() as stack:
         options = (["--shard", f"{index}/3", "--device", "cpu", "--workers", 1] for index in range(3))
-        printed = [*map(ended, [stack.enter_context(run(project, tmp_path, *each)) for each in options])]
+        processes = [stack.enter_context(run(project, tmp_path, *shard)) for shard in options]
+        printed = [ended(process) for process in processes]
     check_same(project, tmp_path)
-    trained = [int(re.search(r"Trained (\d+) runs", each)[1]) for each in printed]
+    trained = [int(re.search(r"Trained (\d+) runs", text)[1]) for text in printed]
     assert min(trained) > 0
     assert (
         sum(trained)
@@ -80,7 +81,8 @@ def test_three_shards_at_once(project, tmp_path):
 
 
 def test_four_virtual_devices(project, tmp_path, monkeypatch):
-    (scratch := tmp_path / ("long" * 30)).mkdir()  # too long for a socket's path
+    scratch = tmp_path / ("long" * 30)  # too long for a socket's path
+    scratch.mkdir()
     monkeypatch.setenv("TMPDIR", str(scratch))
     with run(project, tmp_path, "--device", "virtual") as process:
         assert "Training on 4 x virtual device" in ended(process)
@@ -93,7 +95,9 @@ def test_a_dask_cluster_that_loses_a_worker(project, tmp_path):
         run(project, tmp_path, "--scheduler", client.scheduler.address, "--device", "cpu") as process,
     ):
         victim = psutil.Process(min(client.run(os.getpid).values()))
-        helpers = until(lambda: [each for each in victim.children() if "LokyProcess" in str(each.cmdline())])
+        helpers = until(
+            lambda: [child for child in victim.children() if "LokyProcess" in str(child.cmdline())]
+        )
         victim.kill()  # it has a tile by now, which it has not had the time to compile
         printed = ended(process)
         until(lambda: all(map(has_ended, helpers)))
@@ -102,7 +106,8 @@ def test_a_dask_cluster_that_loses_a_worker(project, tmp_path):
 
 
 def test_a_bucket(project, s3, command, tmp_path):
-    with run(project, out := f"{s3.url}/runs/a b#1") as process:
+    out = f"{s3.url}/runs/a b#1"
+    with run(project, out) as process:
         assert f"Results are in {out}" in ended(process)
     for name in ("runs.parquet", "curves.parquet"):
         (tmp_path / name).write_bytes((locate(out) / name).read_bytes())

@@ -21,6 +21,7 @@ from sweep.plugins.packing import Packed
 from sweep.runtime import scheduler
 from sweep.runtime.workers import remote
 from sweep.runtime.workers.opening import open_backend
+from sweep.runtime.workers.pool import Pool
 from sweep.runtime.workers.sharing import device_ids, share_devices
 
 SIGNALS = {"task": "multifrequency", "n_train": 50, "n_test": 20, "hidden": 3, "seeds": 3}
@@ -44,7 +45,9 @@ def client():
 
 
 def test_tables_and_plugins_are_sent_once(client, monkeypatch, tmp_path):
-    levels, scatter, sent, sizes = np.linspace(0, 1, 100_000), client.scatter, [], []
+    levels = np.linspace(0, 1, 100_000)
+    sent, sizes = [], []
+    scatter = client.scatter
     send = scheduler._Scheduler._send
     monkeypatch.setattr(
         client, "scatter", lambda data, *rest, **more: sent.extend(data) or scatter(data, *rest, **more)
@@ -56,7 +59,7 @@ def test_tables_and_plugins_are_sent_once(client, monkeypatch, tmp_path):
     check_same(
         {**TABLE, "activation": lambda x: x * float(levels.mean())}, tmp_path, client.get_executor(pure=False)
     )
-    assert sorted(isinstance(each, Packed) for each in sent) == [False, False, True]
+    assert sorted(isinstance(value, Packed) for value in sent) == [False, False, True]
     assert len(sizes) > 12 and max(sizes) < 20_000
     until(lambda: not any(client.has_what().values()))  # and then let go of
 
@@ -85,19 +88,20 @@ def test_plugins_need_no_shared_disk(client, monkeypatch, tmp_path):
     monkeypatch.setenv("ONLY_HERE", "yes")
     grid = {"task": "mine:task", "activation": "mine:act", "epochs": 2, "seeds": 4}
     grid["axes"] = {"source": ["rng", "file", "ONLY_HERE"]}
-    near, train, drawn, call = run(grid, "near"), scheduler.train, [], sweep.runtime.workers.pool.Pool.call
+    near = run(grid, "near")
+    drawn = []
+    train = scheduler.train
+    call = Pool.call
 
     def train_without_files(*arguments):
         (tmp_path / "space").rename(tmp_path / "gone")
         (tmp_path / "mine.py").unlink()
-        monkeypatch.setattr(
-            sweep.runtime.workers.pool.Pool, "call", lambda *all: drawn.extend(all[2]) or call(*all)
-        )
+        monkeypatch.setattr(Pool, "call", lambda *given: drawn.extend(given[2]) or call(*given))
         train(*arguments)
 
     monkeypatch.setattr(scheduler, "train", train_without_files)
     assert_same_runs(run(grid, "far", client), near, rtol=1e-5)
-    assert {each.data.settings["source"] for each in drawn} == {"file", "ONLY_HERE"}
+    assert {source.data.settings["source"] for source in drawn} == {"file", "ONLY_HERE"}
     assert not any(client.run(lambda: os.environ.get("ONLY_HERE")).values())
 
 
@@ -137,17 +141,17 @@ def test_a_dask_worker_uses_all_of_its_devices(client, tmp_path):
 
 def test_dask_workers_on_one_machine_share_its_devices(tmp_path):
     with dask_cluster(2) as client:
-        client.run(remote.describe, "virtual", 1)  # so that both answer within the plan's grace
+        client.run(remote.describe_hardware, "virtual", 1)  # so that both answer within the plan's grace
         plan = sweep.plan(SIGNALS, out=tmp_path, device="virtual", executor=client)
         assert plan.hardware.workers == 4
         with open_backend("virtual", 1, client) as backend:
             assert backend.hardware().workers == 2
-            assert sorted(seat._place[1] for seat in backend.workers(plan)) == [0, 1]
+            assert sorted(slot.index for slot in backend.workers(plan)) == [0, 1]
         with open_backend("virtual", None, client) as backend:
             backend.hardware()
-            [first] = {seat.executor._address for seat in backend.workers(plan)}
+            [first] = {slot.executor.address for slot in backend.workers(plan)}
             client.retire_workers([first])
-            until(lambda: {seat.executor._address for seat in backend.workers(plan)} - {first})
+            until(lambda: {slot.executor.address for slot in backend.workers(plan)} - {first})
             assert len(backend.workers(plan)) == 4
         check_same(SIGNALS, tmp_path, client, device="virtual")
 
@@ -164,7 +168,7 @@ def test_dask_workers_on_one_machine_share_its_devices(tmp_path):
 )
 def test_each_device_goes_to_one_worker(seen, held, limit, expected):
     shares = share_devices(dict(enumerate(seen)), dict(enumerate(held)), limit)
-    assert [*shares.values()] == expected
+    assert list(shares.values()) == expected
 
 
 def test_a_gpu_is_known_by_its_uuid_and_not_by_its_number(monkeypatch):
@@ -189,17 +193,15 @@ def test_the_processes_of_an_executor_do_not_all_take_the_first_device():
     device_in_use = "__import__('jax').numpy.zeros(1).device.id"  # text, since a worker lacks this module
     plan = SimpleNamespace(workers=2, hardware=SimpleNamespace(platform="virtual"))
     with ThreadPoolExecutor(1) as executor, open_backend("virtual", 2, executor) as backend:
-        assert [backend.outcomes(seat.submit(eval, device_in_use, {})) for seat in backend.workers(plan)] == [
-            0,
-            1,
-        ]
+        used = [backend.outcomes(slot.submit(eval, device_in_use, {})) for slot in backend.workers(plan)]
+    assert used == [0, 1]
 
 
 def test_workers_that_cannot_be_used(client, monkeypatch, tmp_path):
     monkeypatch.setattr(remote, "installation", lambda real=remote.installation: real() | {"jax": "0.1"})
     with pytest.raises(sweep.InputError, match=r"No Dask worker.*jax .* is installed there, and 0.1 here"):
         run(SIGNALS, tmp_path, client)
-    assert not [*tmp_path.iterdir()]
+    assert not list(tmp_path.iterdir())
 
 
 def test_ctrl_c_leaves_the_cluster_idle(client, tmp_path):
@@ -242,12 +244,13 @@ def test_a_stop_takes_back_what_waits_in_an_executor(monkeypatch, tmp_path):
         if calls:
             raise KeyboardInterrupt
 
-    calls, step = [], scheduler._Scheduler.step
+    calls = []
+    step = scheduler._Scheduler.step
     monkeypatch.setattr(scheduler._Scheduler, "step", stop)
     monkeypatch.setattr(scheduler, "_SLICE_SECONDS", 1)
     with ThreadPoolExecutor(1) as executor, pytest.raises(KeyboardInterrupt):
         run({**SIGNALS, "axes": {"epochs": "range(1000000, 1000006)"}}, tmp_path, executor, workers=6)
-    assert sum(each.cancelled() for each in calls) >= 3
+    assert sum(call.cancelled() for call in calls) >= 3
     with pytest.raises(sweep.SweepError, match="executor is broken or shut down"):
         run(SIGNALS, tmp_path, executor)
 

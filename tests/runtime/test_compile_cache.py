@@ -72,5 +72,5 @@ def test_a_sweep_trims_the_least_recently_used_files(place, monkeypatch, tmp_pat
     if place == "here":
         sweep.run(GRID, out=tmp_path / "out", device="cpu", progress=False)
     else:
-        remote.describe("cpu", 1)
+        remote.describe_hardware("cpu", 1)
     assert {path.name for path in programs_folder().rglob("*")} == {"read-cache", "kernel-cache", "inner"}

@@ -137,7 +137,8 @@ def test_a_plug_ins_own_processes_can_be_stopped_and_do_not_hide_a_workers_death
 
         with subprocess.Popen(["sleep", "600"]) as child:
             child.terminate()
-        (forked := multiprocessing.get_context("fork").Process(target=time.sleep, args=(600,))).start()
+        forked = multiprocessing.get_context("fork").Process(target=time.sleep, args=(600,))
+        forked.start()
         time.sleep(0.2)
         forked.terminate()
         forked.join()
@@ -157,9 +158,9 @@ def test_a_plug_ins_own_processes_can_be_stopped_and_do_not_hide_a_workers_death
 
 @posix_only
 def test_ctrl_c_does_not_reach_a_worker_that_is_starting(capfd):
-    before = {*psutil.Process().children()}
+    before = set(psutil.Process().children())
     worker = Process(environment_for("cpu"))
-    for child in {*psutil.Process().children()} - before:
+    for child in set(psutil.Process().children()) - before:
         child.send_signal(signal.SIGINT)
     assert worker.submit(print, "unbuffered").result(120) is None
     worker.stop()
@@ -185,10 +186,12 @@ def test_a_forked_daemon_starts_workers_of_its_own(tmp_path):
 
 
 def test_sweeps_in_two_threads_leave_each_other_alone(tmp_path):
-    grid = {"task": "polynomial", "n_train": 20, "epochs": 2}
+    def run_on(device):
+        grid = {"task": "polynomial", "n_train": 20, "epochs": 2}
+        return sweep.run(grid, out=tmp_path / device, device=device, progress=False)
+
     with ThreadPoolExecutor(2) as threads:
-        options = ({"out": tmp_path / each, "device": each, "progress": False} for each in ("cpu", "virtual"))
-        first, second = threads.map(lambda each: sweep.run(grid, **each), options)
+        first, second = threads.map(run_on, ["cpu", "virtual"])
     pd.testing.assert_frame_equal(first, second, rtol=1e-5)
 
 

@@ -8,8 +8,8 @@ import numpy as np
 
 from sweep._util.locations import locate
 from sweep._util.text import label
-from sweep.cli.template.subjects import subject_column
-from sweep.cli.template.time_order import drifts, time_column
+from sweep.cli.template.subjects import SubjectColumn, find_subject_column
+from sweep.cli.template.time_order import TimeColumn, find_time_column, looks_like_time_series
 from sweep.data.tables.ambiguity import AmbiguousTable, Decision
 from sweep.data.tables.files import read_file
 from sweep.data.tables.notation import with_rules
@@ -23,7 +23,9 @@ from sweep.settings.declared import DATA_SETTINGS, GRID_KEYS, LISTS
 from sweep.settings.resolve import resolve
 from sweep.settings.values import Settings
 
-_MOST_FOLDS, _MOST_ROWS_IN_FOLDS = 5, 20_000
+_MAX_FOLDS = 5
+_MAX_ROWS_FOR_FOLDS = 20_000
+_NON_TEST_FRACTION = 0.8  # of the rows, by default
 
 
 class Guesses:
@@ -35,7 +37,7 @@ class Guesses:
         self.warnings: list[str] = []
         self._given = dict(given)
         self._read_file = functools.cache(functools.partial(read_file, locate(given["data"]), given["data"]))
-        self.table = self._read()
+        self.table = self._read_table()
         self._avoid_leaks()
         self._choose_folds()
 
@@ -47,92 +49,116 @@ class Guesses:
             settings[key] = [*settings.get(key, []), *value] if key in LISTS else value
         return settings
 
-    def _parsed(self) -> Settings:
+    def _resolve_settings(self) -> Settings:
+        """Parses the settings, and fills in the defaults."""
         parsed = {key: parse_value(GRID_KEYS, key, value, key) for key, value in self.settings.items()}
         return resolve(DATA_SETTINGS, parsed, {}, lambda role, name: {})
 
-    def _sheet(self) -> Sheet:
-        return self._read_file(FileFormat.of(self._parsed()))
+    def _read_sheet(self) -> Sheet:
+        return self._read_file(FileFormat.of(self._resolve_settings()))
 
-    def _read(self) -> Table:
+    def _read_table(self) -> Table:
+        """Reads the table again and again, adopting the decisions that each ambiguity proposes."""
         while True:
             try:
-                sheet, one_name = self._sheet(), ",".join(self._given["target"])
-                if sheet.has(one_name):  # its commas part nothing
-                    self._given["target"] = [one_name]
-                return read_table(sheet, Roles.of(self._parsed()))
+                sheet = self._read_sheet()
+                joined_targets = ",".join(self._given["target"])
+                if sheet.has(joined_targets):  # the commas are part of one column's name
+                    self._given["target"] = [joined_targets]
+                return read_table(sheet, Roles.of(self._resolve_settings()))
             except AmbiguousTable as error:
-                if not error.decisions or not all(map(self._is_open, error.decisions)):
+                if not error.decisions or not all(map(self._can_adopt, error.decisions)):
                     raise
-                if error.decisions[0].setting in FileFormat._fields:  # other rows may need other guesses
-                    self.decisions = [made for made in self.decisions if made.setting in FileFormat._fields]
+                if _is_about_format(error.decisions[0]):  # other rows may need other guesses
+                    self.decisions = list(filter(_is_about_format, self.decisions))
                 self.decisions += error.decisions
 
-    def _is_open(self, decision: Decision) -> bool:
+    def _can_adopt(self, decision: Decision) -> bool:
         """Tells whether a decision is new, and leaves the user's own standing. Lists may grow."""
         can_grow = decision.setting in (*LISTS, "skip_rows")
         return decision not in self.decisions and (can_grow or decision.setting not in self._given)
 
     def _avoid_leaks(self) -> None:
+        """Splits in time order or by subject, where a random split would flatter the scores."""
         table = self.table
-        sheet = rows_with_targets(with_rules(self._sheet(), table.roles.rules), [*table.targets])
-        others = [name for name in sheet.names if name not in table.targets]
-        time = time_column(sheet, others)
-        if time and "split" not in self._given:
-            self._split_in_order(*time)
+        sheet = with_rules(self._read_sheet(), table.roles.rules)
+        sheet = rows_with_targets(sheet, list(table.targets))
+        non_targets = [name for name in sheet.names if name not in table.targets]
+
+        time_column = find_time_column(sheet, non_targets)
+        if time_column and "split" not in self._given:
+            self._split_in_order(time_column)
+
         declared = [name for key in LISTS for name in self._given.get(key, [])]
-        undeclared = [name for name in others if not sheet.is_listed(name, declared)]
-        subject = None if "group" in self._given else subject_column(sheet, table, undeclared)
-        if subject:
-            self._group_by(*subject)
-        if not (time or self.settings.keys() & {"split", "group"}) and drifts(table):
+        undeclared = [name for name in non_targets if not sheet.is_listed(name, declared)]
+        subject_column = None if "group" in self._given else find_subject_column(sheet, table, undeclared)
+        if subject_column:
+            self._group_by(subject_column)
+
+        is_handled = time_column or self.settings.keys() & {"split", "group"}
+        if not is_handled and looks_like_time_series(table):
             self.warnings.append(
                 "Each row resembles the one before. If the rows are in time order, a random split flatters "
                 'the scores: set split = "ordered" in place of `folds`.'
             )
 
-    def _split_in_order(self, name: str, is_latest_last: bool) -> None:
-        danger = f"the rows are in the order of {label(name)}"
+    def _split_in_order(self, column: TimeColumn) -> None:
+        danger = f"the rows are in the order of {label(column.name)}"
         reason = f"{danger}, so the last ones are the test rows"
-        if not is_latest_last:
+        if not column.is_ascending:
             reason += "; they are the earliest, so sort the file to test on the latest"
         if self._given.keys() & {"folds", "split_seed"}:
             self.warnings.append(f'Scores may be too good: {danger}, which needs split = "ordered".')
         else:
-            self._try([*self.decisions, Decision("split", "ordered", reason)], danger)
+            self._adopt_or_warn([*self.decisions, Decision("split", "ordered", reason)], danger)
 
-    def _group_by(self, name: str, n_subjects: int) -> None:
+    def _group_by(self, column: SubjectColumn) -> None:
+        name, n_subjects = column
         danger = f"{label(name)} seems to name {n_subjects:,} subjects, whose rows must stay in one split"
-        others = [made for made in self.decisions if made.value != [name]]
         reason = f"{danger}; list it in `categorical` or `drop` if not"
-        self._try([*others, Decision("group", name, reason)], danger)
+        about_other_columns = [decision for decision in self.decisions if decision.value != [name]]
+        self._adopt_or_warn([*about_other_columns, Decision("group", name, reason)], danger)
 
-    def _try(self, decisions: list[Decision], danger: str) -> None:
-        """Adopts these decisions if the table can still be split. If not, it warns of the danger."""
-        before, self.decisions, key = (self.decisions, self.table), decisions, decisions[-1].setting
+    def _adopt_or_warn(self, decisions: list[Decision], danger: str) -> None:
+        """Adopts decisions, whose last is new, if the table can still be split. If not, it warns."""
+        old_decisions = self.decisions
+        old_table = self.table
+        key = decisions[-1].setting
+        self.decisions = decisions
         try:
             if key == "group":
-                self.table = self._read()
+                self.table = self._read_table()
             self._require_splits()
         except InputError as error:
-            self.decisions, self.table = before
+            self.decisions = old_decisions
+            self.table = old_table
             self.warnings.append(f"Scores may be too good: {danger}, but `{key}` fails. {error}")
 
     def _choose_folds(self) -> None:
         """Cross-validates a small table, over as many folds as its rarest class and its groups allow."""
         table = self.table
-        counts = np.bincount(table.labels.codes) if table.labels else np.array([len(table)])
-        is_free = not self._given.keys() & {"folds", "val_fraction"} and self._parsed()["split"] == "random"
-        most = min(_MOST_FOLDS, int(0.8 * counts.min() - 1))
-        for folds in range(most, 1, -1) if is_free and len(table) <= _MOST_ROWS_IN_FOLDS else ():
-            with contextlib.suppress(InputError):
-                self._require_splits(folds=folds)
-                self.decisions.append(Decision("folds", folds, ""))
-                return
+        is_given = self._given.keys() & {"folds", "val_fraction"}
+        if (
+            not is_given
+            and self._resolve_settings()["split"] == "random"
+            and len(table) <= _MAX_ROWS_FOR_FOLDS
+        ):
+            n_rarest = np.bincount(table.labels.codes).min() if table.labels else len(table)
+            max_folds = min(_MAX_FOLDS, int(_NON_TEST_FRACTION * n_rarest - 1))
+            for folds in range(max_folds, 1, -1):
+                with contextlib.suppress(InputError):
+                    self._require_splits(folds=folds)
+                    self.decisions.append(Decision("folds", folds, ""))
+                    return
         self._require_splits()
 
     def _require_splits(self, **changes: Any) -> None:
-        settings = {**self._parsed(), **changes}
+        """Raises an `InputError` unless every fold can be made, with these changes to the settings."""
+        settings = {**self._resolve_settings(), **changes}
         splitter = Splitter(self.table, settings)
         for fold in range(settings.get("folds", 1)):
             splitter.rows(fold)
+
+
+def _is_about_format(decision: Decision) -> bool:
+    return decision.setting in FileFormat._fields

@@ -1,9 +1,8 @@
-"""The text of the grid that `sweep init` writes."""
+"""Puts together the grid that `sweep init` writes: an example, or one that suits a table."""
 
 import contextlib
 import json
-import textwrap
-from collections.abc import Mapping
+from collections.abc import Container, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,70 +10,74 @@ import numpy as np
 
 from sweep._util.locations import locate, relative, replacing
 from sweep.cli.template.guessing import Guesses
+from sweep.cli.template.toml_text import format_section, format_setting, settings_reference
+from sweep.data.tables.ambiguity import Decision
 from sweep.data.tables.table import Table
 from sweep.errors import InputError
 from sweep.grid import read_grid
 from sweep.grid.overrides import alternatives
-from sweep.runtime.data_summary import cautions, describe, line
+from sweep.runtime.data_summary import describe_table, summary_line, table_warnings
 from sweep.runtime.workers.opening import open_backend
-from sweep.settings.declared import DATA_SETTINGS, GRID_KEYS, NAMES, PATHS
+from sweep.settings.declared import DATA_SETTINGS, NAMES, PATHS
 from sweep.settings.ranges import is_range
 from sweep.settings.registry import HOW_TO_READ
 from sweep.settings.values import Settings
 
-Notes = Mapping[str, str]
+_FILE_HEADING = "# `sweep plan FILE` checks this grid, and `sweep run FILE` trains it."
+_TABLE_HEADING = "# The table. Its test rows, a fifth by default, choose nothing."
+_SHARED_HEADING = "# Settings that every run shares. All of them are listed at the end."
+_AXES_HEADING = "# Every combination of the axes is a cell. Any setting can be an axis.\n[axes]"
 
-_TOP = "# `sweep plan FILE` checks this grid, and `sweep run FILE` trains it."
-_TABLE = "# The table. Its test rows, a fifth by default, choose nothing."
-_SHARED = "# Settings that every run shares. All of them are listed at the end."
-_AXES = "# Every combination of the axes is a cell. Any setting can be an axis.\n[axes]"
-_CASES = """\
+_EXAMPLE_SETTINGS = {"task": "multifrequency", "noise": 0.2, "epochs": 100, "seeds": 8}
+_EXAMPLE_AXES = {"activation": ["relu", "tanh", "gaussian"], "learning_rate": "geomspace(1e-3, 1e-1, 3)"}
+_EXAMPLE_COMMENTS = {
+    "seeds": "each cell runs with the seeds 0 to 7",
+    "learning_rate": "also range(a, b) and linspace(a, b, n), as in NumPy",
+}
+_EXAMPLE_CASES = """\
 # Named cases: settings that move together. This axis adds the column "size".
 [axes.size]
 small = { hidden = 8 }
 deep = { hidden = "8x8x8", init = "he" }"""
+_CLASH_WITH_CASES = {"hidden", "depth", "init", "activation"}
 
-_EXAMPLE = {"task": "multifrequency", "noise": 0.2, "epochs": 100, "seeds": 8}
-_EXAMPLE_AXES = {"activation": ["relu", "tanh", "gaussian"], "learning_rate": "geomspace(1e-3, 1e-1, 3)"}
-_EXAMPLE_NOTES = {
-    "seeds": "each cell runs with the seeds 0 to 7",
-    "learning_rate": "also range(a, b) and linspace(a, b, n), as in NumPy",
-}
-_UNEVEN = 0.8  # the commonest class's share of the rows
-_WHY_LOSS = "the classes are uneven, so accuracy would hardly tell cells apart"
-_TABLE_NOTES = {
+_TABLE_COMMENTS = {
     "keep": "each run keeps its epoch with the lowest validation loss",
     "hidden": "0 is a linear model",
 }
+_IMBALANCED = 0.8  # the commonest class's share of the rows
+_IMBALANCE_REASON = "the classes are uneven, so accuracy would hardly tell cells apart"
 
 
 def write_starter(
     name: str, data: str | None = None, target: str | None = None, overrides: Mapping[str, str] | None = None
 ) -> tuple[Path, str]:
-    """Writes a grid, with the overrides in place of guesses. Returns its file, and what was understood."""
+    """Writes a grid, with the overrides in place of guesses. Returns its file, and a summary of its table."""
     path = Path(name if name.endswith(".toml") else f"{name}.toml").expanduser()
     if path.exists():
         raise InputError(f"{path} exists already. Choose another name.")
-    settings, axes = _spelt(overrides or {})
-    is_customised = bool(settings.keys() - {*HOW_TO_READ} or axes)
+    settings, axes = _parse_overrides(overrides or {})
+    is_customised = bool(settings.keys() - set(HOW_TO_READ) or axes)
     if data is not None:
         settings["data"] = data
     if target is not None:
-        settings["target"] = [*filter(None, target.split(","))]
-    if settings.keys() & {"data", "target"}:
-        sections, findings = _for_table(path.parent, settings, axes, is_customised)
+        settings["target"] = [column for column in target.split(",") if column]
+    if "data" in settings or "target" in settings:
+        sections, summary = _table_grid(path.parent, settings, axes, validate=is_customised)
     else:
-        sections, findings = _example(settings, axes), ""
+        sections = _example_grid(settings, axes)
+        summary = ""
     with replacing(path) as file:
-        file.write("\n\n".join([_TOP, *sections, _settings_comment()]).encode())
-    return path, findings
+        file.write("\n\n".join([_FILE_HEADING, *sections, settings_reference()]).encode())
+    return path, summary
 
 
-def _spelt(overrides: Mapping[str, str]) -> tuple[dict[str, Any], dict[str, Any]]:
+def _parse_overrides(overrides: Mapping[str, str]) -> tuple[dict[str, Any], dict[str, Any]]:
     """Turns overrides into settings and axes, with their values as a grid file would have them."""
-    settings, axes = {}, {}
+    settings = {}
+    axes = {}
     for key, text in overrides.items():
-        values = [_typed(key, value) for value in alternatives(key, text, f"override {key}")]
+        values = [_parse_literal(key, value) for value in alternatives(key, text, f"override {key}")]
         if key == "seeds":
             settings[key] = values if len(values) > 1 else values[0]
         elif len(values) > 1 or (is_range(values[0]) and key not in NAMES):
@@ -84,122 +87,134 @@ def _spelt(overrides: Mapping[str, str]) -> tuple[dict[str, Any], dict[str, Any]
     return settings, axes
 
 
-def _typed(key: str, value: Any) -> Any:
-    """Gives "20" as 20 and "true" as true, except where a setting takes any text."""
+def _parse_literal(key: str, value: Any) -> Any:
+    """Reads "20" as 20 and "true" as true, except where a setting takes any text."""
     if isinstance(value, str) and key not in NAMES:
         with contextlib.suppress(ValueError):
             return json.loads(value.lower())
     return value
 
 
-def _example(given: Settings, given_axes: Settings) -> list[str]:
-    own = given.keys() | given_axes.keys()
-    unwanted = own | {"noise"} if "task" in own else own
-    settings, axes = (
-        _without(_EXAMPLE, unwanted) | dict(given),
-        _without(_EXAMPLE_AXES, own) | dict(given_axes),
-    )
-    if own:
-        _check(settings, axes)
-    notes = _without(_EXAMPLE_NOTES, own)
-    sections = [_section(_SHARED, settings, notes), _section(_AXES, axes, notes)]
-    return sections if own & {"hidden", "depth", "init", "activation"} else [*sections, _CASES]
+def _example_grid(given: Settings, given_axes: Settings) -> list[str]:
+    """Returns the sections of a grid for a generated task."""
+    given_keys = given.keys() | given_axes.keys()
+    replaced = given_keys | {"noise"} if "task" in given_keys else given_keys
+    settings = _without(_EXAMPLE_SETTINGS, replaced) | dict(given)
+    axes = _without(_EXAMPLE_AXES, given_keys) | dict(given_axes)
+    if given_keys:
+        _validate(settings, axes)
+    comments = _without(_EXAMPLE_COMMENTS, given_keys)
+    sections = [
+        format_section(_SHARED_HEADING, settings, comments),
+        format_section(_AXES_HEADING, axes, comments),
+    ]
+    if given_keys.isdisjoint(_CLASH_WITH_CASES):
+        sections.append(_EXAMPLE_CASES)
+    return sections
 
 
-def _for_table(folder: Path, given: Settings, given_axes: Settings, check: bool) -> tuple[list[str], str]:
+def _table_grid(folder: Path, given: Settings, given_axes: Settings, validate: bool) -> tuple[list[str], str]:
+    """Returns the sections of a grid for a table, and a summary of the table and the guesses."""
     if not (given.get("data") and given.get("target")):
         raise InputError("A grid for a table needs both --data FILE and --target COLUMN.")
-    first_values = {key: values[0] for key, values in given_axes.items() if not is_range(values[0])}
-    guesses = Guesses(
-        {key: value for key, value in {**given, **first_values}.items() if key in DATA_SETTINGS}
-    )
-    table, own = guesses.table, given.keys() | given_axes.keys()
-    found: dict[str, Any] = guesses.settings | {"problem": table.problem, "target": [*table.targets]}
-    of_table = {
-        key: found[key] for key in DATA_SETTINGS if found.get(key, []) != [] and key not in given_axes
-    }
+    given_keys = given.keys() | given_axes.keys()
+    guesses = _guess(given, given_axes)
+    table = guesses.table
+    guessed: dict[str, Any] = guesses.settings | {"problem": table.problem, "target": list(table.targets)}
+
+    data_settings = {key: guessed[key] for key in DATA_SETTINGS if guessed.get(key, []) != []}
+    data_settings = _without(data_settings, given_axes)
     if len(table.targets) == 1:
-        [of_table["target"]] = table.targets
-    training, axes = _search(table, found.get("val_fraction") != 0)
-    training = _without(training, own) | _without(given, DATA_SETTINGS)
-    axes = _without(axes, own) | dict(given_axes)
-    if check:
-        _check(of_table | training, axes)
-    for key in of_table.keys() & PATHS:
-        of_table[key] = _seen_from(folder, of_table[key])
-    decided: dict[str, str] = {}
-    for key, _, reason in guesses.decisions:
-        if reason:
-            decided[key] = f"{decided[key]}; {reason}" if key in decided else reason
-    if "rank_by" in training.keys() - own:
-        decided["rank_by"] = _WHY_LOSS
-    notes = _without(_TABLE_NOTES, own) | decided
+        [data_settings["target"]] = table.targets
+    training = _default_training(table, has_validation=guessed.get("val_fraction") != 0)
+    training = _without(training, given_keys) | _without(given, DATA_SETTINGS)
+    axes = _without(_default_axes(table), given_keys) | dict(given_axes)
+    if validate:
+        _validate(data_settings | training, axes)
+    for key in data_settings.keys() & PATHS:
+        data_settings[key] = _path_from(folder, data_settings[key])
+
+    reasons = _reasons_by_setting(guesses.decisions)
+    if "rank_by" in training and "rank_by" not in given_keys:
+        reasons["rank_by"] = _IMBALANCE_REASON
+    comments = _without(_TABLE_COMMENTS, given_keys) | reasons
     sections = [
-        _section(_TABLE, of_table, notes),
-        _section(_SHARED, training, notes),
-        _section(_AXES, axes, notes),
+        format_section(_TABLE_HEADING, data_settings, comments),
+        format_section(_SHARED_HEADING, training, comments),
+        format_section(_AXES_HEADING, axes, comments),
     ]
-    findings = [
-        *describe(table),
-        *(f"  Set {_toml(key, (found | training)[key])}: {note}.\n" for key, note in decided.items()),
-        *(line("Warning", text) for text in [*guesses.warnings, *cautions(table)]),
-    ]
-    return sections, "".join(findings)
+    return sections, _summarize(guesses, guessed | training, reasons)
 
 
-def _search(table: Table, has_validation: bool) -> tuple[dict[str, Any], dict[str, Any]]:
-    """Gives settings and axes that suit a table's size."""
-    size = len(table)
+def _guess(given: Settings, given_axes: Settings) -> Guesses:
+    """Reads the table with the user's data settings. An axis counts as its first value."""
+    first_values = {key: values[0] for key, values in given_axes.items() if not is_range(values[0])}
+    settings = {**given, **first_values}
+    return Guesses({key: value for key, value in settings.items() if key in DATA_SETTINGS})
+
+
+def _default_training(table: Table, has_validation: bool) -> dict[str, Any]:
+    """Returns training settings that suit a table's size and classes."""
+    n_rows = len(table)
     training: dict[str, Any] = {
-        "seeds": 3 if size <= 200_000 else 2,
-        "batch_size": 32 if size <= 5_000 else 128 if size <= 100_000 else 512,
-        "epochs": 100 if size <= 20_000 else 30 if size <= 200_000 else 10,
+        "seeds": _by_size(n_rows, {200_000: 3}, otherwise=2),
+        "batch_size": _by_size(n_rows, {5_000: 32, 100_000: 128}, otherwise=512),
+        "epochs": _by_size(n_rows, {20_000: 100, 200_000: 30}, otherwise=10),
     }
-    axes = {
+    if has_validation:
+        training["keep"] = "best"
+        if table.labels and np.bincount(table.labels.codes).max() > _IMBALANCED * n_rows:
+            training["rank_by"] = "val_loss"
+    return training
+
+
+def _default_axes(table: Table) -> dict[str, Any]:
+    return {
         "hidden": [0, 32, "32x32"],
         "learning_rate": [0.001, 0.01],
-        "weight_decay": [0, 0.001, 0.01] if size <= 20_000 else [0, 0.0001],
+        "weight_decay": _by_size(len(table), {20_000: [0, 0.001, 0.01]}, otherwise=[0, 0.0001]),
     }
-    if not has_validation:
-        return training, axes
-    is_uneven = table.labels and np.bincount(table.labels.codes).max() > _UNEVEN * size
-    return training | {"keep": "best"} | ({"rank_by": "val_loss"} if is_uneven else {}), axes
 
 
-def _check(settings: Settings, axes: Settings) -> None:
+def _by_size[Value](n_rows: int, up_to: Mapping[int, Value], otherwise: Value) -> Value:
+    """Picks the value for the first limit that the number of rows does not exceed."""
+    for max_rows, value in up_to.items():
+        if n_rows <= max_rows:
+            return value
+    return otherwise
+
+
+def _reasons_by_setting(decisions: Iterable[Decision]) -> dict[str, str]:
+    reasons: dict[str, str] = {}
+    for key, _, reason in decisions:
+        if reason:
+            reasons[key] = f"{reasons[key]}; {reason}" if key in reasons else reason
+    return reasons
+
+
+def _summarize(guesses: Guesses, settings: Settings, reasons: Mapping[str, str]) -> str:
+    """Describes the table, each guess with its reason, and any warnings."""
+    lines = list(describe_table(guesses.table))
+    for key, reason in reasons.items():
+        lines.append(f"  Set {format_setting(key, settings[key])}: {reason}.\n")
+    for warning in [*guesses.warnings, *table_warnings(guesses.table)]:
+        lines.append(summary_line("Warning", warning))
+    return "".join(lines)
+
+
+def _validate(settings: Settings, axes: Settings) -> None:
     """Refuses a grid that could not run."""
     with open_backend("cpu", 1, None) as backend:
         read_grid({**settings, "axes": axes}, None, backend.examine)
 
 
-def _without[Value](values: Mapping[str, Value], keys: Any) -> dict[str, Value]:
+def _without[Value](values: Mapping[str, Value], keys: Container[str]) -> dict[str, Value]:
     return {key: value for key, value in values.items() if key not in keys}
 
 
-def _seen_from(folder: Path, name: str) -> str:
-    """Gives a path as the grid's folder sees it. A relative path stays relative."""
-    if not isinstance(file := locate(name), Path):
+def _path_from(folder: Path, name: str) -> str:
+    """Returns a file's path as the grid's folder sees it. A relative path stays relative."""
+    file = locate(name)
+    if not isinstance(file, Path):  # it is in a bucket
         return name
     return file.as_posix() if file.is_absolute() else relative(file, folder)
-
-
-def _section(heading: str, settings: Settings, notes: Notes) -> str:
-    lines = (
-        _toml(key, value) + (f"  # {notes[key]}" if key in notes else "") for key, value in settings.items()
-    )
-    return "\n".join([heading, *lines])
-
-
-def _toml(key: str, value: Any) -> str:
-    """These values are spelt alike in JSON and TOML, which also forbids a bare DEL."""
-    return f"{key} = {json.dumps(value, ensure_ascii=False)}".replace("\x7f", r"\u007f")
-
-
-def _settings_comment() -> str:
-    lines = []
-    for name, setting in GRID_KEYS.items():
-        text = setting.help + (f" Applies to {setting.applies}." if setting.applies else "")
-        lines += textwrap.wrap(
-            text.replace("`", ""), 100, initial_indent=f"# {name:<19}", subsequent_indent="#" + " " * 20
-        )
-    return "\n".join(lines) + "\n"

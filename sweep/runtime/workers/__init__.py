@@ -4,7 +4,6 @@ Training never happens in the caller's process, nor in a Dask worker's. The fast
 before JAX starts, the caller's own JAX stays as it was, and a worker can be stopped at once.
 """
 
-from sweep._util.processes import calls
 from sweep.runtime.workers.pool import stop_workers, warm_pool
 
-__all__ = ["calls", "stop_workers", "warm_pool"]
+__all__ = ["stop_workers", "warm_pool"]

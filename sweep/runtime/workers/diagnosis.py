@@ -8,7 +8,7 @@ from pathlib import Path
 _NVIDIA_FILES = ("/dev/nvidia0", "/dev/nvidiactl", "/dev/dxg")  # JAX skips CUDA unless one of these exists
 _CUDA_PACKAGES = ("jax-cuda12-pjrt", "jax-cuda13-pjrt")
 
-_INSTALL = {
+_INSTALL_ADVICE = {
     "gpu": (
         'For an NVIDIA GPU, run pip install ".[cuda]" in a checkout of sweep. With a driver older than 580, '
         'a V100 or a P100, run pip install ".[cuda12]" instead. An environment must have only one of the two.'
@@ -22,11 +22,11 @@ _BOTH_INSTALLED = (
 
 def install_advice(device: str) -> str:
     """Says what to install for "gpu" or "tpu", and for any other device names both."""
-    return _INSTALL.get(device) or " ".join(_INSTALL.values())
+    return _INSTALL_ADVICE.get(device) or " ".join(_INSTALL_ADVICE.values())
 
 
 def has_nvidia_gpu() -> bool:
-    """Tells whether this machine has one that has not been hidden on purpose."""
+    """Tells whether this machine has an NVIDIA GPU that has not been hidden on purpose."""
     is_hidden = os.environ.get("CUDA_VISIBLE_DEVICES") in ("", "-1")
     return not is_hidden and any(Path(name).exists() for name in _NVIDIA_FILES)
 
@@ -41,7 +41,8 @@ def collect_backend_failures() -> None:
 
     def is_shown(record: logging.LogRecord) -> bool:
         if record.exc_info:
-            _failures[str(record.args)] = str(record.exc_info[1]).partition("\n")[0].rstrip(".")
+            first_line = str(record.exc_info[1]).partition("\n")[0]
+            _failures[str(record.args)] = first_line.rstrip(".")
         return not _failures  # after a failure, JAX wrongly adds that no plug-in is installed
 
     logging.getLogger("jax._src.xla_bridge").addFilter(is_shown)

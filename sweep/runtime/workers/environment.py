@@ -1,4 +1,4 @@
-"""The variables that a worker process starts with."""
+"""The environment variables that a worker process starts with."""
 
 import importlib.metadata
 import importlib.util
@@ -9,7 +9,7 @@ from sweep.runtime.workers.compile_cache import programs_folder
 from sweep.settings.values import choice
 
 # JAX's back ends for each device. A kernel's trial and a plug-in's callback need the CPU's too.
-_BACKENDS = {"cpu": "cpu", "gpu": "cuda,cpu", "tpu": "tpu,cpu", "virtual": "cpu"}
+_JAX_PLATFORMS = {"cpu": "cpu", "gpu": "cuda,cpu", "tpu": "tpu,cpu", "virtual": "cpu"}
 
 # Workers inherit every variable, and are restarted if one of these changes.
 _WATCHED_PREFIXES = ("JAX_", "XLA_", "CUDA_", "TPU_")
@@ -47,10 +47,14 @@ _FORCED = {
 }
 
 
-def checked_device(device: str | None) -> str | None:
-    device = (os.environ.get("SWEEP_DEVICE") or None) if device is None else device
+def resolve_device(device: str | None) -> str | None:
+    """Validates the device, by default that of SWEEP_DEVICE. None leaves the choice to the plan."""
+    if device is None:
+        device = os.environ.get("SWEEP_DEVICE") or None
+    if device is None:
+        return None
     try:
-        return None if device is None else choice(_BACKENDS)(device)
+        return choice(_JAX_PLATFORMS)(device)
     except ValueError as error:
         raise InputError(f"device: {error}") from None
 
@@ -74,15 +78,20 @@ def environment_for(device: str | None) -> dict[str, str]:
         environment["JAX_COMPILATION_CACHE_DIR"] = str(programs_folder())
         environment["JAX_COMPILATION_CACHE_MAX_SIZE"] = "-1"  # sweep trims it, without JAX's lock
     environment["XLA_FLAGS"] = f"{_XLA_FLAGS} {inherited.get('XLA_FLAGS', '')}".strip()
-    platforms = _BACKENDS[device] if device else environment.pop("JAX_PLATFORMS", "")
-    if platforms and "cpu" not in platforms.split(","):
-        platforms += ",cpu"
-    return environment | ({"JAX_PLATFORMS": platforms} if platforms else {})
+    platforms = _JAX_PLATFORMS[device] if device else environment.pop("JAX_PLATFORMS", "")
+    if platforms:
+        has_cpu = "cpu" in platforms.split(",")
+        environment["JAX_PLATFORMS"] = platforms if has_cpu else f"{platforms},cpu"
+    return environment
 
 
 def may_have_accelerator(environment: dict[str, str]) -> bool:
-    """Without starting JAX, which finds its back ends in three places."""
-    if platforms := environment.get("JAX_PLATFORMS"):
+    """Tells, without starting JAX, whether it might find an accelerator.
+
+    JAX finds its back ends in three places: two packages and a group of entry points.
+    """
+    platforms = environment.get("JAX_PLATFORMS")
+    if platforms:
         return platforms != "cpu"
     has_module = any(map(importlib.util.find_spec, ("jax_plugins", "libtpu")))
     return has_module or bool(importlib.metadata.entry_points(group="jax_plugins"))

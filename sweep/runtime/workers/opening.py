@@ -1,4 +1,4 @@
-"""The crew that a sweep's arguments ask for."""
+"""Opens the backend that a sweep's arguments ask for."""
 
 import contextlib
 import sys
@@ -7,36 +7,44 @@ from concurrent.futures import Executor
 from typing import Any
 
 from sweep.errors import InputError, missing_extra
-from sweep.runtime.workers.backend import Backend, Lent
-from sweep.runtime.workers.environment import checked_device
-from sweep.runtime.workers.pool import borrowed_pool
+from sweep.runtime.workers.backend import Backend
+from sweep.runtime.workers.environment import resolve_device
+from sweep.runtime.workers.pool import Pool, borrow_pool
+from sweep.runtime.workers.remote_backend import ExecutorBackend
 from sweep.settings.values import integer
+
+_MAX_WORKERS = 1 << 20
 
 
 @contextlib.contextmanager
 def open_backend(device: str | None, workers: int | None, executor: Any) -> Iterator[Backend]:
-    """`executor` is a Dask scheduler's address, a Dask client, any `Executor`, or None."""
-    device = checked_device(device)
+    """Yields a backend, and closes it afterwards.
+
+    `executor` is a Dask scheduler's address, a Dask client, any `Executor`, or None for this machine.
+    """
+    device = resolve_device(device)
     try:
-        limit = None if workers is None else integer(1, 1 << 20)(workers)
+        max_workers = None if workers is None else integer(1, _MAX_WORKERS)(workers)
     except ValueError as error:
         raise InputError(f"workers: {error}") from None
+    local_device = device if executor is None else "cpu"  # a remote sweep validates its plug-ins here
     with (
-        borrowed_pool(device if executor is None else "cpu") as pool,  # for a cluster, it tries plug-ins out
-        contextlib.closing(_crew(executor, pool, device, limit)) as backend,
+        borrow_pool(local_device) as pool,
+        contextlib.closing(_make_backend(executor, pool, device, max_workers)) as backend,
     ):
         yield backend
 
 
-def _crew(executor: Any, *settings: Any) -> Backend:
+def _make_backend(executor: Any, pool: Pool, device: str | None, max_workers: int | None) -> Backend:
     if executor is None:
-        return Backend(*settings)
-    if client := _dask_client(executor):
+        return Backend(pool, device, max_workers)
+    client = _dask_client(executor)
+    if client:
         with missing_extra("dask"):
-            from sweep.runtime.workers.dask_cluster import Cluster
-        return Cluster(client, *settings)
+            from sweep.runtime.workers.dask_cluster import DaskBackend
+        return DaskBackend(client, pool, device, max_workers)
     if isinstance(executor, Executor):
-        return Lent(executor, *settings)
+        return ExecutorBackend(executor, pool, device, max_workers)
     raise InputError(
         "executor: expected a Dask Client, its scheduler's address, or a concurrent.futures.Executor, "
         f"got {executor!r:.60}."
@@ -44,9 +52,14 @@ def _crew(executor: Any, *settings: Any) -> Backend:
 
 
 def _dask_client(executor: Any) -> Any:
+    """Returns the Dask client or address that `executor` stands for, or None.
+
+    A client's executor that is restricted to some workers counts as a plain one, so the restriction holds.
+    """
     if isinstance(executor, str):
         return executor
-    if (distributed := sys.modules.get("distributed")) is None:
+    distributed = sys.modules.get("distributed")
+    if distributed is None:
         return None
     if isinstance(executor, distributed.cfexecutor.ClientExecutor):
         is_restricted = executor._kwargs.get("workers") or executor._kwargs.get("resources")

@@ -16,7 +16,7 @@ from sweep.errors import InputError
 from sweep.runtime.workers.compile_cache import trim_compile_cache
 from sweep.runtime.workers.devices import Device, describe_devices
 from sweep.runtime.workers.diagnosis import backend_failures, install_advice
-from sweep.runtime.workers.environment import checked_device, environment_for, may_have_accelerator
+from sweep.runtime.workers.environment import environment_for, may_have_accelerator, resolve_device
 from sweep.runtime.workers.process import Process
 from sweep.spec.hardware import Hardware
 
@@ -27,12 +27,15 @@ class Worker(Protocol):
     """A core or a device, addressed by itself so that a tile can go to one that has compiled its program."""
 
     def submit(self, function: Callable[..., Any], /, *arguments: Any) -> Future[Any]:
-        """If the worker is lost, the future is cancelled or fails with `BrokenExecutor`."""
+        """Starts a call. If the worker is lost, the future is cancelled or fails with `BrokenExecutor`."""
 
 
 class Pool:
+    """The worker processes for one choice of device. They start on demand, and outlive a sweep."""
+
     def __init__(self, device: str | None) -> None:
-        self.device, self.environment = device, environment_for(device)
+        self.device = device
+        self.environment = environment_for(device)
         self._processes: list[Process] = []
         self._devices: list[Device] = []
         self.accelerator: str | None = None  # its platform, once that is known
@@ -41,7 +44,7 @@ class Pool:
         self.cores: Pool = Pool("cpu") if self.has_choice else self  # for work that must not start a device
 
     def processes(self, count: int) -> list[Process]:
-        """Starts those that are lacking, and does not wait for them."""
+        """Returns `count` processes. It starts those that are lacking, and does not wait for them."""
         while len(self._processes) < count:
             # The first holds any accelerators, so the others need not look for one.
             platforms = {"JAX_PLATFORMS": "cpu"} if self._processes else {}
@@ -49,17 +52,21 @@ class Pool:
         return self._processes[:count]
 
     def workers(self, count: int) -> list[Worker]:
-        if not (found := self._accelerators):
-            return [*self.processes(count)]
+        """Returns up to `count` workers: the accelerators if there are any, or else processes."""
+        hardware = self._accelerators
+        if not hardware:
+            return list(self.processes(count))
         [process] = self.processes(1)
-        self._devices = self._devices or [Device(process, found.platform, at) for at in range(found.workers)]
-        return [*self._devices[:count]]
+        if not self._devices:
+            self._devices = [Device(process, hardware.platform, index) for index in range(hardware.workers)]
+        return list(self._devices[:count])
 
     def hardware(self, cores: int | None = None) -> Hardware:
+        """Returns the accelerators if there are any, or else this many cores, by default all."""
         return self._accelerators or Hardware("cpu", "cpu", cores or loky.cpu_count(), machine_memory())
 
     def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
-        """In the first process, which is stopped if the caller is."""
+        """Calls a function in the first process and waits. Ctrl-C stops the process too."""
         self.follow_caller(1)
         try:
             return self.processes(1)[0].submit(function, *arguments).result()
@@ -69,7 +76,7 @@ class Pool:
 
     def follow_caller(self, count: int) -> None:
         """Gives warm processes the caller's folder and variables, and finds any that died while idle."""
-        replies = [each.follow_caller() for each in self._processes[:count]]
+        replies = [process.follow_caller() for process in self._processes[:count]]
         self.processes(count)
         for reply in replies:
             with contextlib.suppress(BrokenExecutor):
@@ -85,24 +92,28 @@ class Pool:
 
     @functools.cached_property
     def _accelerators(self) -> Hardware | None:
-        """None if JAX would choose the CPU. A process is started to find out only where it might not."""
-        if not (is_virtual := self.device == "virtual") and not may_have_accelerator(self.environment):
+        """This machine's accelerators, or None if JAX would choose the CPU.
+
+        A process is started to find out only where JAX might not.
+        """
+        is_virtual = self.device == "virtual"
+        if not is_virtual and not may_have_accelerator(self.environment):
             return None
         try:
-            found: Hardware = self.call(describe_devices, is_virtual)
+            hardware: Hardware = self.call(describe_devices, is_virtual)
         except (RuntimeError, AssertionError) as error:
-            raise self._absence(error) from None
-        if self.device and found.platform != self.device:  # JAX skips CUDA where it sees no GPU
-            raise self._absence("")
+            raise self._device_error(error) from None
+        if self.device and hardware.platform != self.device:  # JAX skips CUDA where it sees no GPU
+            raise self._device_error("")
         failures = self.call(backend_failures)
         if failures:
-            _log.warning("%s %s Using %s for now.", failures, install_advice("gpu"), found.kind)
-        if found.platform == "cpu":
+            _log.warning("%s %s Using %s for now.", failures, install_advice("gpu"), hardware.kind)
+        if hardware.platform == "cpu":
             return None
-        self.accelerator = found.platform
-        return found
+        self.accelerator = hardware.platform
+        return hardware
 
-    def _absence(self, error: Exception | str) -> InputError:
+    def _device_error(self, error: Exception | str) -> InputError:
         """Stops the workers, and returns the error for a device that JAX cannot start."""
         with contextlib.suppress(BrokenExecutor):
             error = f"{self.call(backend_failures)} {error}".strip()
@@ -116,13 +127,13 @@ class Pool:
 
 
 _pool: Pool | None = None
-_in_use = threading.Lock()
+_pool_lock = threading.Lock()
 
 
 def warm_pool(device: str | None) -> Pool:
-    """The workers of the last sweep, if they were started in the same way."""
+    """Returns the last sweep's pool if its workers were started in the same way, or else a new one."""
     global _pool
-    fresh = Pool(checked_device(device))
+    fresh = Pool(resolve_device(device))
     if _pool is None or (_pool.device, _pool.environment) != (fresh.device, fresh.environment):
         stop_workers()
         _pool = fresh
@@ -130,11 +141,12 @@ def warm_pool(device: str | None) -> Pool:
 
 
 @contextlib.contextmanager
-def borrowed_pool(device: str | None) -> Iterator[Pool]:
-    """The warm one, unless a sweep in another thread has it."""
+def borrow_pool(device: str | None) -> Iterator[Pool]:
+    """Yields the warm pool, or a temporary one if a sweep in another thread has that."""
     with contextlib.ExitStack() as stack:
-        if is_warm := _in_use.acquire(blocking=False):
-            stack.callback(_in_use.release)
+        is_warm = _pool_lock.acquire(blocking=False)
+        if is_warm:
+            stack.callback(_pool_lock.release)
         pool = warm_pool(device) if is_warm else Pool(device)
         try:
             yield pool
@@ -145,14 +157,16 @@ def borrowed_pool(device: str | None) -> Iterator[Pool]:
 
 
 def stop_workers() -> None:
+    """Kills the warm pool's processes."""
     if _pool is not None:
         _pool.stop()
 
 
 def _forget_workers() -> None:
-    """They stay with the parent."""
-    global _pool, _in_use
-    _pool, _in_use = None, threading.Lock()
+    """Drops the warm pool in a forked child, since its processes stay with the parent."""
+    global _pool, _pool_lock
+    _pool = None
+    _pool_lock = threading.Lock()
 
 
 if hasattr(os, "register_at_fork"):

@@ -10,14 +10,18 @@ from sweep._util.processes.child import Child, caller_state, follow
 from sweep.runtime.workers.compile_cache import handle_cache_warnings
 from sweep.runtime.workers.diagnosis import collect_backend_failures
 
-_IDLE_SECONDS = 300  # it stays warm this long, with its compiled programs
+_IDLE_SECONDS = 300  # a process stays warm this long, with its compiled programs
 
 
 class Process:
-    """Starts at once, and imports JAX meanwhile. If it dies its calls fail, and the next starts another."""
+    """A worker process, which starts at once and imports JAX in the background.
+
+    If it dies its calls fail, and the next call starts another.
+    """
 
     def __init__(self, environment: dict[str, str]) -> None:
-        self._environment, self._lock = environment, threading.Lock()
+        self._environment = environment
+        self._lock = threading.Lock()
         self._child: Child | None = self._start()
 
     def submit(self, function: Callable[..., Any], /, *arguments: Any) -> Future[Any]:
@@ -30,13 +34,14 @@ class Process:
             return self._child.submit(function, arguments)
 
     def follow_caller(self) -> Future[None]:
-        """Gives it the caller's working directory and variables."""
+        """Gives the process the caller's working directory and variables."""
         return self.submit(follow, *caller_state(self._environment))
 
     def stop(self) -> None:
-        """Kills it for good, whatever it is doing."""
+        """Kills the process for good, whatever it is doing."""
         with self._lock:
-            child, self._child = self._child, None
+            child = self._child
+            self._child = None
         if child:
             child.end()
 

@@ -18,10 +18,10 @@ def share_devices(
         held: The indexes that each worker has already. It keeps them, since it holds their memory.
         limit: The most devices for one worker.
     """
-    shares = {worker: [*held[worker]] for worker in seen}
+    shares = {worker: list(held[worker]) for worker in seen}
     taken = {seen[worker][index] for worker in seen for index in shares[worker]}
-    places = sorted((index, worker) for worker in seen for index in range(len(seen[worker])))
-    for index, worker in places:
+    candidates = sorted((index, worker) for worker in seen for index in range(len(seen[worker])))
+    for index, worker in candidates:
         is_full = len(shares[worker]) == limit
         if not is_full and seen[worker][index] not in taken:
             shares[worker].append(index)
@@ -39,14 +39,15 @@ def device_ids() -> list[str]:
     devices = jax.local_devices()
     if str(devices[0]).startswith("cuda"):
         return [_cuda_uuid(device.local_hardware_id) for device in devices]
-    selection = sorted(item for item in os.environ.items() if "_VISIBLE_" in item[0])
+    selection = sorted((name, value) for name, value in os.environ.items() if "_VISIBLE_" in name)
     return [f"{socket.gethostname()} {selection} {device.id}" for device in devices]
 
 
 def _cuda_uuid(ordinal: int) -> str:
     """Asks the driver for a GPU's UUID. Its number will not do: under SLURM, each job may have a GPU 0."""
     driver = ctypes.CDLL("libcuda.so.1")
-    device, uuid = ctypes.c_int(), ctypes.create_string_buffer(16)
+    device = ctypes.c_int()
+    uuid = ctypes.create_string_buffer(16)
     status = driver.cuDeviceGet(ctypes.byref(device), ordinal) or driver.cuDeviceGetUuid_v2(uuid, device)
     if status:
         raise RuntimeError(f"The CUDA driver cannot identify GPU {ordinal}: error {status}.")
