@@ -1,4 +1,4 @@
-"""From a TOML file or a dict, and overrides, to checked cells."""
+"""Turns a TOML file or a dict, and any overrides, into validated cells."""
 
 from sweep.grid.cells import Cell, Grid
 from sweep.grid.source import GridSource, read_grid

@@ -16,37 +16,44 @@ from sweep.settings.values import Settings, is_table, shown
 
 
 class Resources:
+    """Loads the tables and plug-ins of one grid, each once. The grid's own paths start at `folder`."""
+
     def __init__(self, folder: Path, examine: Examiner) -> None:
-        """`folder` is where the grid's own paths start."""
         self.folders = [folder, Path()]
         self.plugins = Plugins(self.folders, examine)
-        self.overridden: set[tuple[str, str]] = set()  # paths that start at the working directory instead
+        # The key and path of each file that an override names. These start at the working directory.
+        self.overridden: set[tuple[str, str]] = set()
         self.catalog = Catalog(self.plugins, self._locate)
-        self._labels: set[str] = set()  # axes of named cases that go by the name of an overruling setting
+        # The settings in OVERRULING whose names this grid uses for label axes instead.
+        self._shadowed: set[str] = set()
         self._data: dict[tuple[tuple[str, Any], ...], Data] = {}
 
     @property
     def keys(self) -> dict[str, Setting]:
-        ours = {name: setting for name, setting in GRID_KEYS.items() if name not in self._labels}
-        return ours | self.plugins.settings
+        """What this grid may set: the built-in settings, and the options of the plug-ins loaded so far."""
+        built_in = {name: setting for name, setting in GRID_KEYS.items() if name not in self._shadowed}
+        return built_in | self.plugins.settings
 
-    def adopt(self, table: Mapping[Any, Any]) -> dict[Any, Any]:
-        """The same with names in place of objects. The plug-ins that it names are loaded."""
-        adopted = {}
+    def register(self, table: Mapping[Any, Any]) -> dict[Any, Any]:
+        """Loads the plug-ins in a grid or its overrides, and returns it with names in place of objects."""
+        named = {}
         for key, value in table.items():
             if key in ROLES:
-                value = self._functions(ROLES[key], value)
+                value = self._register_functions(ROLES[key], value)
             elif key in PATHS:
-                value = self._tables(value)
+                value = self._register_tables(value)
             elif key == "axes" and isinstance(value, Mapping):
-                self._labels |= {name for name in OVERRULING if isinstance(value.get(name), Mapping)}
-            adopted[key] = self.adopt(value) if isinstance(value, Mapping) else value
-        return adopted
+                self._shadowed |= {name for name in OVERRULING if isinstance(value.get(name), Mapping)}
+            named[key] = self.register(value) if isinstance(value, Mapping) else value
+        return named
 
-    def data(self, given: Settings) -> Data:
+    def open_data(self, given: Settings) -> Data:
+        """Opens the data of a cell. Cells with the same data settings share it."""
         roles = self.plugins.roles
         key = tuple(
-            item for item in given.items() if item[0] in DATA_SETTINGS or roles.get(item[0]) == "task"
+            (name, value)
+            for name, value in given.items()
+            if name in DATA_SETTINGS or roles.get(name) == "task"
         )
         if key not in self._data:
             if "task" not in given and "data" not in given:
@@ -54,34 +61,39 @@ class Resources:
                     f'task: it is missing. Give data = "FILE", or choose from: {", ".join(TASKS)}.'
                 )
             declared = {name: setting for name, setting in DATA_SETTINGS.items() if name not in roles}
-            self._data[key] = self.catalog.open(resolve(declared, given, {}, self.plugins.defaults))
+            settings = resolve(declared, given, {}, self.plugins.defaults)
+            self._data[key] = self.catalog.open(settings)
         return self._data[key]
 
-    def _functions(self, role: str, value: Any) -> Any:
-        """One function, a list of them, or the cases of an axis that are named by them."""
+    def _register_functions(self, role: str, value: Any) -> Any:
+        """Loads and names one function, a list of them, or those that name the cases of an axis."""
         if isinstance(value, Mapping):
-            return {self._functions(role, name): case for name, case in value.items()}
+            return {self._register_functions(role, name): case for name, case in value.items()}
         if hasattr(value, "init") and hasattr(value, "update"):
             raise InputError(
                 f"{role}: give the function that makes it from a rate: optax.adam, not optax.adam(0.1)."
             )
         if isinstance(value, list | tuple):
-            return [self._functions(role, each) for each in value]
+            return [self._register_functions(role, item) for item in value]
         name = self.plugins.name(value) if callable(value) else value
         if isinstance(name, str):
-            if ".py:" in name and {"/", "\\"} & {*name.partition(".py:")[0]}:
+            file, suffix, _ = name.partition(".py:")
+            if suffix and ("/" in file or "\\" in file):
                 raise InputError(
                     f'{role}: write {shown(name)} as a module, with dots: "folder.file:function".'
                 )
-            for each in PLUGIN_NAME.findall(name):
-                self.plugins.load(role, each)
+            for plugin_name in PLUGIN_NAME.findall(name):  # a mix of activations can name several
+                self.plugins.load(role, plugin_name)
         return name
 
-    def _tables(self, value: Any) -> Any:
-        """One table, or a list of alternatives."""
+    def _register_tables(self, value: Any) -> Any:
+        """Names one table in memory, or those in a list of alternatives. Paths stay as they are."""
         if is_table(value):
             return self.catalog.name(value)
-        return [self._tables(each) for each in value] if isinstance(value, list | tuple) else value
+        if isinstance(value, list | tuple):
+            return [self._register_tables(item) for item in value]
+        return value
 
     def _locate(self, key: str, name: str) -> Location:
-        return locate(name, self.folders[(key, name) in self.overridden])
+        grid_folder, working_directory = self.folders
+        return locate(name, working_directory if (key, name) in self.overridden else grid_folder)

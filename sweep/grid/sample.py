@@ -1,4 +1,4 @@
-"""`[sample]`: scrambled Sobol points, each of which gives several settings a value."""
+"""Random search: `[sample]` draws scrambled Sobol points, and each gives several settings a value."""
 
 import math
 import re
@@ -10,20 +10,23 @@ import numpy as np
 
 from sweep._util.randomness import bit_stream
 from sweep.settings.limits import MAX_CELLS, MAX_SEED
-from sweep.settings.values import Parser, integer, number, shown
+from sweep.settings.values import Parser, integer, shown, split_call
 
-Quantile = Callable[[float], Any]  # from a point's coordinate, in [0, 1), to a value
+Quantile = Callable[[float], Any]  # a quantile function: from a point's coordinate, in [0, 1), to a value
 
+# The keys of [sample] that are no settings.
 CONTROLS: dict[str, Parser] = {"n": integer(1, MAX_CELLS), "seed": integer(0, MAX_SEED)}
-_TOP = 1 - 2**-30  # the largest coordinate of a Sobol point
+_MAX_COORDINATE = 1 - 2**-30  # of a Sobol point
 _DISTRIBUTION = re.compile(r"(uniform|loguniform|integers)\s*\(([^()]*)\)", re.IGNORECASE | re.ASCII)
 
 
 @dataclass
 class Sample:
+    """A grid's [sample] table. Its length is its number of points."""
+
     controls: dict[str, int]
-    dimensions: list[str]  # sorted. One that is overridden keeps its place, so that the others stay put
-    quantiles: dict[str, Quantile]
+    dimensions: list[str]  # sorted. An overridden setting stays here, so that the others keep their draws
+    quantiles: dict[str, Quantile]  # of the settings that are still drawn
 
     def __len__(self) -> int:
         return self.controls["n"]
@@ -31,17 +34,19 @@ class Sample:
     def copy(self) -> Sample:
         return Sample(dict(self.controls), self.dimensions, dict(self.quantiles))
 
-    def middle(self) -> dict[str, Any]:
+    def medians(self) -> dict[str, Any]:
         return {name: quantile(0.5) for name, quantile in self.quantiles.items()}
 
     def points(self, count: int) -> list[dict[str, Any]]:
+        """Draws the settings of the first `count` points."""
         from scipy.stats import qmc  # slow to import
 
         rng = np.random.default_rng(bit_stream("sample", self.controls.get("seed", 0)))
-        drawn = qmc.Sobol(len(self.dimensions), rng=rng).random_base2(math.ceil(math.log2(count)))
-        places = {name: self.dimensions.index(name) for name in self.quantiles}
+        sobol = qmc.Sobol(len(self.dimensions), rng=rng)
+        drawn = sobol.random_base2(math.ceil(math.log2(count)))
+        dimension_of = {name: self.dimensions.index(name) for name in self.quantiles}
         return [
-            {name: quantile(point[places[name]]) for name, quantile in self.quantiles.items()}
+            {name: quantile(point[dimension_of[name]]) for name, quantile in self.quantiles.items()}
             for point in drawn[:count].tolist()
         ]
 
@@ -50,15 +55,18 @@ def is_distribution(value: Any) -> bool:
     return isinstance(value, str) and _DISTRIBUTION.fullmatch(value.strip()) is not None
 
 
-def among(values: Sequence[Any]) -> Quantile:
-    return lambda share: values[int(share * len(values))]
+def uniform_choice(values: Sequence[Any]) -> Quantile:
+    """Returns the quantile function that makes each of these values equally likely."""
+    return lambda coordinate: values[int(coordinate * len(values))]
 
 
-def distribution(text: str, parse: Parser, *, whole: bool) -> Quantile:
-    """Values have the six digits that tables print, so that a printed cell can be run again exactly."""
-    match = _DISTRIBUTION.fullmatch(text.strip())
-    assert match is not None
-    kind, bounds = match[1].lower(), [number(part.strip()) for part in match[2].split(",")]
+def parse_distribution(text: str, parse: Parser, *, whole: bool) -> Quantile:
+    """Parses text such as "loguniform(1e-4, 1e-1)" into a quantile function.
+
+    Values are rounded to the six digits that tables print, so that a printed cell can be run again exactly.
+    With `whole`, they are rounded to integers. `parse` is the parser of the setting that is drawn.
+    """
+    kind, bounds = split_call(_DISTRIBUTION, text)
     if len(bounds) != 2 or bounds[0] >= bounds[1]:
         raise ValueError(f"write {kind}(low, high) with low below high, not {shown(text)}.")
     low, high = bounds
@@ -66,15 +74,21 @@ def distribution(text: str, parse: Parser, *, whole: bool) -> Quantile:
         raise ValueError("the ends of loguniform must be above 0.")
     if kind == "integers" and (low % 1 or high % 1):
         raise ValueError("the ends of integers must be whole numbers.")
-    if not math.isfinite(high / low if kind == "loguniform" else high - low):
+    span = high / low if kind == "loguniform" else high - low
+    if not math.isfinite(span):
         raise ValueError(f"the ends of {shown(text)} are too far apart. Bring them closer.")
 
-    def quantile(share: float) -> Any:
-        value = low * (high / low) ** share if kind == "loguniform" else low + (high - low) * share
-        if kind == "integers" or whole:
-            return parse(math.floor(value) if kind == "integers" else round(value))
+    def quantile(coordinate: float) -> Any:
+        value = low * span**coordinate if kind == "loguniform" else low + span * coordinate
+        if kind == "integers":
+            return parse(math.floor(value))
+        if whole:
+            return parse(round(value))
+        rounded = float(f"{value:.6g}")
         # Rounding must not reach the upper end, which the setting may exclude.
-        return parse(rounded if low <= (rounded := float(f"{value:.6g}")) < high else value)
+        return parse(rounded if low <= rounded < high else value)
 
-    quantile(0.0), quantile(_TOP)  # both ends must suit the setting
+    # These raise unless the setting accepts both ends.
+    quantile(0.0)
+    quantile(_MAX_COORDINATE)
     return quantile

@@ -1,4 +1,4 @@
-"""How large a grid would be, worked out from its axes before any cell is made."""
+"""Checks a grid's size against the limits, from its axes alone and before any cell is made."""
 
 import itertools
 import math
@@ -7,59 +7,94 @@ from collections.abc import Sequence
 from typing import Any
 
 from sweep.errors import InputError
-from sweep.grid.tree import Block
+from sweep.grid.tree import Axis, Block
 from sweep.settings.declared import DEFAULT_EPOCHS, DEFAULT_RECORD
 from sweep.settings.limits import MAX_AXES, MAX_CELLS, MAX_CURVE_POINTS, MAX_RUNS, MAX_TABLE_SPLITS
 from sweep.settings.registry import TABLE, TASKS
 from sweep.settings.resolve import count_records
-from sweep.settings.values import amount
+from sweep.settings.values import format_count
 
-# How many combinations give some settings each tuple of values, with None for a setting that is not given.
+# For some chosen settings, how many combinations have each tuple of values. None is a setting not given.
 Tally = Counter[tuple[Any, ...]]
 
 
 def check_size(root: Block) -> None:
-    """Counts combinations, before equal cells are merged."""
-    _at_most(MAX_AXES, len({axis.name for axis in root.all_axes()}), "axes", "axes", "Use fewer.")
-    _at_most(MAX_CELLS, root.count(), "axes", "cells", "Split the grid, or draw points under [sample].")
-    runs = _sum_of_products(root, ("seeds", "folds"))
-    _at_most(MAX_RUNS, runs, "seeds", "runs (cells x seeds x folds)", "Use fewer, or split the grid.")
+    """Refuses a grid with too many axes, cells, runs, splits or recorded epochs.
+
+    Combinations are counted before equal cells are merged.
+    """
+    n_axes = len({axis.name for axis in root.all_axes()})
+    _check_limit(n_axes, MAX_AXES, "axes", "axes", "Use fewer.")
+    _check_limit(root.count(), MAX_CELLS, "axes", "cells", "Split the grid, or draw points under [sample].")
+    n_runs = _sum_of_products(root, ("seeds", "folds"))
+    _check_limit(n_runs, MAX_RUNS, "seeds", "runs (cells x seeds x folds)", "Use fewer, or split the grid.")
     if "data" in root.columns():
-        splits = _sum_of_products(root.varying(TASKS[TABLE].keys()), ("folds",))
-        _at_most(MAX_TABLE_SPLITS, splits, "data", "splits of tables", "Use fewer folds or split seeds.")
-    points, tally = 0, _tally(root, ("seeds", "folds", "epochs", "record"))
-    for (seeds, folds, epochs, record), count in tally.items():
-        records = count_records(record or DEFAULT_RECORD, DEFAULT_EPOCHS if epochs is None else epochs)
-        points += count * (seeds or 1) * (folds or 1) * records
-    _at_most(MAX_CURVE_POINTS, points, "record", "recorded epochs over all runs", "Lower record.")
+        n_splits = _sum_of_products(root.restricted_to(TASKS[TABLE].keys()), ("folds",))
+        _check_limit(
+            n_splits, MAX_TABLE_SPLITS, "data", "splits of tables", "Use fewer folds or split seeds."
+        )
+    n_points = _count_curve_points(root)
+    _check_limit(n_points, MAX_CURVE_POINTS, "record", "recorded epochs over all runs", "Lower record.")
 
 
-def _at_most(limit: int, count: int, key: str, what: str, fix: str) -> None:
+def _check_limit(count: int, limit: int, key: str, what: str, fix: str) -> None:
     if count > limit:
-        raise InputError(f"{key}: the grid has {amount(count)} {what}, and the limit is {limit:,}. {fix}")
+        raise InputError(
+            f"{key}: the grid has {format_count(count)} {what}, and the limit is {limit:,}. {fix}"
+        )
+
+
+def _count_curve_points(root: Block) -> int:
+    """Counts the recorded epochs of all runs."""
+    total = 0
+    tally = _tally_block(root, ("seeds", "folds", "epochs", "record"))
+    for (n_seeds, n_folds, epochs, record), n_cells in tally.items():
+        n_records = count_records(record or DEFAULT_RECORD, DEFAULT_EPOCHS if epochs is None else epochs)
+        total += n_cells * (n_seeds or 1) * (n_folds or 1) * n_records
+    return total
 
 
 def _sum_of_products(block: Block, names: Sequence[str]) -> int:
-    return sum(count * math.prod(filter(None, values)) for values, count in _tally(block, names).items())
+    """Sums the product of these settings over all combinations. One that is not given counts as 1."""
+    tally = _tally_block(block, names)
+    return sum(count * math.prod(filter(None, values)) for values, count in tally.items())
 
 
-def _tally(block: Block, names: Sequence[str]) -> Tally:
-    """`seeds` stands for their count, and a sampled setting has its middle value."""
-    own = block.settings | (block.sample.middle() if block.sample else {})
-    own |= {"seeds": len(own["seeds"])} if "seeds" in own else {}
-    tally = Counter({tuple(map(own.get, names)): len(block.sample) if block.sample else 1})
+def _tally_block(block: Block, names: Sequence[str]) -> Tally:
+    """Tallies these settings over a block's combinations, without listing those.
+
+    `seeds` stands for their count, and a sampled setting for its median.
+    """
+    settings = dict(block.settings)
+    n_points = 1
+    if block.sample:
+        settings |= block.sample.medians()
+        n_points = len(block.sample)
+    if "seeds" in settings:
+        settings["seeds"] = len(settings["seeds"])
+    tally = Counter({tuple(map(settings.get, names)): n_points})
     for axis in block.axes.values():
-        cases: Tally = Counter()
-        if axis.named:
-            for case in axis.cases.values():
-                cases.update(_tally(case, names))
-        else:
-            cases.update(tuple(map(case.settings.get, names)) for case in axis.cases.values())
-        pairs, tally = itertools.product(tally.items(), cases.items()), Counter()
-        for (outer, count), (inner, times) in pairs:
-            tally[tuple(map(_innermost, outer, inner, strict=True))] += count * times
+        tally = _cross(tally, _tally_axis(axis, names))
     return tally
 
 
-def _innermost(outer: Any, inner: Any) -> Any:
+def _tally_axis(axis: Axis, names: Sequence[str]) -> Tally:
+    if not axis.named:
+        return Counter(tuple(map(case.settings.get, names)) for case in axis.cases.values())
+    tally: Tally = Counter()
+    for case in axis.cases.values():
+        tally.update(_tally_block(case, names))
+    return tally
+
+
+def _cross(outer: Tally, inner: Tally) -> Tally:
+    """Tallies every pair of an outer and an inner combination."""
+    crossed: Tally = Counter()
+    for (outer_values, n_outer), (inner_values, n_inner) in itertools.product(outer.items(), inner.items()):
+        values = tuple(map(_prefer_inner, outer_values, inner_values, strict=True))
+        crossed[values] += n_outer * n_inner
+    return crossed
+
+
+def _prefer_inner(outer: Any, inner: Any) -> Any:
     return outer if inner is None else inner

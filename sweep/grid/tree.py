@@ -17,7 +17,7 @@ class Block:
     sample: Sample | None = None  # only at the top level
 
     def walk(self) -> Iterator[Block]:
-        """This block and all the named cases within it."""
+        """Yields this block and all the named cases within it."""
         yield self
         for axis in self.axes.values():
             if axis.named:
@@ -25,63 +25,90 @@ class Block:
                     yield from case.walk()
 
     def all_axes(self) -> Iterator[Axis]:
-        return (axis for block in self.walk() for axis in block.axes.values())
+        """Yields this block's axes and those nested in its cases."""
+        for block in self.walk():
+            yield from block.axes.values()
 
     def columns(self) -> set[str]:
-        """Every setting and label that this block or its cases decide."""
-        sampled = self.sample.quantiles if self.sample else ()
-        return {*self.settings, *sampled}.union(*(axis.columns() for axis in self.axes.values()))
+        """Returns every setting and label that this block or its cases decide."""
+        columns = set(self.settings)
+        if self.sample:
+            columns.update(self.sample.quantiles)
+        for axis in self.axes.values():
+            columns.update(axis.columns())
+        return columns
 
     def copy(self) -> Block:
-        """The cases of a list of values are never changed, so they are shared."""
-        axes = {
-            name: replace(axis, cases={key: case.copy() for key, case in axis.cases.items()})
-            if axis.named
-            else replace(axis)
-            for name, axis in self.axes.items()
-        }
+        """Returns a copy that overrides can change."""
+        axes = {name: axis.copy() for name, axis in self.axes.items()}
         return Block(dict(self.settings), axes, self.sample.copy() if self.sample else None)
 
-    def varying(self, names: Set[str]) -> Block:
-        """Without the axes and the sample that decide none of these settings."""
-        axes = {
-            name: replace(axis, cases={key: case.varying(names) for key, case in axis.cases.items()})
-            for name, axis in self.axes.items()
-            if axis.columns() & names
-        }
+    def restricted_to(self, names: Set[str]) -> Block:
+        """Drops the axes, and the sample, that decide none of these settings."""
+        axes = {}
+        for name, axis in self.axes.items():
+            if axis.columns() & names:
+                cases = {key: case.restricted_to(names) for key, case in axis.cases.items()}
+                axes[name] = replace(axis, cases=cases)
         is_sampled = self.sample and self.sample.quantiles.keys() & names
         return Block(self.settings, axes, self.sample if is_sampled else None)
 
-    def last(self) -> Block:
-        """With only the last case of each axis, and the first sampled point."""
+    def last_combination(self) -> Block:
+        """Keeps only the last case of each axis, and the first sampled point."""
         axes = {}
         for name, axis in self.axes.items():
-            key, case = next((key, case) for key, case in reversed(axis.cases.items()) if case.count())
-            axes[name] = replace(axis, cases={key: case.last()})
-        return Block(self.settings | (self.sample.points(1)[0] if self.sample else {}), axes)
+            last = next(key for key, case in reversed(axis.cases.items()) if case.count())
+            axes[name] = replace(axis, cases={last: axis.cases[last].last_combination()})
+        point = self.sample.points(1)[0] if self.sample else {}
+        return Block(self.settings | point, axes)
 
-    def nesting(self) -> dict[str, list[str]]:
-        """For each column that an axis within a named case decides, the axes above it."""
-        above: dict[str, list[str]] = {}
-        for axis in (axis for axis in self.all_axes() if axis.named):
-            inner = (each for case in axis.cases.values() for each in case.all_axes())
-            for column in sorted({column for each in inner for column in each.columns()}):
-                above[column] = [*dict.fromkeys([*above.get(column, []), axis.name])]
-        return above
+    def enclosing_axes(self) -> dict[str, list[str]]:
+        """Maps each column that a nested axis decides to the names of the axes around that one."""
+        enclosing: dict[str, list[str]] = {}
+        for axis in self.all_axes():
+            for column in sorted(axis.nested_columns()):
+                names = enclosing.setdefault(column, [])
+                if axis.name not in names:
+                    names.append(axis.name)
+        return enclosing
 
     def count(self) -> int:
-        """Combinations, before equal cells are merged."""
+        """Counts the combinations, before equal cells are merged."""
         sizes = (sum(case.count() for case in axis.cases.values()) for axis in self.axes.values())
         return math.prod(sizes, start=len(self.sample) if self.sample else 1)
 
 
 @dataclass(eq=False)
 class Axis:
+    """A list of values of one setting, or a table of named cases."""
+
     name: str
     cases: dict[Any, Block]  # by the setting's value, or by the case's name on a label axis
     named: bool  # written as a table of cases, not as a list of values
-    is_label: bool = False
+    is_label: bool = False  # its name is no setting, so it only labels its cases
 
     def columns(self) -> set[str]:
-        """Every setting and label that this axis decides."""
-        return {self.name}.union(*(case.columns() for case in self.cases.values() if self.named))
+        """Returns every setting and label that this axis decides."""
+        columns = {self.name}
+        if self.named:
+            for case in self.cases.values():
+                columns.update(case.columns())
+        return columns
+
+    def nested_columns(self) -> set[str]:
+        """Returns the settings and labels that axes within its cases decide."""
+        columns: set[str] = set()
+        if self.named:
+            for case in self.cases.values():
+                for inner in case.all_axes():
+                    columns.update(inner.columns())
+        return columns
+
+    def copy(self) -> Axis:
+        """Returns a copy that overrides can change.
+
+        The cases of a list of values are never changed in place, so they are shared.
+        """
+        if not self.named:
+            return replace(self)
+        return replace(self, cases={key: case.copy() for key, case in self.cases.items()})

@@ -1,4 +1,4 @@
-"""The notation for hidden layers ("8x8") and for their activations ("2*sigmoid+sinpi/relu")."""
+"""Parses the notation for hidden layers ("8x8") and for their activations ("2*sigmoid+sinpi/relu")."""
 
 import functools
 import itertools
@@ -9,18 +9,21 @@ from sweep.settings.registry import ACTIVATIONS, named_or_plugged
 from sweep.settings.values import integer, is_list, shown
 
 _TOO_DEEP = f"a network may have at most {MAX_DEPTH} hidden layers. Use fewer."
+_parse_activation = named_or_plugged(ACTIVATIONS)
 
 
 def hidden_layout(value: Any) -> str:
-    """The stored form of `hidden`: "8x8", or "0" for a linear model."""
+    """Parses `hidden` into its stored form: "8x8", or "0" for a linear model."""
     if isinstance(value, str):
         parts = value.lower().replace("\N{MULTIPLICATION SIGN}", "x").split("x")
     else:
         parts = list(value) if is_list(value) else [value]
     if len(parts) > MAX_DEPTH:
         raise ValueError(_TOO_DEEP)
+    min_width = 0 if len(parts) == 1 else 1  # only a lone 0 means a linear model
+    parse_width = integer(min_width, MAX_WIDTH)
     try:
-        widths = [integer(0 if len(parts) == 1 else 1, MAX_WIDTH)(part) for part in parts]
+        widths = [parse_width(part) for part in parts]
     except ValueError:
         raise ValueError(
             f'expected widths of at most {MAX_WIDTH:,}, such as 32, "8x8" or [8, 8], or 0 for a linear '
@@ -31,22 +34,24 @@ def hidden_layout(value: Any) -> str:
 
 @functools.lru_cache(4096)
 def hidden_widths(hidden: str) -> tuple[int, ...]:
+    """Returns the layers' widths from the stored form of `hidden`."""
     return () if hidden == "0" else tuple(map(int, hidden.split("x")))
 
 
 def activation_mix(value: Any) -> str:
-    """`activation` in a standard spelling, not yet matched to any layers."""
+    """Parses `activation` into a standard spelling, without matching it to any layers."""
     if not isinstance(value, str):
         raise ValueError(f'expected text such as "relu" or "2*sigmoid+sinpi", got {shown(value)}.')
     if value.count("/") >= MAX_DEPTH:
         raise ValueError(_TOO_DEEP)
-    return "/".join(_spell(_pattern(layer)) for layer in value.split("/"))
+    return "/".join(_format_pattern(_parse_pattern(layer)) for layer in value.split("/"))
 
 
 @functools.lru_cache(4096)
 def fit_activation(activation: str, hidden: str) -> str:
-    """The shortest spelling of `activation`, once it is known to fit these layers."""
-    patterns, widths = [_pattern(layer) for layer in activation.split("/")], hidden_widths(hidden)
+    """Checks that `activation` fits these layers, and returns its shortest spelling."""
+    patterns = [_parse_pattern(layer) for layer in activation.split("/")]
+    widths = hidden_widths(hidden)
     if len(patterns) not in (1, len(widths)):
         raise ValueError(
             f'"{activation}" names {len(patterns)} layers, but hidden = "{hidden}" has {len(widths)}. '
@@ -55,42 +60,55 @@ def fit_activation(activation: str, hidden: str) -> str:
     for pattern, width in zip(itertools.cycle(patterns), widths):
         if len(pattern) > width:
             raise ValueError(
-                f'"{_spell(pattern)}" needs {len(pattern)} units, but hidden = "{hidden}" has a layer of '
-                f"{width}. Widen the layer or shorten the mix."
+                f'"{_format_pattern(pattern)}" needs {len(pattern)} units, but hidden = "{hidden}" has a '
+                f"layer of {width}. Widen the layer or shorten the mix."
             )
-    layers = [_spell(_period(pattern)) for pattern in patterns]
+    layers = [_format_pattern(_shortest_repeat(pattern)) for pattern in patterns]
     return layers[0] if len(set(layers)) == 1 else "/".join(layers)
 
 
 @functools.lru_cache(256)
 def unit_activations(activation: str, widths: tuple[int, ...]) -> tuple[tuple[str, ...], ...]:
-    """The activation of every unit of every hidden layer."""
-    layers = itertools.cycle(activation.split("/"))
-    return tuple(tuple(itertools.islice(itertools.cycle(_pattern(next(layers))), width)) for width in widths)
+    """Names the activation of every unit of every hidden layer. A pattern repeats until its layer is full."""
+    layers = []
+    for mix, width in zip(itertools.cycle(activation.split("/")), widths):
+        repeated = itertools.cycle(_parse_pattern(mix))
+        layers.append(tuple(itertools.islice(repeated, width)))
+    return tuple(layers)
 
 
-def _pattern(layer: str) -> list[str]:
+def _parse_pattern(layer: str) -> list[str]:
+    """Parses one layer's mix into a name per unit: "2*relu+sin" gives ["relu", "relu", "sin"]."""
     units: list[str] = []
     for term in layer.split("+"):
         count, star, name = term.rpartition("*")
         if star and name.strip().isdigit() and count.strip().isidentifier():
             raise ValueError(f'the count comes first: write "{name.strip()}*{count.strip()}".')
+        parse_count = integer(1, MAX_WIDTH - len(units))
         try:
-            times = integer(1, MAX_WIDTH - len(units))(count if star else 1)
+            n_units = parse_count(count if star else 1)
         except ValueError:
             raise ValueError(
                 f'a mix has whole counts of 1 or more, as in "2*sigmoid+sinpi", and at most {MAX_WIDTH:,} '
                 f"units in all, got {shown(layer)}."
             ) from None
-        units += [named_or_plugged(ACTIVATIONS)(name)] * times
+        units += [_parse_activation(name)] * n_units
     return units
 
 
-def _period(units: list[str]) -> list[str]:
-    sizes = (size for size in range(1, len(units) + 1) if len(units) % size == 0)
-    return next(units[:size] for size in sizes if units[:size] * (len(units) // size) == units)
+def _shortest_repeat(units: list[str]) -> list[str]:
+    """Returns the shortest pattern that gives these units when it is repeated."""
+    for size in range(1, len(units)):
+        n_repeats, remainder = divmod(len(units), size)
+        if remainder == 0 and units[:size] * n_repeats == units:
+            return units[:size]
+    return units
 
 
-def _spell(units: list[str]) -> str:
-    counts = ((len(list(same)), name) for name, same in itertools.groupby(units))
-    return "+".join(name if count == 1 else f"{count}*{name}" for count, name in counts)
+def _format_pattern(units: list[str]) -> str:
+    """Undoes `_parse_pattern`."""
+    terms = []
+    for name, group in itertools.groupby(units):
+        count = len(list(group))
+        terms.append(name if count == 1 else f"{count}*{name}")
+    return "+".join(terms)

@@ -4,14 +4,52 @@ import contextlib
 import math
 import re
 from fractions import Fraction
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from sweep.settings.limits import MAX_SEED, MAX_SEEDS
-from sweep.settings.values import integer, is_list, number, shown
+from sweep.settings.values import integer, is_list, number, shown, split_call
 
 _RANGE = re.compile(r"(range|linspace|geomspace)\s*\(([^()]*)\)", re.IGNORECASE | re.ASCII)
+_ROUNDING_ERROR = 1e-12  # relative to a range's first value
+
+
+class _Stepped(NamedTuple):
+    """A parsed "range(...)"."""
+
+    start: float
+    step: float
+    length: int
+
+    def values(self) -> list[float]:
+        # Counting in whole multiples of a common denominator keeps rounding errors from adding up.
+        start = _as_written(self.start)
+        step = _as_written(self.step)
+        denominator = start.denominator * step.denominator
+        whole_start = int(start * denominator)
+        whole_step = int(step * denominator)
+        return [(whole_start + whole_step * index) / denominator for index in range(self.length)]
+
+
+class _Spaced(NamedTuple):
+    """A parsed "linspace(...)" or "geomspace(...)"."""
+
+    function: str
+    first: float
+    last: float
+    length: int
+
+    def values(self) -> list[float]:
+        with np.errstate(all="ignore"):  # an overflow is refused later, as not a number
+            if self.function == "linspace":
+                spaced = np.linspace(self.first, self.last, self.length)
+            else:
+                spaced = np.geomspace(self.first, self.last, self.length)
+        if self.first * self.last < 0:  # rounding would leave 1e-17 in place of 0
+            inner = spaced[1:-1]
+            inner[abs(inner) < _ROUNDING_ERROR * abs(self.first)] = 0
+        return spaced.tolist()
 
 
 def is_range(value: Any) -> bool:
@@ -19,70 +57,65 @@ def is_range(value: Any) -> bool:
 
 
 def count_in_ranges(text: str) -> int:
-    """How many values the valid ranges within a text have. None of them is made."""
+    """Counts the values of all the valid ranges within a text, without making any."""
     count = 0
     for match in _RANGE.finditer(text):
         with contextlib.suppress(ValueError):
-            count += _parse(match[0])[-1]
+            count += _parse_range(match[0]).length
     return count
 
 
 def expand_range(text: str, *, whole: bool) -> list[float]:
-    """The caller has checked its length."""
-    function, first, second, count = _parse(text)
-    if function == "range":
-        start, step = _exact(first), _exact(second)
-        scale = start.denominator * step.denominator
-        origin, gap = int(start * scale), int(step * scale)
-        values = [(origin + gap * index) / scale for index in range(count)]
-    else:
-        with np.errstate(all="ignore"):  # an overflow is refused below, as not a number
-            if function == "linspace":
-                spaced = np.linspace(first, second, count)
-            else:
-                spaced = np.geomspace(first, second, count)
-        if first * second < 0:  # rounding would leave 1e-17 in place of 0
-            spaced[1:-1][abs(spaced[1:-1]) < 1e-12 * abs(first)] = 0
-        values = spaced.tolist()
-    rounded = [number(value) for value in values]
-    return [round(value) for value in rounded] if whole else rounded
+    """Lists a range's values, rounded to integers if `whole`. The caller must have checked its length."""
+    values = [number(value) for value in _parse_range(text).values()]
+    return [round(value) for value in values] if whole else values
 
 
 def seed_list(value: Any) -> range | tuple[int, ...]:
-    """Seeds from a count, a list or a range, in rising order."""
-    seed = integer(0, MAX_SEED)
+    """Parses a count, a list or a range into seeds, in rising order."""
+    parse_seed = integer(0, MAX_SEED)
     if is_range(value):
-        function, start, step, count = _parse(value)
-        if function != "range" or step % 1:
+        parsed = _parse_range(value)
+        if not isinstance(parsed, _Stepped) or parsed.step % 1:
             raise ValueError(f'expected whole numbers, such as "range(8, 16)", got {shown(value)}.')
-        value = range(seed(start), seed(start) + int(step) * count, int(step))
+        start = parse_seed(parsed.start)
+        step = int(parsed.step)
+        value = range(start, start + step * parsed.length, step)
     if not is_list(value):
         return range(integer(1, MAX_SEEDS)(value))
-    if not 0 < len(value[: MAX_SEEDS + 1]) <= MAX_SEEDS:
+    capped_length = len(value[: MAX_SEEDS + 1])  # `len` overflows on a long range
+    if not 0 < capped_length <= MAX_SEEDS:
         raise ValueError(f"a cell may have 1 to {MAX_SEEDS:,} seeds. Give a count in that range.")
     if isinstance(value, range):
-        return value if seed(value[0]) <= seed(value[-1]) else value[::-1]
-    return tuple(sorted(set(map(seed, value))))
+        return value if parse_seed(value[0]) <= parse_seed(value[-1]) else value[::-1]
+    return tuple(sorted(set(map(parse_seed, value))))
 
 
-def _parse(text: str) -> tuple[str, float, float, int]:
-    """The function, its first value, its step (of a range) or else its last value, and its length."""
-    match = _RANGE.fullmatch(text.strip())
-    assert match is not None
-    function, arguments = match[1].lower(), [number(part.strip()) for part in match[2].split(",")]
+def _parse_range(text: str) -> _Stepped | _Spaced:
+    function, arguments = split_call(_RANGE, text)
     if function == "range":
-        if len(arguments) > 3 or arguments[2:] == [0]:
-            raise ValueError("write range(stop), range(start, stop) or range(start, stop, step), step not 0.")
-        start, stop, step = [0, *arguments, 1] if len(arguments) == 1 else [*arguments, 1][:3]
-        return function, start, step, max(0, math.ceil((_exact(stop) - _exact(start)) / _exact(step)))
+        return _parse_stepped(arguments)
     if len(arguments) != 3 or arguments[2] < 1 or arguments[2] % 1:
         raise ValueError(f"write {function}(first, last, count) with a whole count, not {shown(text)}.")
     first, last, length = arguments
-    if function == "geomspace" and not (min(first, last) > 0 or max(first, last) < 0):
+    has_one_sign = min(first, last) > 0 or max(first, last) < 0
+    if function == "geomspace" and not has_one_sign:
         raise ValueError("the ends of geomspace must have the same sign and cannot be 0.")
-    return function, first, last, int(length)
+    return _Spaced(function, first, last, int(length))
 
 
-def _exact(value: float) -> Fraction:
-    """As it was written: in binary, 0.3 - 3 * 0.1 is not 0."""
+def _parse_stepped(arguments: list[float]) -> _Stepped:
+    if len(arguments) == 1:
+        arguments = [0, *arguments]
+    if len(arguments) == 2:
+        arguments = [*arguments, 1]
+    if len(arguments) > 3 or arguments[2] == 0:
+        raise ValueError("write range(stop), range(start, stop) or range(start, stop, step), step not 0.")
+    start, stop, step = arguments
+    length = math.ceil((_as_written(stop) - _as_written(start)) / _as_written(step))
+    return _Stepped(start, step, max(0, length))
+
+
+def _as_written(value: float) -> Fraction:
+    """Returns a number's exact decimal value. In binary, 0.3 - 3 * 0.1 is not 0."""
     return Fraction(str(value))

@@ -7,11 +7,12 @@ from typing import Any, NamedTuple
 
 from sweep.settings.values import Parser, Settings, choice, shown
 
-CLASSIFICATION, REGRESSION = "classification", "regression"
-MAX_GUESSED_CLASSES = 100  # a target with more whole numbers than this holds amounts
-TABLE = "table"
+CLASSIFICATION = "classification"
+REGRESSION = "regression"
+MAX_GUESSED_CLASSES = 100  # a target with more whole numbers than this means regression
+TABLE = "table"  # the task of a grid that gives `data`
 OPTION_PREFIX = "option_"  # of the column of a plug-in's option whose own name is taken in summaries
-PLUGIN_NAME = re.compile(r"(?<![\w.])[\w.]+:[\w.]+")
+PLUGIN_NAME = re.compile(r"(?<![\w.])[\w.]+:[\w.]+")  # "module:function"
 
 
 class NoDefault(enum.Enum):
@@ -22,11 +23,15 @@ class NoDefault(enum.Enum):
 
 
 class ActivationEntry(NamedTuple):
+    """What planning and initialisation need to know of an activation."""
+
     cost: float  # CPU nanoseconds per unit and row, forward and backward
     midpoint: float = 0.0  # the middle of its range, or 0 where that is unbounded
 
 
 class OptimizerEntry(NamedTuple):
+    """An optimizer's cost, and the settings that apply to it."""
+
     cost: float  # CPU nanoseconds per parameter and step
     defaults: Settings
 
@@ -61,12 +66,20 @@ OPTIMIZERS = {
     "lion": OptimizerEntry(0.09, {"learning_rate": 0.001, "b1": 0.9, "b2": 0.99, "weight_decay": 1e-3}),
 }
 
-# These overrule a guess about a table. A grid may use their names for its own labels and options instead.
+# The settings that replace a guess about a table. A grid may use their names for its own labels and options.
 OVERRULING = (
-    *("encoding", "separator", "sheet", "skip_rows", "check_totals"),
-    *("decimal", "missing", "numeric", "ignore_case", "group_repeats"),
+    "encoding",
+    "separator",
+    "sheet",
+    "skip_rows",
+    "check_totals",
+    "decimal",
+    "missing",
+    "numeric",
+    "ignore_case",
+    "group_repeats",
 )
-# Ids hold the content that came of these settings, and not their values.
+# The settings that say how a table is read. Ids hash the data that results, and not these values.
 HOW_TO_READ = ("header", "target", "drop", "categorical", "group", *OVERRULING)
 
 # Each task's settings, with their defaults.
@@ -103,9 +116,9 @@ TASKS: dict[str, Settings] = {
     },
 }
 
-# What is assumed of a user's function.
-PLUGGED_ACTIVATION = ActivationEntry(0.5)
-PLUGGED_OPTIMIZER = OptimizerEntry(0.3, {})
+# What is assumed of a plug-in.
+_PLUGIN_ACTIVATION = ActivationEntry(0.5)
+_PLUGIN_OPTIMIZER = OptimizerEntry(0.3, {})
 PLUGGED_TASK: Settings = {"problem": NoDefault.OPTIONAL, "scale": "standard"}
 
 LOSSES = ("cross_entropy", "mse", "mae", "huber")
@@ -115,15 +128,17 @@ SCALES = ("robust", "standard", "minmax", "none")
 
 
 def activation_entry(name: str) -> ActivationEntry:
-    return ACTIVATIONS.get(name, PLUGGED_ACTIVATION)
+    """Looks up an activation. Any name that is not built in is a plug-in's."""
+    return ACTIVATIONS.get(name, _PLUGIN_ACTIVATION)
 
 
 def optimizer_entry(name: str) -> OptimizerEntry:
-    return OPTIMIZERS.get(name, PLUGGED_OPTIMIZER)
+    """Looks up an optimizer. Any name that is not built in is a plug-in's."""
+    return OPTIMIZERS.get(name, _PLUGIN_OPTIMIZER)
 
 
 def named_or_plugged(names: Collection[str]) -> Parser:
-    """Parses one of these names, or "module:function"."""
+    """Returns a parser that accepts one of these names, or a plug-in's "module:function"."""
 
     def parse(value: Any) -> str:
         if not (isinstance(value, str) and ":" in value):

@@ -1,4 +1,4 @@
-"""From the settings that a grid gives to all the settings of one cell."""
+"""Resolves the settings that a grid gives into all the settings of one cell."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -8,57 +8,82 @@ from sweep.settings.declared import ROLES, SETTINGS, Default, Setting
 from sweep.settings.registry import PLUGIN_NAME, NoDefault
 from sweep.settings.values import Settings
 
-Options = Callable[[str, str], Mapping[str, Default]]  # a plug-in's defaults, by its role and its name
+# From a plug-in's role and name to the defaults of its options.
+PluginDefaults = Callable[[str, str], Mapping[str, Default]]
 
 
-def with_depth(given: Settings) -> tuple[dict[str, Any], bool | None]:
-    """The settings with `depth` worked into `hidden`, and whether it applied. None if that is moot."""
-    given = dict(given)
-    if (depth := given.pop("depth", None)) is None:
-        return given, None
-    widths = hidden_widths(given.get("hidden", SETTINGS["hidden"].default))
+def apply_depth(given: Settings) -> tuple[dict[str, Any], bool | None]:
+    """Works `depth` into `hidden`, and tells whether it applied.
+
+    That answer is None if no depth is given, or if it only repeats what `hidden` says.
+    """
+    settings = dict(given)
+    depth = settings.pop("depth", None)
+    if depth is None:
+        return settings, None
+    hidden = SETTINGS["hidden"]
+    widths = hidden_widths(settings.get("hidden", hidden.default))
     if len(widths) == 1:
-        return given | {"hidden": SETTINGS["hidden"].parse(widths * depth)}, True
-    return given, None if len(widths) == depth else False  # it may only say what `hidden` does
+        settings["hidden"] = hidden.parse(widths * depth)
+        return settings, True
+    if len(widths) == depth:
+        return settings, None
+    return settings, False
 
 
-def resolve(declared: Mapping[str, Setting], given: Settings, facts: Settings, options: Options) -> Settings:
-    """Those of the declared settings that apply, and the options of their plug-ins, defaults filled in."""
-    cell: dict[str, Any] = {}
-    known, plugged = dict(facts), dict[str, Default]()
+def resolve(
+    declared: Mapping[str, Setting], given: Settings, facts: Settings, plugin_defaults: PluginDefaults
+) -> Settings:
+    """Returns the declared settings that apply, and the options of their plug-ins, with defaults filled in.
 
-    def settle(name: str, default: Default, setting: Setting | None) -> None:
+    Args:
+        declared: The settings to resolve, in order. A default may depend on the settings before it.
+        given: The values that the grid gives.
+        facts: What defaults and checks may also read, such as whether the data has classes.
+        plugin_defaults: Looks up the options of a plug-in that a setting names.
+    """
+    resolved: dict[str, Any] = {}
+    context = dict(facts)  # the facts, and all that is resolved so far
+    pending_options: dict[str, Default] = {}
+
+    def assign(name: str, default: Default, setting: Setting | None) -> None:
         value = given.get(name, default)
         if value is NoDefault.REQUIRED:
             raise ValueError(f"{name}: it is missing, and has no default.")
-        if value is not NoDefault.OPTIONAL:
+        if value is NoDefault.OPTIONAL:
+            return
+        if setting:
             try:
-                known[name] = cell[name] = setting.fit(value, known) if setting else value
+                value = setting.fit(value, context)
             except ValueError as error:
                 raise ValueError(f"{name}: {error}") from None
+        context[name] = resolved[name] = value
 
     for name, setting in declared.items():
-        default = plugged.pop(name, None) if plugged else None
+        # A plug-in's default for a declared setting, such as `learning_rate`, comes before the built-in one.
+        default = pending_options.pop(name, None) if pending_options else None
         if default is None:
-            default = setting.default(known) if callable(setting.default) else setting.default
-        if default is not None:
-            settle(name, default, setting)
-            if name in ROLES and ":" in cell[name]:
-                _add_options(plugged, ROLES[name], cell[name], given, options)
-    for name, default in plugged.items():
-        settle(name, default, None)
-    return cell
+            default = setting.default(context) if callable(setting.default) else setting.default
+        if default is None:  # the setting does not apply
+            continue
+        assign(name, default, setting)
+        if name in ROLES and ":" in resolved[name]:
+            _add_options(pending_options, ROLES[name], resolved[name], given, plugin_defaults)
+    for name, default in pending_options.items():
+        assign(name, default, None)
+    return resolved
 
 
 def count_records(record: int | str, epochs: int) -> int:
-    """How many epochs go into a run's curves. The only word that `record` takes is "all"."""
+    """Counts the epochs that go into a run's curves. The only word that `record` takes is "all"."""
     return epochs if isinstance(record, str) else min(record, epochs)
 
 
 def _add_options(
-    plugged: dict[str, Default], role: str, value: str, given: Settings, options: Options
+    options: dict[str, Default], role: str, value: str, given: Settings, plugin_defaults: PluginDefaults
 ) -> None:
+    """Adds the options, with their defaults, of every plug-in that a setting's value names."""
     for plugin in PLUGIN_NAME.findall(value):
-        for name, default in options(role, plugin).items():
-            if plugged.setdefault(name, default) != default and name not in given:
+        for name, default in plugin_defaults(role, plugin).items():
+            if options.setdefault(name, default) != default and name not in given:
                 raise ValueError(f"{name}: two functions give it different defaults. Set it, or rename one.")

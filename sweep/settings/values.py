@@ -1,4 +1,7 @@
-"""Parsers from any spelling of a value to its one stored form. They raise ValueError with the fix."""
+"""Parsers from any spelling of a value to its one stored form.
+
+A parser is named after what it accepts, and raises a ValueError that suggests the fix.
+"""
 
 import contextlib
 import json
@@ -19,60 +22,86 @@ Value = int | float | str | bool
 Parser = Callable[[Any], Any]
 Settings = Mapping[str, Any]
 
+BOOLEAN_WORDS = ("true", "false")
+
+_MAX_SHOWN_CHARS = 60
+_MAX_SPELT_COUNT = 10**15  # from here on, a count is shown as a power of ten
+
 # Stricter than float(), to which "8_8" is 88.
 _NUMBER = re.compile(r"[+-]?((\d{1,3}(_\d{3})+|\d++)(\.\d*+)?|\.\d++)(e[+-]?\d++)?", re.IGNORECASE | re.ASCII)
-_TWO_DEEP = re.compile(r"\[([^][{}]++|\[[^][{}]*+])*+]")  # deeper brackets could exhaust json's stack
+# A list nested at most two deep. Deeper brackets could exhaust json's stack.
+_SHALLOW_LIST = re.compile(r"\[([^][{}]++|\[[^][{}]*+])*+]")
 _POWER = re.compile(r"\d\s*(\*\*|\^)")
 
 
 def shown(value: Any) -> str:
-    """A value as a grid file would spell it, cut short for a message."""
+    """Formats a value for a message: as a grid file would spell it, and cut short."""
     spelt = json.dumps(value, default=str, ensure_ascii=False, skipkeys=True)
-    spelt = spelt if len(spelt) <= 60 else f"{spelt[:57]}..."
-    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in spelt)
+    if len(spelt) > _MAX_SHOWN_CHARS:
+        spelt = spelt[: _MAX_SHOWN_CHARS - len("...")] + "..."
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in spelt)
 
 
-def amount(count: int) -> str:
-    """A count of any size, for a message."""
-    return f"{count:,}" if count < 10**15 else f"{Decimal(count):.0e}"
+def format_count(count: int) -> str:
+    """Formats a count of any size for a message."""
+    return f"{count:,}" if count < _MAX_SPELT_COUNT else f"{Decimal(count):.0e}"
 
 
 def is_list(value: Any) -> bool:
-    """Arrays count too: NumPy's, pandas' or JAX's."""
+    """Tells whether a value is a list, a tuple, a range, or an array of NumPy, pandas or JAX."""
     return isinstance(value, list | tuple | range) or getattr(value, "ndim", 0) > 0
 
 
 def is_table(value: Any) -> bool:
-    """Whether a value of `data` holds rows. A tuple of two that are no paths or tuples is `(X, y)`."""
+    """Tells whether a value of `data` holds rows, rather than naming a file or listing alternatives.
+
+    A pair is `(X, y)`, unless it holds paths or tuples.
+    """
     if isinstance(value, tuple):
-        return len(value) == 2 and not any(isinstance(each, str | os.PathLike | tuple) for each in value)
+        return len(value) == 2 and not any(isinstance(item, str | os.PathLike | tuple) for item in value)
     return not isinstance(value, str) and (hasattr(value, "shape") or hasattr(value, "__arrow_c_stream__"))
 
 
 def number(value: Any) -> float:
-    """A finite number, rounded to 12 significant digits so that computed and typed values agree."""
-    if not math.isfinite(parsed := _as_float(value)):
-        raise ValueError(f"expected a number, got {shown(value)}.{_spelling_fix(value)}")
+    """Parses a finite number, rounded to 12 significant digits so that computed and typed values agree."""
+    parsed = _as_float(value)
+    if not math.isfinite(parsed):
+        raise ValueError(f"expected a number, got {shown(value)}.{_power_hint(value)}")
     return float(f"{parsed:.12g}") + 0.0  # adding zero turns -0.0 into 0.0
 
 
 def _as_float(value: Any) -> float:
-    """NaN for what is no number."""
+    """Converts a number or its text to a float, and anything else to NaN."""
     if getattr(value, "shape", None) == () and np.asarray(value).dtype.kind in "iuf":
         value = str(np.asarray(value)[()])  # as a float32 prints: 0.1, not 0.10000000149
     if isinstance(value, str):
-        return float(value) if _NUMBER.fullmatch(value := value.strip()) else math.nan
+        value = value.strip()
+        return float(value) if _NUMBER.fullmatch(value) else math.nan
     if isinstance(value, float | int | Decimal | Real) and not isinstance(value, bool | np.generic):
         with contextlib.suppress(OverflowError, ValueError):
             return float(value)
     return math.nan
 
 
-def _spelling_fix(value: Any) -> str:
+def _power_hint(value: Any) -> str:
+    """Returns a sentence for an error message if the value looks like 10**3 or 10^3."""
     return " Write a power as 1e3 or 1e-3." if isinstance(value, str) and _POWER.search(value) else ""
 
 
+def split_call(pattern: re.Pattern[str], call: str) -> tuple[str, list[float]]:
+    """Splits text such as "range(1, 5)" into the function's name and its numbers.
+
+    The text must match `pattern`, whose two groups are the name and what the brackets hold.
+    """
+    match = pattern.fullmatch(call.strip())
+    assert match is not None
+    function, arguments = match.groups()
+    return function.lower(), [number(argument.strip()) for argument in arguments.split(",")]
+
+
 def real(low: float, *, below: float = 1e30) -> Parser:
+    """Returns a parser of numbers from `low` up to, but not including, `below`."""
+
     def parse(value: Any) -> float:
         parsed = number(value)
         if not low <= parsed < below:
@@ -83,6 +112,8 @@ def real(low: float, *, below: float = 1e30) -> Parser:
 
 
 def integer(low: int, high: int, *, or_word: str = "") -> Parser:
+    """Returns a parser of whole numbers from `low` to `high` inclusive. It also accepts `or_word`."""
+
     def parse(value: Any) -> int | str:
         if or_word and isinstance(value, str) and value.strip().lower() == or_word:
             return or_word
@@ -94,7 +125,7 @@ def integer(low: int, high: int, *, or_word: str = "") -> Parser:
             alternative = f' or "{or_word}"' if or_word else ""
             raise ValueError(
                 f"expected a whole number from {low:,} to {high:,}{alternative}, got {shown(value)}."
-                + _spelling_fix(value)
+                + _power_hint(value)
             )
         return int(parsed)
 
@@ -102,6 +133,8 @@ def integer(low: int, high: int, *, or_word: str = "") -> Parser:
 
 
 def choice(names: Collection[str]) -> Parser:
+    """Returns a parser that accepts one of these names, in any letter case."""
+
     def parse(value: Any) -> str:
         name = value.strip().lower() if isinstance(value, str) else shown(value)
         if name not in names:
@@ -113,56 +146,66 @@ def choice(names: Collection[str]) -> Parser:
 
 def boolean(value: Any) -> bool:
     word = str(value).strip().lower()
-    if word not in ("true", "false"):
+    if word not in BOOLEAN_WORDS:
         raise ValueError(f"expected true or false, got {shown(value)}.")
     return word == "true"
 
 
 def json_list(spelt: str) -> list[Any]:
-    """A list, or a list of lists, of numbers."""
+    """Parses the text of a list, or of a list of lists, of numbers."""
     with contextlib.suppress(ValueError):
-        if _TWO_DEEP.fullmatch(spelt.strip()):
+        if _SHALLOW_LIST.fullmatch(spelt.strip()):
             return json.loads(spelt)
     raise ValueError(f"cannot read {shown(spelt)} as a list of numbers, such as [8, 16].")
 
 
 def frequency_lists(value: Any) -> str:
-    """A list of frequencies per class, stored as JSON text so that tables can be grouped by it."""
+    """Parses a list of frequencies per class into JSON text, by which tables can be grouped."""
     if isinstance(value, str) and value.lstrip().startswith("["):
         value = json_list(value)
-    if not (is_list(value) and len(value) > 1 and all(is_list(each) and len(each) for each in value)):
+    has_classes = is_list(value) and len(value) > 1
+    if not (has_classes and all(is_list(frequencies) and len(frequencies) for frequencies in value)):
         raise ValueError(
             f"expected a list of frequencies for each of two or more classes, such as [[1, 2], [1.5, 2.5]], "
             f"got {shown(value)}."
         )
     if len(value) > MAX_CLASSES or max(map(len, value)) > MAX_FREQUENCIES:
         raise ValueError(f"give at most {MAX_CLASSES:,} classes of {MAX_FREQUENCIES} frequencies each.")
-    return json.dumps([sorted(map(real(0), each)) for each in value])
+    return json.dumps([sorted(map(real(0), frequencies)) for frequencies in value])
 
 
 def text(value: Any) -> str:
-    """A path or a column's name. A number can name a column."""
-    if (
-        isinstance(value, bool)
-        or not isinstance(value, str | os.PathLike | Integral)
-        or not str(value).strip()
-    ):
+    """Parses a path or a column's name. A number can name a column."""
+    is_name = isinstance(value, str | os.PathLike | Integral) and not isinstance(value, bool)
+    if not (is_name and str(value).strip()):
         raise ValueError(f"expected a name in quotes, got {shown(value)}.")
     return str(value).strip()
 
 
 def file_name(value: Any) -> str:
-    if re.search("[\b\t\n\f\r]", name := text(value)):  # TOML's reading of "data\train.csv"
+    """Parses a path, and refuses one whose backslashes were read as escapes."""
+    name = text(value)
+    if re.search("[\b\t\n\f\r]", name):  # as when TOML reads "data\train.csv"
         raise ValueError(f"{shown(name)} holds a control character. Write a path with forward slashes.")
     return name
 
 
 def column_list(value: Any) -> str:
-    """One column or several, stored as text so that tables can be grouped by it: a name, or else JSON."""
-    names = [*dict.fromkeys(map(text, value if is_list(value) else [value]))]
-    return names[0] if len(names) == 1 and names[0][0] != "[" else json.dumps(names, ensure_ascii=False)
+    """Parses one column or several into text, by which tables can be grouped.
+
+    That is the name itself if there is only one and it does not look like JSON, and otherwise a JSON list.
+    """
+    items = value if is_list(value) else [value]
+    names = list(dict.fromkeys(map(text, items)))
+    if len(names) == 1 and not names[0].startswith("["):
+        return names[0]
+    return json.dumps(names, ensure_ascii=False)
 
 
 def columns_in(stored: str | None) -> tuple[str, ...]:
-    """Undoes `column_list`."""
-    return () if stored is None else tuple(json.loads(stored)) if stored[0] == "[" else (stored,)
+    """Returns the names in what `column_list` stored."""
+    if stored is None:
+        return ()
+    if stored.startswith("["):
+        return tuple(json.loads(stored))
+    return (stored,)

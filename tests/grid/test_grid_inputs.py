@@ -171,7 +171,8 @@ PLACES = {
 @given(st.sampled_from(["polynomial", "multifrequency"]), KEYS, JUNK)
 def test_junk_gives_a_grid_or_a_message_with_its_place(place, task, key, value):
     grid, overrides = PLACES[place]({key: value})
-    if message := refusal({"task": task} | grid, overrides):
+    message = refusal({"task": task} | grid, overrides)
+    if message:
         assert re.fullmatch(r"grid: .*: .*[.?)]", message, re.DOTALL)
 
 
@@ -181,7 +182,7 @@ def test_a_damaged_file_gives_a_grid_or_a_message(file, start, length, text):
     assert (refusal(file) or str(file)).startswith(str(file))
 
 
-@given(st.sampled_from([*GRID_KEYS]), TEXTS)
+@given(st.sampled_from(list(GRID_KEYS)), TEXTS)
 def test_a_stored_value_reads_back_as_itself(key, text):
     try:
         stored = GRID_KEYS[key].parse(text)

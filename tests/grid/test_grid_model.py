@@ -66,7 +66,8 @@ def random_case(random, taken=frozenset(), depth=0):
 
 def random_grid(random, *, valid=True):
     while True:
-        if len(combinations(root := random_case(random))) < 200 and bool(model(root)[1]) != valid:
+        root = random_case(random)
+        if len(combinations(root)) < 200 and bool(model(root)[1]) != valid:
             return root
 
 
@@ -137,7 +138,8 @@ def table(case, random=None):
         return random.choice([value, *others]) if random else value
 
     def ordered(items):
-        return random.sample(items := [*items], len(items)) if random else items
+        items = list(items)
+        return random.sample(items, len(items)) if random else items
 
     axes = {
         name: [spelt(name, value) for value in ordered(axis)]
@@ -178,9 +180,9 @@ def test_a_grid_has_the_models_cells_however_it_is_written(tmp_path_factory, ran
     file.write_text("".join(lines) + 'task = "polynomial"', encoding="utf-8")
     respelt = read_grid(file)
     assert found(respelt) == cells
-    ids = [dict(zip(found(each), (cell.id for cell in each.cells), strict=True)) for each in (grid, respelt)]
+    ids = [dict(zip(found(form), (cell.id for cell in form.cells), strict=True)) for form in (grid, respelt)]
     assert ids[0] == ids[1]
-    cell = random.choice([*cells])
+    cell = random.choice(list(cells))
     assert read(dict(cell)).cells[0].id == ids[0][cell]
 
 
@@ -221,7 +223,7 @@ def test_an_override_has_the_models_effect_or_is_refused(random):
     assume(combinations(changed))
     cells, faults = model(changed)
     refusals = [f"set {name}"] * any(name in case.given for case in inner_cases(root))
-    if any(name in dict(resolved(each)) and name not in each for each, _ in combinations(changed)):
+    if any(name in dict(resolved(chosen)) and name not in chosen for chosen, _ in combinations(changed)):
         refusals.append("an axis of some cases only")
     refusals += [fault for fault in faults if fault.startswith(f"{name}:")]
     for override in (values, ",".join(map(str, values))):

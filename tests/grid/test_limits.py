@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from sweep import InputError
-from sweep.grid import cells, read_grid, size
+from sweep.grid import expansion, read_grid, size
 from sweep.settings import limits
 
 TASK = {"task": "polynomial"}
@@ -76,7 +76,7 @@ def endless():
     ],
 )
 def test_past_a_limit(grid, message, monkeypatch):
-    monkeypatch.setattr(cells, "cell_id", lambda _: pytest.fail("a cell was made"))
+    monkeypatch.setattr(expansion, "cell_id", lambda _: pytest.fail("a cell was made"))
     with pytest.raises(InputError, match=re.escape(message)):
         read_grid(TASK | grid)
 

@@ -44,7 +44,7 @@ def test_raising_n_keeps_the_earlier_points(n, more):
 def test_points_are_crossed_with_the_axes_and_follow_their_seed():
     found, rates = cells(5, axes={"optimizer": ["adam", "sgd"]}), column(cells(5), "learning_rate").tolist()
     assert column(found, "learning_rate").tolist() == rates * 2
-    assert not {*column(cells(5, {"sample.seed": 1}), "learning_rate")} & {*rates}
+    assert not set(column(cells(5, {"sample.seed": 1}), "learning_rate")) & set(rates)
     fixed = cells(5, {"dropout": 0.1})
     assert column(fixed, "learning_rate").tolist() == rates and {*column(fixed, "dropout")} == {0.1}
 
