@@ -50,4 +50,4 @@ def test_a_dataframe_keeps_its_text_and_gaps():
     ).fit(X, y)
     assert search.score(X, y) == search.runs_["test_accuracy"][0]
     assert search.score(X, y) > 0.8 and search.classes_.tolist() == ["Yes", "no"] and len(search.runs_) == 1
-    assert search.feature_names_in_.tolist() == [*X]
+    assert search.feature_names_in_.tolist() == list(X)

@@ -1,4 +1,4 @@
-"""Stored networks: chosen, loaded, run on new rows and exported."""
+"""Chooses and loads stored networks, runs them on new rows, and exports them."""
 
 from sweep.predict.loading import model
 from sweep.predict.networks import Ensemble, Model

@@ -1,4 +1,4 @@
-"""`sweep export`: which network is written, and where."""
+"""`sweep export`: chooses a network and writes it as an ONNX file."""
 
 import os
 from typing import NamedTuple
@@ -6,11 +6,13 @@ from typing import NamedTuple
 from sweep._util.locations import Location, locate, replacing
 from sweep._util.processes.helper import in_helper
 from sweep.errors import InputError, missing_extra
-from sweep.predict.loading import Activations, choose, load_models
+from sweep.predict.loading import Activations, choose_runs, load_models
 from sweep.store import Folder
 
 
 class Export(NamedTuple):
+    """What `export` wrote."""
+
     path: Location
     run_id: str
     inputs: dict[str, list[str]]  # the columns of each ONNX input, in order
@@ -31,13 +33,15 @@ def export(
 
     The other arguments are those of `sweep.model`. Nothing is written unless ONNX Runtime reproduces it.
     """
-    if (path := locate(to)).suffix.lower() != ".onnx":
+    path = locate(to)
+    if path.suffix.lower() != ".onnx":
         raise InputError(f"{path}: the name must end in .onnx.")
     with missing_extra("onnx"):
         from sweep.predict.onnx_model import to_onnx
-    run_ids, reason = choose(out, run_id, where, metric)
-    [model] = load_models(Folder(out), [run_ids[len(run_ids) // 2]], activation)
+    run_ids, reason = choose_runs(out, run_id, where, metric)
+    median_run = run_ids[len(run_ids) // 2]
+    [model] = load_models(Folder(out), [median_run], activation)
     content, interface = in_helper(to_onnx, model)
     with replacing(path) as file:
         file.write(content)
-    return Export(path, model.run_id, interface.names(), interface.dtype.__name__, reason)
+    return Export(path, model.run_id, interface.column_names(), interface.dtype.__name__, reason)

@@ -1,4 +1,4 @@
-"""From an output folder to models. The folder is all that they need, but for a plugged activation."""
+"""Loads models from an output folder. The folder is all that they need, except for plug-in activations."""
 
 import os
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ from sweep.data.tasks.generated import Generated
 from sweep.errors import InputError
 from sweep.plugins.plugin import Function
 from sweep.predict.activations import find_activations
-from sweep.predict.choice import Choice, best_cell
+from sweep.predict.best_cell import Choice, choose_best_cell
 from sweep.predict.networks import Ensemble, Model
 from sweep.predict.preprocessing import Preprocessing
 from sweep.settings.declared import settings_of
@@ -41,7 +41,7 @@ def model(
     metric: str | None = None,
     activation: Activations = (),
 ) -> Model | Ensemble:
-    """One run's trained network, or else the runs of the best cell, averaged.
+    """Loads one run's trained network, or else the runs of the best cell, averaged.
 
     Args:
         out: The output folder.
@@ -50,13 +50,17 @@ def model(
         metric: What cells are ranked by. By default, the accuracy or RMSE on validation or else test rows.
         activation: Functions that the network was trained with, if they cannot be imported by their names.
     """
-    models = load_models(Folder(out), choose(out, run_id, where, metric).run_ids, activation)
+    run_ids = choose_runs(out, run_id, where, metric).run_ids
+    models = load_models(Folder(out), run_ids, activation)
     return Ensemble(models) if run_id is None else models[0]
 
 
-def choose(out: str | os.PathLike[str], run_id: str | None, where: str | None, metric: str | None) -> Choice:
+def choose_runs(
+    out: str | os.PathLike[str], run_id: str | None, where: str | None, metric: str | None
+) -> Choice:
+    """Chooses the run that is named, or else the runs of the best cell."""
     if run_id is None:
-        return best_cell(Folder(out), where, metric)
+        return choose_best_cell(Folder(out), where, metric)
     if where or metric:
         raise InputError(
             "Name a run, or have the best cell chosen by a condition and a metric, but not both."
@@ -65,16 +69,18 @@ def choose(out: str | os.PathLike[str], run_id: str | None, where: str | None, m
 
 
 def load_models(folder: Folder, run_ids: list[str], activation: Activations = ()) -> list[Model]:
-    folder.current_grid()
-    stored, models = folder.stored_runs(run_ids), dict[str, Model]()
-    runs = [_usable(folder, run_id, stored.get(run_id)) for run_id in run_ids]
-    for cell_id in dict.fromkeys(run["cell_id"] for run in runs):
-        cell = _Cell(folder, cell_id, [activation] if callable(activation) else activation)
-        models |= {run["run_id"]: cell.model(run) for run in runs if run["cell_id"] == cell_id}
-    return [models[run_id] for run_id in run_ids]
+    """Loads the networks of these runs, in this order."""
+    folder.current_grid()  # raises if this is no output folder
+    stored = folder.stored_runs(run_ids)
+    runs = [_require_network(folder, run_id, stored.get(run_id)) for run_id in run_ids]
+    functions = [activation] if callable(activation) else activation
+    cell_ids = dict.fromkeys(run["cell_id"] for run in runs)
+    loaders = {cell_id: _CellLoader(folder, cell_id, functions) for cell_id in cell_ids}
+    return [loaders[run["cell_id"]].load(run) for run in runs]
 
 
-def _usable(folder: Folder, run_id: str, stored: dict[str, Any] | None) -> dict[str, Any]:
+def _require_network(folder: Folder, run_id: str, stored: dict[str, Any] | None) -> dict[str, Any]:
+    """Returns a run's stored row, or raises with the reason why it has no network."""
     if stored is None:
         raise InputError(
             f'{folder.path} has no readable run "{run_id}". Take one from the run_id column of its runs.'
@@ -86,51 +92,59 @@ def _usable(folder: Folder, run_id: str, stored: dict[str, Any] | None) -> dict[
     return stored
 
 
-class _Cell:
-    """What the runs of a cell share."""
+class _CellLoader:
+    """Loads the runs of one cell, which share settings, activations and each fold's preprocessing."""
 
     def __init__(self, folder: Folder, cell_id: str, given: Sequence[Function]) -> None:
-        grid, row = _find(folder, cell_id)
+        grid, row = _find_cell(folder, cell_id)
         self._settings = settings_of(row, grid.options)
-        index = row.get("data_index")
-        self._data: dict[str, Any] = (
-            {"classes": Generated.built_in(self._settings).classes} if index is None else grid.data[index]
-        )
+        data_index = row.get("data_index")
+        self._data: dict[str, Any]
+        if data_index is None:  # a built-in task needs no stored record
+            self._data = {"classes": Generated.built_in(self._settings).classes}
+        else:
+            self._data = grid.data[data_index]
         self._plugins, self._options = find_activations(folder, grid, self._settings, given)
         self._preprocessings: dict[int, Preprocessing] = {}
 
-    def model(self, run: dict[str, Any]) -> Model:
-        inputs, targets = (
-            Scaler(*(np.array(run[f"{MODEL}{side}_{part}"]) for part in Scaler._fields))
-            for side in ("input", "target")
-        )
-        spec = ModelSpec.of(self._settings, len(inputs.center), len(targets.center))
+    def load(self, run: dict[str, Any]) -> Model:
+        input_scaler = _stored_scaler(run, "input")
+        target_scaler = _stored_scaler(run, "target")
+        spec = ModelSpec.of(self._settings, len(input_scaler.center), len(target_scaler.center))
         return Model(
-            run["run_id"],
-            run["seed"],
-            run["fold"],
-            self._settings,
-            spec.unflatten(np.array(run[MODEL + "weights"], np.float32)),
-            np.array(self._data["classes"]),
-            self._preprocessing(run["fold"] or 0, inputs),
-            targets,
-            self._plugins,
-            self._options,
-            self._data.get("digest"),
+            run_id=run["run_id"],
+            seed=run["seed"],
+            fold=run["fold"],
+            settings=self._settings,
+            params=spec.unflatten(np.array(run[MODEL + "weights"], np.float32)),
+            classes=np.array(self._data["classes"]),
+            preprocessing=self._preprocessing(run["fold"] or 0, input_scaler),
+            target_scaler=target_scaler,
+            plugins=self._plugins,
+            options=self._options,
+            table_digest=self._data.get("digest"),
         )
 
     def _preprocessing(self, fold: int, scaler: Scaler) -> Preprocessing:
-        if "folds" not in (table := self._data):
+        is_table = "folds" in self._data
+        if not is_table:
             return Preprocessing.of_numbers(scaler)
         if fold not in self._preprocessings:
-            self._preprocessings[fold] = Preprocessing.of_table(table, self._settings, fold, scaler)
+            self._preprocessings[fold] = Preprocessing.of_table(self._data, self._settings, fold, scaler)
         return self._preprocessings[fold]
 
 
-def _find(folder: Folder, cell_id: str) -> tuple[StoredGrid, dict[str, Any]]:
+def _stored_scaler(run: dict[str, Any], side: str) -> Scaler:
+    """Reads the "input" or the "target" scaler from a run's stored row."""
+    return Scaler(*(np.array(run[f"{MODEL}{side}_{field}"]) for field in Scaler._fields))
+
+
+def _find_cell(folder: Folder, cell_id: str) -> tuple[StoredGrid, dict[str, Any]]:
+    """Finds a stored grid that has this cell, and the cell's row in it."""
     for grid in folder.grids():
-        for row in grid.cells.filter(pc.equal(grid.cells["cell_id"], cell_id)).to_pylist():
-            return grid, row
+        rows = grid.cells.filter(pc.equal(grid.cells["cell_id"], cell_id)).to_pylist()
+        if rows:
+            return grid, rows[0]
     raise InputError(
         f"{folder.path} has lost the record of this run's grid. Run that grid again; nothing retrains."
     )

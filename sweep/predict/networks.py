@@ -13,59 +13,71 @@ from sweep.data.tables.sheet import Sheet
 from sweep.data.tasks.generated import generate
 from sweep.errors import InputError, warn_of_data
 from sweep.plugins.packing import Bound
-from sweep.predict.novelty import novelty
-from sweep.predict.origin import table_rows
+from sweep.predict.novelty import describe_novelty
 from sweep.predict.preprocessing import Preprocessing
+from sweep.predict.probabilities import nearest_probabilities
+from sweep.predict.stored_splits import read_split
 from sweep.settings.model import HostParams, ModelSpec
 from sweep.settings.registry import LOSSES, TABLE, TASKS
 
-_INPUTS_AT_ONCE = 1 << 26
+_MAX_BLOCK_VALUES = 1 << 26  # rows times features that are encoded at once
 
 
 class Predictor(abc.ABC):
-    """`X` is a DataFrame or a file, matched by column names, or an array of rows."""
+    """What a single network and an ensemble share.
+
+    `X` is a DataFrame or a file, matched by column names, or an array of rows.
+    """
 
     classes: np.ndarray  # empty in regression
     preprocessing: Preprocessing
 
-    @abc.abstractmethod
-    def _estimates(self, sheet: Sheet) -> np.ndarray: ...
-
-    def estimates(self, sheet: Sheet) -> np.ndarray:
-        """A column for each class's probability, or for each target in its own units.
-
-        Some rows at a time, since inputs for many categories are far larger than their file.
-        """
-        blocks = np.arange(len(sheet)) // max(1, _INPUTS_AT_ONCE // len(self.preprocessing.scaler.center))
-        some = (sheet.without(blocks != each) for each in range(blocks.max(initial=0) + 1))
-        return np.vstack([*map(self._estimates, some)])
-
-    def predict(self, X: Any) -> np.ndarray:
-        """Class labels, or numbers in the target's own units, for raw rows."""
-        return self.decided(self.estimates(self._checked(X)))
-
-    def predict_proba(self, X: Any) -> np.ndarray:
-        """A column of probabilities for each of `classes`."""
-        if not len(self.classes):
-            raise InputError("This is a regression, which has no probabilities. Use predict.")
-        return self.estimates(self._checked(X))
+    @property
+    def is_classifier(self) -> bool:
+        return len(self.classes) > 0
 
     @property
     def preprocessings(self) -> list[Preprocessing]:
         """The different preprocessings of its networks."""
         return [self.preprocessing]
 
-    def _checked(self, X: Any) -> Sheet:
-        """Reads the rows, and warns of values that training never saw the like of."""
-        sheet = self.preprocessing.sheet(X)
-        for line in novelty(self.preprocessings, sheet).warnings:
-            warn_of_data(line)
-        return sheet
+    def predict(self, X: Any) -> np.ndarray:
+        """Predicts class labels, or numbers in the target's own units, for raw rows."""
+        return self.to_predictions(self.estimate(self._read_and_warn(X)))
 
-    def decided(self, estimates: np.ndarray) -> np.ndarray:
-        if len(self.classes):
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """Predicts a column of probabilities for each of `classes`."""
+        if not self.is_classifier:
+            raise InputError("This is a regression, which has no probabilities. Use predict.")
+        return self.estimate(self._read_and_warn(X))
+
+    def estimate(self, sheet: Sheet) -> np.ndarray:
+        """Returns a column for each class's probability, or for each target in its own units.
+
+        Rows are taken in blocks, since the inputs for many categories are far larger than their file.
+        """
+        n_features = len(self.preprocessing.scaler.center)
+        rows_per_block = max(1, _MAX_BLOCK_VALUES // n_features)
+        block_of_row = np.arange(len(sheet)) // rows_per_block
+        n_blocks = block_of_row.max(initial=0) + 1
+        blocks = (sheet.without(block_of_row != index) for index in range(n_blocks))
+        return np.vstack([self._estimate_block(block) for block in blocks])
+
+    def to_predictions(self, estimates: np.ndarray) -> np.ndarray:
+        """Turns estimates into the likeliest classes, or into numbers. A single target gives a vector."""
+        if self.is_classifier:
             return self.classes[estimates.argmax(axis=1)]
         return estimates[:, 0] if estimates.shape[1] == 1 else estimates
+
+    @abc.abstractmethod
+    def _estimate_block(self, sheet: Sheet) -> np.ndarray: ...
+
+    def _read_and_warn(self, X: Any) -> Sheet:
+        """Reads the rows, and warns of values unlike any that training saw."""
+        sheet = self.preprocessing.read_rows(X)
+        for warning in describe_novelty(self.preprocessings, sheet).warnings:
+            warn_of_data(warning)
+        return sheet
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,9 +92,9 @@ class Model(Predictor):
     classes: np.ndarray = field(repr=False)
     preprocessing: Preprocessing = field(repr=False)
     target_scaler: Scaler = field(repr=False)
-    plugins: dict[str, Bound] = field(repr=False)  # its activations, by name
-    options: dict[str, Any] = field(repr=False)  # those that they take as JAX numbers
-    table_digest: str | None = field(repr=False)
+    plugins: dict[str, Bound] = field(repr=False)  # its plug-in activations, by name
+    options: dict[str, Any] = field(repr=False)  # the options that those take as JAX numbers
+    table_digest: str | None = field(repr=False)  # a hash of the table that it was trained on, if any
 
     @property
     def input_scaler(self) -> Scaler:
@@ -90,8 +102,12 @@ class Model(Predictor):
 
     @property
     def gives_logits(self) -> bool:
-        """Under `mse`, `mae` or `huber`, outputs are fitted to the probabilities themselves."""
-        return self.settings["loss"] == "cross_entropy" or self.settings["loss"] not in LOSSES
+        """Whether a classifier's outputs are logits, as under cross-entropy or a plug-in loss.
+
+        Under `mse`, `mae` or `huber`, outputs are fitted to the probabilities themselves.
+        """
+        loss = self.settings["loss"]
+        return loss == "cross_entropy" or loss not in LOSSES
 
     @property
     def spec(self) -> ModelSpec:
@@ -99,46 +115,54 @@ class Model(Predictor):
 
     @property
     def units(self) -> list[tuple[str, ...]]:
-        """Each layer's activations, unit by unit. Plug-ins go by their tokens."""
+        """Each layer's activations, unit by unit. Plug-ins go by their fingerprints."""
         layers = self.spec.unit_activations()
         fingerprints = {name: plugin.fingerprint for name, plugin in self.plugins.items()}
         return [tuple(fingerprints.get(name, name) for name in layer) for layer in layers]
 
     def inputs(self, X: Any) -> np.ndarray:
-        """Raw rows as the first layer sees them: filled in, encoded and scaled."""
-        return self.preprocessing.scaled(self.preprocessing.sheet(X))
+        """Returns raw rows as the first layer sees them: filled in, encoded and scaled."""
+        return self.preprocessing.transform(self.preprocessing.read_rows(X))
 
     def outputs(self, X: Any) -> np.ndarray:
-        """The output layer's values for raw rows, as the loss saw them: a column per class or target."""
-        return in_helper(_layers, self, self.inputs(X), -1)[0]["outputs"]
+        """Returns the output layer's values for raw rows, as the loss saw them, by class or target."""
+        return self._forward(self.inputs(X))
 
     def layers(self, X: Any) -> list[dict[str, np.ndarray]]:
-        """Each layer's `inputs` (weighted sums) and `outputs` for raw rows, with a column per unit."""
-        return in_helper(_layers, self, self.inputs(X), 0)
+        """Returns each layer's `inputs` (weighted sums) and `outputs` for raw rows, a column per unit."""
+        return in_helper(_layer_values, self, self.inputs(X), 0)
 
     def rows(self, split: str, data: Any = None) -> tuple[Any, np.ndarray]:
-        """The raw `X` and `y` of this run's "train", "val" or "test" rows. A table must be given again."""
+        """Returns the raw `X` and `y` of this run's "train", "val" or "test" rows.
+
+        A table is not stored, so it must be given again as `data`.
+        """
         if self.settings["task"] == TABLE:
-            return table_rows(self.settings, self.preprocessing, self.fold, self.table_digest, split, data)
+            return read_split(self.settings, self.preprocessing, self.fold, self.table_digest, split, data)
         if self.settings["task"] not in TASKS:
             raise InputError(f"The rows of {self.settings['task']} are not stored.")
         dataset = generate(self.settings, self.seed)
         if split not in dataset.splits:
             raise InputError(f'This run has no "{split}" rows, only {" and ".join(dataset.splits)}.')
-        return dataset.inputs[dataset.splits[split]], self.decided(dataset.targets[dataset.splits[split]])
+        rows = dataset.splits[split]
+        return dataset.inputs[rows], self.to_predictions(dataset.targets[rows])
 
-    def _estimates(self, sheet: Sheet) -> np.ndarray:
-        return self.from_inputs(self.inputs(sheet))
-
-    def from_inputs(self, inputs: np.ndarray) -> np.ndarray:
-        outputs = in_helper(_layers, self, inputs, -1)[0]["outputs"].astype(np.float64)
-        if not len(self.classes):
+    def estimate_scaled(self, inputs: np.ndarray) -> np.ndarray:
+        """Does what `estimate` does, for rows that are already encoded and scaled."""
+        outputs = self._forward(inputs).astype(np.float64)
+        if not self.is_classifier:
             return self.target_scaler.undo(outputs)
         if self.gives_logits:
             return softmax(outputs, axis=1) if len(outputs) else outputs
-        # The nearest probabilities: all outputs are lowered by as much as leaves a positive sum of 1.
-        excess = (np.sort(outputs)[:, ::-1].cumsum(1) - 1) / np.arange(1, len(self.classes) + 1)
-        return np.maximum(outputs - excess.max(1, keepdims=True), 0)
+        return nearest_probabilities(outputs)
+
+    def _estimate_block(self, sheet: Sheet) -> np.ndarray:
+        return self.estimate_scaled(self.inputs(sheet))
+
+    def _forward(self, inputs: np.ndarray) -> np.ndarray:
+        """Returns the output layer's values for scaled rows."""
+        [last_layer] = in_helper(_layer_values, self, inputs, -1)
+        return last_layer["outputs"]
 
 
 class Ensemble(Predictor):
@@ -146,35 +170,34 @@ class Ensemble(Predictor):
 
     def __init__(self, models: list[Model]) -> None:
         self.models = models
-        self.settings, self.classes, self.preprocessing = (
-            models[0].settings,
-            models[0].classes,
-            models[0].preprocessing,
-        )
+        self.settings = models[0].settings
+        self.classes = models[0].classes
+        self.preprocessing = models[0].preprocessing
 
     def __repr__(self) -> str:
         return f"Ensemble({len(self.models)} runs, such as {self.models[0].run_id})"
 
     @property
     def preprocessings(self) -> list[Preprocessing]:
-        return [*dict.fromkeys(model.preprocessing for model in self.models)]
+        return list(dict.fromkeys(model.preprocessing for model in self.models))
 
-    def _estimates(self, sheet: Sheet) -> np.ndarray:
-        total = np.zeros((len(sheet), self.models[0].spec.widths[-1]))
-        for preprocessing in self.preprocessings:
+    def _estimate_block(self, sheet: Sheet) -> np.ndarray:
+        n_outputs = len(self.models[0].target_scaler.center)
+        total = np.zeros((len(sheet), n_outputs))
+        for preprocessing in self.preprocessings:  # rows are encoded once for all the models that share one
             models = [model for model in self.models if model.preprocessing is preprocessing]
-            total += in_helper(_summed_estimates, models, preprocessing.scaled(sheet))
+            total += in_helper(_sum_estimates, models, preprocessing.transform(sheet))
         return total / len(self.models)
 
 
 # The rest runs in the helper process.
 
 
-def _layers(model: Model, inputs: np.ndarray, first: int) -> list[dict[str, np.ndarray]]:
+def _layer_values(model: Model, inputs: np.ndarray, first: int) -> list[dict[str, np.ndarray]]:
     from sweep.predict.forward import layer_values
 
     return layer_values(model, inputs, first)
 
 
-def _summed_estimates(models: list[Model], inputs: np.ndarray) -> Any:
-    return sum(model.from_inputs(inputs) for model in models)
+def _sum_estimates(models: list[Model], inputs: np.ndarray) -> Any:
+    return sum(model.estimate_scaled(inputs) for model in models)

@@ -1,4 +1,4 @@
-"""What new rows have that the training rows lacked: gaps, other categories, and values out of range."""
+"""Describes what new rows have that training rows lacked: missing values, categories and extreme values."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -11,54 +11,70 @@ from sweep.data.tables.encoding import Input
 from sweep.data.tables.labels import Labels
 from sweep.data.tables.sheet import Sheet
 from sweep.data.tables.strays import is_outside
-from sweep.predict.preprocessing import Preprocessing, column_for
+from sweep.predict.preprocessing import Preprocessing, read_column
 
 
 class Novelty(NamedTuple):
-    """Sentences for the user. Gaps are to be expected, and the rest may be mistakes."""
+    """Sentences for the user."""
 
-    gaps: list[str]
-    warnings: list[str]
+    notes: list[str]  # on missing values, which are to be expected
+    warnings: list[str]  # on what may be a mistake
 
 
-def novelty(preprocessings: Sequence[Preprocessing], sheet: Sheet) -> Novelty:
-    """Counts the cells that are new to all of these preprocessings."""
-    gaps, unseen, far = list[str](), list[str](), list[str]()
-    is_far_row, warnings = np.zeros(len(sheet), bool), list[str]()
-    for wanted in _widest(preprocessings):
-        column, name = column_for(sheet, wanted), label(wanted.name)
+def describe_novelty(preprocessings: Sequence[Preprocessing], sheet: Sheet) -> Novelty:
+    """Describes the values in these rows that are new to all of these preprocessings."""
+    novelty = Novelty(notes=[], warnings=[])
+    missing = []
+    unseen = []
+    out_of_range = []
+    is_row_out_of_range = np.zeros(len(sheet), bool)
+    for fitted in _merge_inputs(preprocessings):
+        column = read_column(sheet, fitted)
+        name = label(fitted.name)
         if isinstance(column, Labels):
-            if count := int((column.codes_in(wanted.categories) < 0).sum()):
-                unseen.append(f"{counted(count, 'cell')} of {name}")
-            warnings += [column.lost_gaps] if column.lost_gaps else []
+            n_unseen = int((column.codes_in(fitted.categories) < 0).sum())
+            if n_unseen:
+                unseen.append(f"{counted(n_unseen, 'cell')} of {name}")
+            if column.lost_gaps:
+                novelty.warnings.append(column.lost_gaps)
             continue
-        if count := int(column.is_missing.sum()):
-            gaps.append(f"{counted(count, 'cell')} of {name}")
-        if (is_far := is_outside(column.values, wanted.bounds)).any():
-            row, is_far_row = is_far.argmax(), is_far_row | is_far
-            far.append(f"{name} = {column.values[row]:g} in row {sheet.row_numbers[row]}")
+        n_missing = int(column.is_missing.sum())
+        if n_missing:
+            missing.append(f"{counted(n_missing, 'cell')} of {name}")
+        is_out_of_range = is_outside(column.values, fitted.bounds)
+        if is_out_of_range.any():
+            is_row_out_of_range |= is_out_of_range
+            first = is_out_of_range.argmax()
+            out_of_range.append(f"{name} = {column.values[first]:g} in row {sheet.row_numbers[first]}")
+
+    if missing:
+        novelty.notes.append(f"The training rows' median stands in for {first_few(missing)}.")
     if unseen:
-        warnings.append(f"Training never saw the category in {first_few(unseen)}.")
-    if far:
-        rows = counted(int(is_far_row.sum()), "row")
-        warnings.append(
-            f"Out of the training range in {rows}: {first_few(far)}. "
+        novelty.warnings.append(f"Training never saw the category in {first_few(unseen)}.")
+    if out_of_range:
+        rows = counted(int(is_row_out_of_range.sum()), "row")
+        novelty.warnings.append(
+            f"Out of the training range in {rows}: {first_few(out_of_range)}. "
             "Such a value is clipped, or counts as a gap if it is far out."
         )
-    return Novelty([f"The training rows' median stands in for {first_few(gaps)}."] if gaps else [], warnings)
+    return novelty
 
 
-def _widest(preprocessings: Sequence[Preprocessing]) -> list[Input]:
-    """Merges each column's inputs into one, with all their categories and their widest bounds."""
-    by_name = defaultdict[str, list[Input]](list)
-    for fitted in (
-        fitted for preprocessing in preprocessings for fitted in preprocessing.inputs if fitted.width
-    ):
-        by_name[fitted.name].append(fitted)
-    merged = []
-    for inputs in by_name.values():
-        spelt = dict(pair for each in inputs for pair in zip(each.categories, each.spellings, strict=True))
-        ends = [end for each in inputs for end in each.bounds]
-        bounds = (min(ends), max(ends)) if ends else ()
-        merged.append(inputs[0]._replace(categories=[*spelt], spellings=[*spelt.values()], bounds=bounds))
-    return merged
+def _merge_inputs(preprocessings: Sequence[Preprocessing]) -> list[Input]:
+    """Returns one input for each column that any of these preprocessings uses."""
+    by_name: defaultdict[str, list[Input]] = defaultdict(list)
+    for preprocessing in preprocessings:
+        for fitted in preprocessing.used_inputs:
+            by_name[fitted.name].append(fitted)
+    return [_merge(inputs) for inputs in by_name.values()]
+
+
+def _merge(inputs: list[Input]) -> Input:
+    """Merges the inputs of one column into one, with all their categories and their widest bounds."""
+    spellings: dict[str, str] = {}
+    ends: list[float] = []
+    for fitted in inputs:
+        spellings.update(zip(fitted.categories, fitted.spellings, strict=True))
+        ends += fitted.bounds
+    bounds = (min(ends), max(ends)) if ends else ()
+    return inputs[0]._replace(categories=list(spellings), spellings=list(spellings.values()), bounds=bounds)

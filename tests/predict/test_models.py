@@ -23,7 +23,8 @@ NEW = customers(90, 5).drop(columns="churn")
 def out(tmp_path_factory):
     """Its table is gone, and one of its classes looks like a formula."""
     folder = tmp_path_factory.mktemp("models")
-    customers().replace({"yes": "=yes"}).assign(same=1).to_csv(file := folder / "t.csv", index=False)
+    file = folder / "t.csv"
+    customers().replace({"yes": "=yes"}).assign(same=1).to_csv(file, index=False)
     axes = {"learning_rate": [0, 0.03], "loss": ["cross_entropy", "mse"]}
     grid = {"target": "churn", "folds": 3, "seeds": 2, "hidden": 4, "epochs": 20, "axes": axes}
     sweep.run(grid, data=file, out=folder / "out", progress=False)
@@ -70,7 +71,7 @@ def test_columns_are_matched_by_name_or_else_by_position(out, tmp_path):
 def test_gaps_and_unseen_categories(out):
     model = sweep.model(out).models[0]
     [inputs] = model.inputs([{"age": None, "income": "NA", "plan": "unseen", "member": True}])
-    medians = [each.median for each in model.preprocessing.inputs[:2]]
+    medians = [column.median for column in model.preprocessing.inputs[:2]]
     np.testing.assert_allclose(
         model.input_scaler.undo(inputs), [medians[0], 1, medians[1], 0, 0, 0, 0, 1], atol=1e-3
     )
@@ -96,10 +97,9 @@ def test_the_predict_command(out, command, tmp_path):
     said = command("predict", out, "new.csv", "--out", "p.csv", "--keep", "id").stdout
     assert "best cell on validation rows" in said and "90 predictions by the average of its 6 runs" in said
     written, model = pd.read_csv(tmp_path / "p.csv", dtype={"id": str}), sweep.model(out)
-    assert [*written] == ["id", "prediction", "probability_=yes", "probability_no"] and written["id"][
-        7
-    ] == "007"
-    assert written["prediction"].tolist() == [each.replace("=", "'=") for each in model.predict(NEW)]
+    assert list(written) == ["id", "prediction", "probability_=yes", "probability_no"]
+    assert written["id"][7] == "007"
+    assert written["prediction"].tolist() == [label.replace("=", "'=") for label in model.predict(NEW)]
     np.testing.assert_allclose(written.iloc[:, 2:], model.predict_proba(NEW))
 
     run_id = sweep.load(out)["run_id"][0]
@@ -121,9 +121,12 @@ def predict(out, file, to):
 
 
 def test_predictions_replace_no_data_and_no_results(out, tmp_path):
-    NEW.to_csv(file := tmp_path / "new.csv", index=False)
-    (link := tmp_path / "link.csv").hardlink_to(file)
-    (trained_on := tmp_path / "T.csv").write_text("mine")
+    file = tmp_path / "new.csv"
+    NEW.to_csv(file, index=False)
+    link = tmp_path / "link.csv"
+    link.hardlink_to(file)
+    trained_on = tmp_path / "T.csv"
+    trained_on.write_text("mine")
     part = next((out / "parts").glob("runs*.parquet"))
     for to in (file, link, tmp_path / "absent/../new.csv", trained_on, out / "runs.parquet", part):
         before = to.resolve().read_bytes()
@@ -136,20 +139,21 @@ def test_predictions_appear_whole_or_not_at_all(out, tmp_path, monkeypatch):
     def full_disk(_):
         raise OSError("No space left on device")
 
-    NEW.to_csv(file := tmp_path / "new.csv", index=False)
-    (to := tmp_path / "p.csv").write_text("earlier")
+    file = tmp_path / "new.csv"
+    NEW.to_csv(file, index=False)
+    to = tmp_path / "p.csv"
+    to.write_text("earlier")
     monkeypatch.setattr("os.fsync", full_disk)
     with pytest.raises(sweep.SweepError, match="No space"):
         predict(out, file, to)
-    assert to.read_text() == "earlier" and {*tmp_path.iterdir()} == {file, to}
+    assert to.read_text() == "earlier" and set(tmp_path.iterdir()) == {file, to}
 
 
 def test_a_long_file_is_predicted_in_blocks(out, tmp_path, monkeypatch):
-    (file := tmp_path / "new.csv").write_text(
-        NEW.to_csv(index=False, lineterminator="\n\n"), encoding="utf-8"
-    )
+    file = tmp_path / "new.csv"
+    file.write_text(NEW.to_csv(index=False, lineterminator="\n\n"), encoding="utf-8")
     at_once = sweep.model(out).predict_proba(NEW)
-    monkeypatch.setattr("sweep.predict.networks._INPUTS_AT_ONCE", 200)
+    monkeypatch.setattr("sweep.predict.networks._MAX_BLOCK_VALUES", 200)
     assert "median stands in for 5 cells of age" in predict(out, file, tmp_path / "p.parquet")
     found = pd.read_parquet(tmp_path / "p.parquet").iloc[:, 1:]
     np.testing.assert_array_equal(found, at_once)

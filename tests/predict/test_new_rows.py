@@ -80,7 +80,7 @@ def test_they_agree_on_values_that_training_never_saw(folder):
     frame = pd.concat([pd.read_csv(folder / "plain.csv")[:1].assign(age=5, **change) for change in changes])
     with pytest.warns(sweep.DataWarning) as caught:
         expected = sweep.model(folder / "out").predict(frame)
-    assert [str(each.message) for each in caught] == [
+    assert [str(warning.message) for warning in caught] == [
         "Training never saw the category in 1 cell of garage, 1 cell of gene and 1 cell of zone.",
         "Out of the training range in 2 rows: area = 1e+06 in row 0. "
         "Such a value is clipped, or counts as a gap if it is far out.",
@@ -101,8 +101,9 @@ def test_a_decimal_mark_that_was_set_stands_for_files_like_the_table(tmp_path):
     frame = pd.DataFrame(
         {"count": RNG.integers(1000, 9999, 60), "version": 1.1, "y": RNG.normal(size=60) > 0}
     )
+    file = tmp_path / "t.csv"
     frame.assign(count=frame["count"] / 1000, version="1.1").to_csv(
-        file := tmp_path / "t.csv", sep=";", float_format="%.3f", index=False
+        file, sep=";", float_format="%.3f", index=False
     )
     grid = {"data": file, "test_data": file, "target": "y", "decimal": ",", "drop": "version", "epochs": 0}
     assert (
@@ -110,13 +111,15 @@ def test_a_decimal_mark_that_was_set_stands_for_files_like_the_table(tmp_path):
         == frame["count"].tolist()
     )
     sweep.run(grid, out=tmp_path, progress=False)
-    frame.assign(count=frame["count"] + 0.0).to_csv(other := tmp_path / "other.csv", sep=";", index=False)
+    other = tmp_path / "other.csv"
+    frame.assign(count=frame["count"] + 0.0).to_csv(other, sep=";", index=False)
     for rows in (file, other):
         assert (sweep.model(tmp_path).predict_proba(rows) == sweep.model(tmp_path).predict_proba(frame)).all()
 
 
 def test_nan_that_could_be_several_labels_is_named(tmp_path):
-    HOUSES.assign(pool=["None", "", "indoor"] * 80).to_csv(file := tmp_path / "t.csv", index=False)
+    file = tmp_path / "t.csv"
+    HOUSES.assign(pool=["None", "", "indoor"] * 80).to_csv(file, index=False)
     sweep.run(
         {"target": "price", "epochs": 0, "drop": ["gene", "zone"]}, data=file, out=tmp_path, progress=False
     )
