@@ -1,4 +1,4 @@
-"""What all figures share: colours, legends, and users' text kept as text."""
+"""What all figures share: colours, legends, and labels that show a user's text as it is."""
 
 import itertools
 from collections.abc import Iterable, Sequence
@@ -13,66 +13,95 @@ from sweep._util.text import label
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 COLORS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#555555", "#b8a900")
-DIVERGED, MUTED = "#c1272d", "#9aa3ad"
+DIVERGED = "#c1272d"
+MUTED = "#9aa3ad"
+
 _ELLIPSIS = "\N{HORIZONTAL ELLIPSIS}"
+_PREFIX_KEPT = 4  # characters of a common prefix that stay, as context for what follows
+
+_MAX_LEGEND_COLUMNS = 4
+_LEGEND_WIDTH = 54  # characters
+_LEGEND_HANDLE_WIDTH = 6  # characters
 
 
-def canvas(ax: Axes | None) -> Axes:
+def ensure_axes(ax: Axes | None) -> Axes:
+    """Returns `ax`, or the axes of a new figure if it is None."""
     if ax is None:
         from matplotlib import pyplot  # it starts a back end, which the report has no need of
 
-        ax = pyplot.subplots(layout="constrained")[1]
+        _, ax = pyplot.subplots(layout="constrained")
     return ax
 
 
-def plain(value: object, limit: int = 40) -> str:
-    """Shortened in the middle, and never read as mathematics."""
-    return _shortened(label(value), limit).replace("$", r"\$")
+def plain_label(value: object, limit: int = 40) -> str:
+    """Formats a value in at most `limit` characters, escaped so that it is never read as mathematics."""
+    return _shorten(label(value), limit).replace("$", r"\$")
 
 
-def short_names(values: Iterable[object], limit: int) -> list[str]:
-    """Short forms of an axis's values that can still be told apart."""
+def short_labels(values: Iterable[object], limit: int) -> list[str]:
+    """Formats an axis's values in at most `limit` characters each, so that they can still be told apart.
+
+    Where labels would be the same, it uses more digits, then drops their common prefix, then numbers them.
+    """
     values = list(values)
+    n_distinct = len(set(map(str, values)))
     for digits in (3, 6, 12):
-        texts = [
-            f"{each:.{digits}g}" if isinstance(each, float) and each % 1 > 0 else label(each)
-            for each in values
-        ]
-        if len({*texts}) == len({*map(str, values)}):
+        texts = [_format_value(value, digits) for value in values]
+        if len(set(texts)) == n_distinct:
             break
-    if len({_shortened(text, limit) for text in texts}) < len({*texts}):
-        start = max(0, len(_common_start(texts)) - 4)
-        texts = [_ELLIPSIS * bool(start) + text[start:] for text in texts]
-    if len({_shortened(text, limit) for text in texts}) < len({*texts}):
+    if _collide_when_shortened(texts, limit):
+        start = _common_prefix_length(texts) - _PREFIX_KEPT
+        if start > 0:
+            texts = [_ELLIPSIS + text[start:] for text in texts]
+    if _collide_when_shortened(texts, limit):
         texts = [f"({texts.index(text) + 1}) {text}" for text in texts]
-    return [plain(text, limit) for text in texts]
+    return [plain_label(text, limit) for text in texts]
 
 
-def _common_start(texts: Sequence[str]) -> list[tuple[str, ...]]:
-    return [*itertools.takewhile(lambda letters: len({*letters}) == 1, zip(*texts, strict=False))]
+def _format_value(value: object, digits: int) -> str:
+    has_fraction = isinstance(value, float) and value % 1 > 0
+    return f"{value:.{digits}g}" if has_fraction else label(value)
 
 
-def _shortened(text: str, limit: int) -> str:
-    return text if len(text) <= limit else f"{text[: limit // 2]}{_ELLIPSIS}{text[-(limit // 2 - 1) :]}"
+def _collide_when_shortened(texts: Sequence[str], limit: int) -> bool:
+    return len({_shorten(text, limit) for text in texts}) < len(set(texts))
 
 
-def colors(count: int, *, ordered: bool) -> list[Any]:
-    if count <= (2 if ordered else len(COLORS)):
-        return [*COLORS[:count]]
-    return [*mpl.colormaps["viridis" if ordered else "turbo"](np.linspace(0.02, 0.85, count))]
+def _common_prefix_length(texts: Sequence[str]) -> int:
+    letters_by_position = zip(*texts, strict=False)
+    shared = itertools.takewhile(lambda letters: len(set(letters)) == 1, letters_by_position)
+    return len(list(shared))
 
 
-def legend(ax: Axes, handles: Sequence[Artist], names: Sequence[str], title: str = "") -> None:
-    """Above the axes, where it hides nothing."""
+def _shorten(text: str, limit: int) -> str:
+    """Replaces the middle of a text that is too long with an ellipsis."""
+    if len(text) <= limit:
+        return text
+    half = limit // 2
+    return f"{text[:half]}{_ELLIPSIS}{text[-(half - 1) :]}"
+
+
+def line_colors(count: int, *, ordered: bool) -> list[Any]:
+    """Picks a colour for each of `count` lines: a gradient if they have an order, or are too many."""
+    max_from_palette = 2 if ordered else len(COLORS)
+    if count <= max_from_palette:
+        return list(COLORS[:count])
+    colormap = mpl.colormaps["viridis" if ordered else "turbo"]
+    return list(colormap(np.linspace(0.02, 0.85, count)))
+
+
+def add_legend(ax: Axes, handles: Sequence[Artist], names: Sequence[str], title: str = "") -> None:
+    """Puts a legend above the axes, where it hides nothing."""
     if not names:
         return
+    entry_width = max(map(len, names)) + _LEGEND_HANDLE_WIDTH
     ax.legend(
         handles,
         names,
         title=title or None,
         loc="lower left",
         bbox_to_anchor=(0, 1),
-        ncols=max(1, min(4, 54 // (max(map(len, names)) + 6))),
+        ncols=max(1, min(_MAX_LEGEND_COLUMNS, _LEGEND_WIDTH // entry_width)),
         alignment="left",
         frameon=False,
         borderaxespad=0,
@@ -84,13 +113,13 @@ def legend(ax: Axes, handles: Sequence[Artist], names: Sequence[str], title: str
     )
 
 
-def remark(ax: Axes, text: str) -> None:
-    """Says why a figure shows so little."""
+def add_remark(ax: Axes, text: str) -> None:
+    """Writes across the axes why a figure shows so little."""
     ax.text(0.5, 0.75, text, transform=ax.transAxes, ha="center", va="center", color=COLORS[6])
 
 
-def rows(ax: Axes, names: Sequence[str]) -> None:
-    """Names the rows 0, 1, ... from the top."""
+def label_rows(ax: Axes, names: Sequence[str]) -> None:
+    """Names the y positions 0, 1, ... from the top."""
     ax.set_yticks(range(len(names)), names)
     ax.set_ylim(len(names) - 0.5, -0.5)
     ax.tick_params(axis="y", length=0)

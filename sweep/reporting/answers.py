@@ -8,141 +8,193 @@ import pandas as pd
 
 from sweep._util.text import assignments, counted, interval, label, listed, number, percent
 from sweep.reporting import rankings
-from sweep.reporting.blocks import Block, Fold, Lead, Note
-from sweep.reporting.table import Column, Table, counts, labels
+from sweep.reporting.blocks import Block, Collapsible, Lead, Note
+from sweep.reporting.table import Column, Table, count_column, label_columns
 from sweep.settings.declared import SETTINGS
+from sweep.settings.model import DEPTH
 from sweep.stats.design import cells_of, data_axes, decides, varying
 from sweep.stats.effects import divergence
 from sweep.stats.ranking import Ranking, has_survivors, is_level
 from sweep.stats.scores import AGAINST_DIVERGENCE, is_diverged, on_split
 from sweep.stats.variance import shares_within_data, source_names
 
-_MOST_LEADERS = 512
-_MOST_BOARDS = 24
-_MOST_ROWS = 2000  # in all the boards of one metric
+_MAX_LEADERS = 512
+_MAX_BOARDS = 24
+_MAX_ROWS = 2000  # in all the leaderboards of one metric
+_MAX_AXES_NAMED = 3
 
 
 def best(ranking: Ranking, scope: str) -> Iterator[Block]:
-    """`scope` names the runs, where they are not all of the page's."""
-    leaders, metric = ranking.leaders, label(ranking.metric)
+    """Says which cell is best, or which is on each data set.
+
+    `scope` names the runs, where they are not all of the page's.
+    """
     if is_diverged(ranking.runs).all():
         yield Lead(f"No best cell{scope}.", f"Every run diverged. {AGAINST_DIVERGENCE}")
         return
-    if len(leaders) == 1 and is_level(ranking.summary):
-        text = f"Every cell has the same mean {metric}, {number(leaders['mean'].iloc[0])}."
-        yield Lead(f"No best cell{scope}.", f"{text} {rankings.trivial(ranking, leaders)}".strip())
-    elif len(leaders) == 1:
-        yield Lead(
-            f"{'Best' if len(ranking.summary) > 1 else 'One'} cell{scope}.",
-            f"{_about_the_best(ranking)} {rankings.trivial(ranking, leaders)}".strip(),
-        )
-    elif len(leaders) == len(ranking.summary):
-        yield Lead(f"No best cell{scope}.", f"Each cell has its own data, so {metric} does not rank them.")
-        yield _leaders(ranking)
+    if len(ranking.leaders) == 1:
+        yield _answer_for_one_data_set(ranking, scope)
     else:
-        choosers = "splits" if ranking.chooses_by_split else "data sets"
-        text = f"Each of {len(leaders):,} {choosers} has its own, by mean {metric}"
-        n_lost = (~has_survivors(leaders)).sum()
-        text += f", except for {n_lost:,} on which every run diverged." if n_lost else "."
-        yield Lead(f"Best cells{scope}.", text)
-        yield _leaders(ranking)
+        yield _answer_for_several_data_sets(ranking, scope)
+        yield _leaders_table(ranking)
     yield Note(" ".join(rankings.notes_on(ranking)))
 
 
+def _answer_for_one_data_set(ranking: Ranking, scope: str) -> Lead:
+    if is_level(ranking.summary):
+        topic = "No best cell"
+        mean = number(ranking.leaders["mean"].iloc[0])
+        text = f"Every cell has the same mean {label(ranking.metric)}, {mean}."
+    else:
+        topic = "Best cell" if len(ranking.summary) > 1 else "One cell"
+        text = _describe_best_cell(ranking)
+    trivial = rankings.trivial_predictor_note(ranking, ranking.leaders)
+    return Lead(f"{topic}{scope}.", f"{text} {trivial}".strip())
+
+
+def _answer_for_several_data_sets(ranking: Ranking, scope: str) -> Lead:
+    leaders = ranking.leaders
+    metric = label(ranking.metric)
+    if len(leaders) == len(ranking.summary):
+        return Lead(f"No best cell{scope}.", f"Each cell has its own data, so {metric} does not rank them.")
+    noun = "splits" if ranking.chooses_by_split else "data sets"
+    text = f"Each of {len(leaders):,} {noun} has its own, by mean {metric}"
+    n_all_diverged = (~has_survivors(leaders)).sum()
+    if n_all_diverged:
+        text += f", except for {n_all_diverged:,} on which every run diverged"
+    return Lead(f"Best cells{scope}.", f"{text}.")
+
+
 def _cell_names(ranking: Ranking, rows: pd.DataFrame) -> list[str]:
-    """Each row's values on the axes, and in brackets what its named cases set."""
-    cells, cases = cells_of(ranking.runs), [name for name in ranking.shown if name not in SETTINGS]
-    settings = varying(
-        cells, [name for name in SETTINGS if name in cells and name not in (*ranking.keys, "depth")]
-    )
-    meant = [name for name in settings if cases and decides(cells, cases, name)]
-    if meant:
-        rows = rows.merge(cells[[*cases, *meant]].drop_duplicates(), how="left")
-    return [
-        assignments({name: row[name] for name in sorted(ranking.shown, key=cases.__contains__)})
-        + (f" ({text})" if (text := assignments({name: row[name] for name in meant})) else "")
-        for row in rows.to_dict("records")
-    ]
+    """Names each row by its values on the axes, and adds in brackets what its named cases set."""
+    cells = cells_of(ranking.runs)
+    case_axes = [name for name in ranking.shown if name not in SETTINGS]
+    setting_axes = [name for name in ranking.shown if name in SETTINGS]
+    unnamed = [name for name in SETTINGS if name in cells and name not in (*ranking.keys, DEPTH)]
+    set_by_cases = [name for name in varying(cells, unnamed) if case_axes and decides(cells, case_axes, name)]
+    if set_by_cases:
+        rows = rows.merge(cells[[*case_axes, *set_by_cases]].drop_duplicates(), how="left")
+    names = []
+    for row in rows.to_dict("records"):
+        on_the_axes = assignments({name: row[name] for name in setting_axes + case_axes})
+        implied = assignments({name: row[name] for name in set_by_cases})
+        names.append(f"{on_the_axes} ({implied})" if implied else on_the_axes)
+    return names
 
 
-def _about_the_best(ranking: Ranking) -> str:
-    top, others = ranking.summary.head(1).to_dict("records")[0], ranking.summary.iloc[1:]
-    [name] = _cell_names(ranking, ranking.leaders)
-    text = f"{name}. " * bool(name) + f"Its mean {label(ranking.metric)} is {number(top['mean'])}"
+def _describe_best_cell(ranking: Ranking) -> str:
+    """Gives the name and scores of the best cell of a single data set, and says how sure its lead is."""
+    [top] = ranking.summary.head(1).to_dict("records")
+    scores = f"Its mean {label(ranking.metric)} is {number(top['mean'])}"
     if np.isfinite(top["ci_low"]):
-        text += f" (95% interval {interval(top['ci_low'], top['ci_high'])}, over {top['ci_over']})"
-    if (test := on_split("test", ranking.metric)) in top:
-        text += f", and its mean {label(test)} {number(top[test])}"
+        scores += f" (95% interval {interval(top['ci_low'], top['ci_high'])}, over {top['ci_over']})"
+    test_metric = on_split("test", ranking.metric)
+    if test_metric in top:
+        scores += f", and its mean {label(test_metric)} {number(top[test_metric])}"
     if top["n_diverged"]:
-        text += f"; {top['n_diverged']:,} of its {counted(top['n'], 'run')} diverged"
-    if others.empty:
-        return f"{text}."
-    if others["tied_with_best"].isna().any():
-        return f"{text}. These runs allow no test of whether its lead is real."
-    if others["tied_with_best"].all():
-        return f"{text}. These runs cannot show that any other cell is worse."
-    if n_open := others["tied_with_best"].sum():
+        scores += f"; {top['n_diverged']:,} of its {counted(top['n'], 'run')} diverged"
+
+    [name] = _cell_names(ranking, ranking.leaders)
+    text = f"{name}. {scores}." if name else f"{scores}."
+    others = ranking.summary.iloc[1:]
+    return text if others.empty else f"{text} {_describe_lead_over(others)}"
+
+
+def _describe_lead_over(others: pd.DataFrame) -> str:
+    is_tied = others["tied_with_best"]
+    if is_tied.isna().any():
+        return "These runs allow no test of whether its lead is real."
+    if is_tied.all():
+        return "These runs cannot show that any other cell is worse."
+    if is_tied.any():
         return (
-            f"{text}. Against {n_open:,} of the {counted(len(others), 'other cell')}, its lead is undecided."
+            f"Against {is_tied.sum():,} of the {counted(len(others), 'other cell')}, its lead is undecided."
         )
-    return f"{text}. It is clearly ahead of {'the' if len(others) == 1 else 'every'} other cell."
+    return f"It is clearly ahead of {'the' if len(others) == 1 else 'every'} other cell."
 
 
-def _leaders(ranking: Ranking) -> Table:
-    leaders, summary = ranking.leaders, ranking.summary
-    tied = summary["tied_with_best"].groupby((summary["rank"] == 1).cumsum()).agg(["sum", "count", "size"])
-    rows = leaders.head(_MOST_LEADERS)
-    columns = labels(rows, ranking.data)
+def _leaders_table(ranking: Ranking) -> Table:
+    """Builds a table with a row for each data set: its best cell, and that cell's scores."""
+    rows = ranking.leaders.head(_MAX_LEADERS)
+    columns = label_columns(rows, ranking.data)
     if ranking.shown:
         names = np.where(has_survivors(rows), _cell_names(ranking, rows), "none: all runs diverged")
         columns.append(Column("best cell", names.tolist(), "prose"))
-    columns += rankings.scores(ranking, rows)
+    columns += rankings.score_columns(ranking, rows)
     if rows["n_diverged"].any():
-        columns.append(counts("diverged", rows["n_diverged"]))
-    if ranking.shown and (tied["count"] == tied["size"]).all():
-        columns.append(counts("undecided", (tied["sum"].head(len(rows)) - 1).clip(lower=0)))
-    left = len(leaders) - len(rows)
-    return Table("", columns, [f"Not shown: {counted(left, 'more data set')}."] if left else [])
+        columns.append(count_column("diverged", rows["n_diverged"]))
+
+    is_tied = ranking.summary["tied_with_best"]
+    if ranking.shown and is_tied.notna().all():
+        data_set = (ranking.summary["rank"] == 1).cumsum()
+        n_tied = is_tied.groupby(data_set).sum().head(len(rows))
+        n_undecided = (n_tied - 1).clip(lower=0)  # the best is tied with itself
+        columns.append(count_column("undecided", n_undecided))
+
+    n_omitted = len(ranking.leaders) - len(rows)
+    notes = [f"Not shown: {counted(n_omitted, 'more data set')}."] if n_omitted else []
+    return Table("", columns, notes)
 
 
 def what_matters(runs: pd.DataFrame, axes: Sequence[str], shares: pd.DataFrame) -> Iterator[Block]:
-    if not (leading := _leading(shares)):
+    """Says which axes explain most of the variance.
+
+    Where data sets and seeds explain more than half, it also says which axes matter within them.
+    """
+    top_axes = _describe_top_axes(shares)
+    if not top_axes:
         return
-    metric, text = shares.attrs["metric"], f"Of the variance in {label(shares.attrs['of'])}, {leading}."
-    if len(rest := shares[shares["kind"] != "axis"].dropna()):
-        text += f" Compare {listed(f'{percent(row.share)} for {row.source}' for row in rest.itertuples())}."
-    of_data = shares["source"].isin(data_axes(runs, axes, metric)) | (shares["kind"] == "seeds")
-    if shares.loc[of_data, "share"].sum() > 0.5 and (
-        leading := _leading(shares_within_data(runs, axes, metric))
-    ):
-        text += f" With runs ranked within each data set and seed, {leading}."
+    text = f"Of the variance in {label(shares.attrs['of'])}, {top_axes}."
+    other_sources = shares[shares["kind"] != "axis"].dropna()
+    if len(other_sources):
+        parts = [f"{percent(row.share)} for {row.source}" for row in other_sources.itertuples()]
+        text += f" Compare {listed(parts)}."
+    metric = shares.attrs["metric"]
+    is_data_or_seed = shares["source"].isin(data_axes(runs, axes, metric)) | (shares["kind"] == "seeds")
+    if shares.loc[is_data_or_seed, "share"].sum() > 0.5:
+        top_axes_within = _describe_top_axes(shares_within_data(runs, axes, metric))
+        if top_axes_within:
+            text += f" With runs ranked within each data set and seed, {top_axes_within}."
     yield Lead("What matters.", text)
 
 
-def _leading(shares: pd.DataFrame) -> str:
-    axes = shares[shares["kind"] == "axis"].dropna().head(3)
-    parts = zip(source_names(axes), map(percent, axes["share"]), strict=True)
-    named = [f"{name} {'explains ' * (index == 0)}{share}" for index, (name, share) in enumerate(parts)]
-    return listed(named) if named else ""
+def _describe_top_axes(shares: pd.DataFrame) -> str:
+    """Returns a phrase such as "momentum explains 40% and init 12%", or "" if no axis has a share."""
+    top = shares[shares["kind"] == "axis"].dropna().head(_MAX_AXES_NAMED)
+    if top.empty:
+        return ""
+    names = source_names(top)
+    names[0] += " explains"
+    return listed(f"{name} {percent(share)}" for name, share in zip(names, top["share"], strict=True))
 
 
 def failures(runs: pd.DataFrame, axes: Sequence[str]) -> Iterator[Block]:
-    if not (n_diverged := is_diverged(runs).sum()):
+    """Says how many runs diverged, if any did, and at which value of an axis most often."""
+    n_diverged = is_diverged(runs).sum()
+    if not n_diverged:
         return
     text = f"{n_diverged:,} of {counted(len(runs), 'run')} diverged"
-    for worst in divergence(runs, axes).head(1 if n_diverged < len(runs) else 0).itertuples():
-        often = "always" if worst.share == 1 else "most often"
-        text += f", {often} with {worst.case} ({worst.n_diverged:,} of {worst.n:,})"
+    cases = divergence(runs, axes)
+    if n_diverged < len(runs) and len(cases):
+        worst = next(cases.itertuples())
+        how_often = "always" if worst.share == 1 else "most often"
+        text += f", {how_often} with {worst.case} ({worst.n_diverged:,} of {worst.n:,})"
     yield Lead("Divergence.", f"{text}.")
 
 
 def leaderboard(ranking: Ranking) -> Iterator[Block]:
-    n_boards = min(len(ranking.leaders), _MOST_BOARDS)
-    limit = _MOST_ROWS // n_boards
-    for index, (name, rows) in enumerate(itertools.islice(ranking.boards(), n_boards)):
-        table = rankings.board(ranking, name and f"for {name}", rows, limit)
-        yield table if n_boards == 1 else Fold(table.title, [table._replace(title="")], is_open=index == 0)
-    left = len(ranking.leaders) - n_boards
-    if left or ranking.summary["rank"].max() > limit:
-        more = f"{counted(left, 'more data set')} and their cells are not shown. " if left else ""
-        yield Note(f"{more}For every cell, use: sweep show DIR --format csv")
+    """Yields a table of cells for each data set, and a note if some did not fit."""
+    n_boards = min(len(ranking.leaders), _MAX_BOARDS)
+    max_rows = _MAX_ROWS // n_boards
+    for index, (data_set, rows) in enumerate(itertools.islice(ranking.boards(), n_boards)):
+        table = rankings.board(ranking, f"for {data_set}" if data_set else "", rows, max_rows)
+        if n_boards == 1:
+            yield table
+        else:
+            yield Collapsible(table.title, [table._replace(title="")], is_open=index == 0)
+    advice = "For every cell, use: sweep show DIR --format csv"
+    n_omitted = len(ranking.leaders) - n_boards
+    if n_omitted:
+        yield Note(f"{counted(n_omitted, 'more data set')} and their cells are not shown. {advice}")
+    elif ranking.summary["rank"].max() > max_rows:
+        yield Note(advice)

@@ -1,4 +1,7 @@
-"""What a page is made of. A plain string is a paragraph, and a `Table` a table."""
+"""The blocks that a page is made of. A plain string is a paragraph, and a `Table` is a table.
+
+`templates/page.html` tells blocks apart by the names of their classes, and reads their fields.
+"""
 
 from __future__ import annotations
 
@@ -12,6 +15,8 @@ if TYPE_CHECKING:
 
 
 class Picture(NamedTuple):
+    """A figure with its caption. It is drawn only when the page is written."""
+
     name: str  # of its file; never a user's text
     caption: str
     draw: Callable[[Figure], object]
@@ -19,26 +24,32 @@ class Picture(NamedTuple):
 
 
 def on_axes(function: Callable[..., object], *arguments: Any) -> Callable[[Figure], object]:
-    """Draws one of `sweep.plot`'s functions as a whole figure."""
+    """Adapts one of `sweep.plot`'s functions to `Picture.draw`, so that it fills a whole figure."""
     return lambda figure: function(*arguments, ax=figure.subplots())
 
 
 class Gallery(NamedTuple):
+    """Pictures side by side."""
+
     pictures: Sequence[Picture]
 
 
 class Lead(NamedTuple):
-    """A paragraph that answers a question."""
+    """A highlighted paragraph that answers a question, opening with its topic in bold."""
 
     topic: str
     text: str
 
 
 class Note(NamedTuple):
+    """A paragraph in small print."""
+
     text: str
 
 
 class Heading(NamedTuple):
+    """A heading within a section."""
+
     text: str
 
 
@@ -46,15 +57,19 @@ class Code(NamedTuple):
     text: str
 
 
-class Fold(NamedTuple):
+class Collapsible(NamedTuple):
+    """Blocks that the reader shows or hides by clicking their title."""
+
     title: str
     blocks: Sequence[Block]
     is_open: bool = False
 
 
 class Section(NamedTuple):
+    """A top-level part of the page, with a link in its header."""
+
     title: str
     blocks: Sequence[Block]
 
 
-Block = str | Table | Gallery | Lead | Note | Heading | Code | Fold
+Block = str | Table | Gallery | Lead | Note | Heading | Code | Collapsible

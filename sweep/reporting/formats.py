@@ -1,6 +1,5 @@
-"""Tables for the terminal, a spreadsheet or a paper. In each, users' text stays text."""
+"""Renders tables for the terminal, as Markdown and as LaTeX, with users' text escaped."""
 
-import math
 import re
 import shutil
 import sys
@@ -14,105 +13,160 @@ from rich.text import Text
 
 from sweep.reporting.table import Column, Table
 
-_SPARE = ("median", "runs", "baseline mean")  # dropped, in this order, from a table too wide for the terminal
-_ROWS_ON_A_PAGE = 36
-_FITTED = r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}"
-_LIGATURE = re.compile(r"([-'`,])(?=\1)|[!?](?=`)")  # such as "--", which would become a dash
-_MARKDOWN = re.compile(r"[\\`*\[\]<>|&~$#]|(?<![^\W_])_|_(?![^\W_])")
-_LATEX = str.maketrans(
+# Dropped, in this order, from a table that is too wide for the terminal.
+_OPTIONAL_COLUMNS = ("median", "runs", "baseline mean")
+_COLUMN_GAP = 2
+_UNLIMITED_WIDTH = 10_000  # so that a value is never wrapped
+
+# An underscore inside a word is no markup.
+_MARKDOWN_SPECIAL = re.compile(r"[\\`*\[\]<>|&~$#]|(?<![^\W_])_|_(?![^\W_])")
+
+_LATEX_ROWS_PER_PAGE = 36
+_LATEX_SHRINK_TO_FIT = r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}"
+_LATEX_LIGATURE = re.compile(r"([-'`,])(?=\1)|[!?](?=`)")  # such as "--", which would become a dash
+_LATEX_ESCAPES = str.maketrans(
     {character: f"\\{character}" for character in "&%$#_{}"}
     | {character: f"{{{character}}}" for character in "[]*"}  # after \\ these would start an argument
     | {
-        character: f"\\text{name}{{}}"
-        for character, name in zip(
-            "\\~^<>|", ("backslash", "asciitilde", "asciicircum", "less", "greater", "bar"), strict=True
-        )
+        "\\": r"\textbackslash{}",
+        "~": r"\textasciitilde{}",
+        "^": r"\textasciicircum{}",
+        "<": r"\textless{}",
+        ">": r"\textgreater{}",
+        "|": r"\textbar{}",
     }
 )
 
 
 def print_utf8(text: str) -> None:
-    """For a file that another program reads, which must lose no character."""
+    """Prints in UTF-8 whatever the locale, so that a program that reads it loses no character."""
     sys.stdout.flush()
     sys.stdout.buffer.write(text.encode())
     sys.stdout.buffer.flush()
 
 
-def _escaped(text: str) -> str:
-    """As standard output will show it, so that its width is known."""
+def print_terminal(table: Table) -> None:
+    """Prints a table with aligned columns, leaving out optional ones if the terminal is too narrow."""
+    columns = [
+        column._replace(
+            name=_escape_for_stdout(column.name), texts=list(map(_escape_for_stdout, column.texts))
+        )
+        for column in table.columns
+    ]
+    if sys.stdout.isatty():
+        columns = _drop_columns_to_fit(columns, shutil.get_terminal_size().columns)
+    rich_table = RichTable(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for column in columns:
+        rich_table.add_column(Text(column.name), justify="right" if column.kind == "number" else "left")
+    for row in table._replace(columns=columns).rows():
+        rich_table.add_row(*map(Text, row))
+    Console(width=_UNLIMITED_WIDTH).print(Text(table.title, style="bold"), rich_table, sep="\n")
+    print(*table.notes, "", sep="\n")
+
+
+def _escape_for_stdout(text: str) -> str:
+    """Returns the text as standard output will show it, so that its width is known."""
     encoding = sys.stdout.encoding or "utf-8"
     return text.encode(encoding, "backslashreplace").decode(encoding)
 
 
-def print_terminal(table: Table) -> None:
-    columns = [
-        each._replace(name=_escaped(each.name), texts=[*map(_escaped, each.texts)]) for each in table.columns
-    ]
-    room = shutil.get_terminal_size().columns if sys.stdout.isatty() else math.inf
-    idle = [column for column in columns if column.name == "diverged" and {*column.texts} == {"0"}]
-    for spare in idle + [column for name in _SPARE for column in columns if column.name == name]:
-        width = sum(2 + max(map(cell_len, [column.name, *column.texts])) for column in columns) - 2
-        if width > room and spare.kind == "number":
-            columns.remove(spare)
-    shown = RichTable(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    for column in columns:
-        shown.add_column(Text(column.name), justify="right" if column.kind == "number" else "left")
-    for row in table._replace(columns=columns).rows():
-        shown.add_row(*map(Text, row))
-    Console(width=10_000).print(Text(table.title, style="bold"), shown, sep="\n")  # a value is never folded
-    print(*table.notes, "", sep="\n")
+def _drop_columns_to_fit(columns: list[Column], max_width: int) -> list[Column]:
+    """Drops optional columns while the table is too wide, first a count of diverged runs that is all 0."""
+    optional = [column for column in columns if column.name == "diverged" and set(column.texts) == {"0"}]
+    for name in _OPTIONAL_COLUMNS:
+        optional += [column for column in columns if column.name == name]
+    kept = list(columns)
+    for column in optional:
+        # A user's axis may have one of those names, and is of another kind.
+        if column.kind == "number" and _terminal_width(kept) > max_width:
+            kept.remove(column)
+    return kept
+
+
+def _terminal_width(columns: list[Column]) -> int:
+    widths = [max(map(cell_len, [column.name, *column.texts])) for column in columns]
+    return sum(widths) + _COLUMN_GAP * (len(widths) - 1)
 
 
 def markdown(table: Table) -> str:
-    def line(texts: Iterable[str]) -> str:
-        return f"| {' | '.join(map(markdown_text, texts))} |"
-
-    rule = "|".join("--:" if column.kind == "number" else "---" for column in table.columns)
-    lines = [line(column.name for column in table.columns), f"|{rule}|", *map(line, table.rows())]
-    paragraphs = [f"**{markdown_text(table.title)}**", "\n".join(lines), markdown_text(" ".join(table.notes))]
+    """Renders a table as Markdown, between its title and its notes."""
+    header = _markdown_row(column.name for column in table.columns)
+    alignment = "|".join("--:" if column.kind == "number" else "---" for column in table.columns)
+    lines = [header, f"|{alignment}|", *map(_markdown_row, table.rows())]
+    paragraphs = [
+        f"**{_escape_markdown(table.title)}**",
+        "\n".join(lines),
+        _escape_markdown(" ".join(table.notes)),
+    ]
     return "\n\n".join(filter(None, paragraphs)) + "\n"
 
 
-def markdown_text(text: str) -> str:
-    return _MARKDOWN.sub(r"\\\g<0>", text)
+def _markdown_row(texts: Iterable[str]) -> str:
+    return f"| {' | '.join(map(_escape_markdown, texts))} |"
+
+
+def _escape_markdown(text: str) -> str:
+    return _MARKDOWN_SPECIAL.sub(r"\\\g<0>", text)
 
 
 def latex(table: Table) -> str:
-    """A table that is wider than the text shrinks to fit. A long one comes in blocks, a page each."""
-    rows = [" & ".join(map(_latex_cell, table.columns, row, strict=True)) + r" \\" for row in table.rows()]
-    alignment = "".join("r" if column.kind == "number" else "l" for column in table.columns)
-    heading = " & ".join(_latex_text(column.name) for column in table.columns) + r" \\"
-    caption = rf"\caption{{{_latex_text(' '.join([f'{table.title}.', *table.notes]))}}}"
+    """Renders a table as LaTeX.
 
-    def block(start: int) -> str:
-        top = [rf"{_FITTED}{{\begin{{tabular}}{{{alignment}}}", r"\toprule", heading, r"\midrule"]
-        return "\n".join([*top, *rows[start : start + _ROWS_ON_A_PAGE], r"\bottomrule", r"\end{tabular}}"])
-
-    if len(rows) <= _ROWS_ON_A_PAGE:
+    One that is wider than the text shrinks to fit. A long one comes in blocks, a page each.
+    """
+    rows = [_latex_row(map(_latex_value, table.columns, row, strict=True)) for row in table.rows()]
+    caption_text = " ".join([f"{table.title}.", *table.notes])
+    caption = rf"\caption{{{_escape_latex(caption_text)}}}"
+    if len(rows) <= _LATEX_ROWS_PER_PAGE:
         lines = [
             r"\begin{table}  % needs booktabs and graphicx",
             r"\centering",
             caption,
-            block(0),
+            _latex_tabular(table.columns, rows),
             r"\end{table}",
         ]
     else:
-        blocks = " \\\\\n".join([caption, *map(block, range(0, len(rows), _ROWS_ON_A_PAGE))])
+        pages = [
+            _latex_tabular(table.columns, rows[start : start + _LATEX_ROWS_PER_PAGE])
+            for start in range(0, len(rows), _LATEX_ROWS_PER_PAGE)
+        ]
         lines = [
             r"\begin{longtable}{@{}c@{}}  % needs booktabs, graphicx and longtable",
-            blocks,
+            " \\\\\n".join([caption, *pages]),
             r"\end{longtable}",
         ]
-    return "\n".join([*lines, ""])
+    return "\n".join(lines) + "\n"
 
 
-def _latex_cell(column: Column, text: str) -> str:
+def _latex_tabular(columns: list[Column], rows: list[str]) -> str:
+    alignment = "".join("r" if column.kind == "number" else "l" for column in columns)
+    lines = [
+        rf"{_LATEX_SHRINK_TO_FIT}{{\begin{{tabular}}{{{alignment}}}",
+        r"\toprule",
+        _latex_row(_escape_latex(column.name) for column in columns),
+        r"\midrule",
+        *rows,
+        r"\bottomrule",
+        r"\end{tabular}}",
+    ]
+    return "\n".join(lines)
+
+
+def _latex_row(texts: Iterable[str]) -> str:
+    return " & ".join(texts) + r" \\"
+
+
+def _latex_value(column: Column, text: str) -> str:
+    """Sets numbers and intervals as mathematics, and escapes all else."""
     if column.kind != "number":
-        return _latex_text(text)
-    text = re.sub(r"e\+?(-?)0?(\d+)", r"\\times 10^{\1\2}", text).replace("inf", r"\infty")
-    text = text.replace(" to ", "$ to $").replace(",", "{,}").replace("%", r"\%")
-    return "--" if text == "-" else f"${text}$"
+        return _escape_latex(text)
+    if text == "-":
+        return "--"
+    text = re.sub(r"e\+?(-?)0?(\d+)", r"\\times 10^{\1\2}", text)
+    for plain, typeset in [("inf", r"\infty"), (" to ", "$ to $"), (",", "{,}"), ("%", r"\%")]:
+        text = text.replace(plain, typeset)
+    return f"${text}$"
 
 
-def _latex_text(text: str) -> str:
-    return _LIGATURE.sub(r"\g<0>{}", text.translate(_LATEX))
+def _escape_latex(text: str) -> str:
+    return _LATEX_LIGATURE.sub(r"\g<0>{}", text.translate(_LATEX_ESCAPES))

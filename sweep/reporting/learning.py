@@ -8,60 +8,91 @@ import pandas as pd
 
 from sweep import plot
 from sweep._util.text import counted, label
-from sweep.reporting.blocks import Block, Fold, Gallery, Note, Picture, on_axes
+from sweep.reporting.blocks import Block, Collapsible, Gallery, Note, Picture, on_axes
 from sweep.reporting.rankings import board
+from sweep.settings.model import SHAPE_SETTING, WIDTH
 from sweep.stats.design import cells_of, codes, count, data_columns, first_rows
 from sweep.stats.ranking import Ranking, has_survivors
 from sweep.stats.scores import has_metric, split_of
 from sweep.store import Folder, StoredGrid, curves_table, to_frame
 
-_MOST_LINES, _MOST_DATA_SETS, _MOST_SEEDS = 6, 8, 256
+_MAX_LINES = 6
+_MAX_DATA_SETS = 8
+_MAX_RUNS_PER_CELL = 256
 
 
 def learning_curves(
-    folder: Folder, grid: StoredGrid, ranking: Ranking, leading: Sequence[str], prefix: str
+    folder: Folder, grid: StoredGrid, ranking: Ranking, axes_by_share: Sequence[str], prefix: str
 ) -> Iterator[Block]:
-    written = ("hidden" if name == "width" else name for name in leading)
-    # Cells that differ only in their length have the same curve.
-    by = sorted((name for name in written if name in ranking.shown), key=lambda name: name == "epochs")[:1]
-    boards = [(name, _spread(rows, by)) for name, rows in itertools.islice(ranking.boards(), _MOST_DATA_SETS)]
-    ids = [ranking.runs_of(rows)["cell_id"] for _, rows in boards]
-    runs = ranking.runs[ranking.runs["cell_id"].isin(pd.concat(ids))].groupby("cell_id").head(_MOST_SEEDS)
-    curves = to_frame(curves_table(folder, [grid], runs["run_id"]))
+    """Shows the curves of a few cells of each data set. Only those cells' curves are read.
 
-    for index, ((name, rows), wanted) in enumerate(zip(boards, ids, strict=True), 1):
-        some = curves[curves["cell_id"].isin(wanted)]
-        if some.empty:
+    `axes_by_share` starts with the axis that matters most, and `prefix` starts the figures' file names.
+    """
+    by = _pick_line_axis(ranking, axes_by_share)
+    boards = itertools.islice(ranking.boards(), _MAX_DATA_SETS)
+    picked = [(data_set, _pick_rows(rows, by)) for data_set, rows in boards]
+    cell_ids_by_data_set = [ranking.runs_of(rows)["cell_id"] for _, rows in picked]
+    runs = ranking.runs[ranking.runs["cell_id"].isin(pd.concat(cell_ids_by_data_set))]
+    runs = runs.groupby("cell_id").head(_MAX_RUNS_PER_CELL)
+    all_curves = to_frame(curves_table(folder, [grid], runs["run_id"]))
+
+    for index, (data_set, rows) in enumerate(picked):
+        curves = all_curves[all_curves["cell_id"].isin(cell_ids_by_data_set[index])]
+        if curves.empty:
             continue
         pictures = []
-        for part, metric in zip("ab", _metrics(grid, some, ranking.metric), strict=False):
-            which = "the best cell" if has_survivors(rows).any() else "one cell"
-            caption = f"{metric} of {which} at each {label(by[0])} shown." if by else f"{metric}."
-            if count(cells_of(some), data_columns(some, metric)) > 1:
-                caption += " They differ in their rows or scales, so their levels cannot be compared."
-            draw = on_axes(plot.curves, some, by, metric)
-            pictures.append(Picture(f"{prefix}curves-{index}-{part}", caption, draw))
+        for letter, metric in zip("ab", _pick_metrics(grid, curves, ranking.metric), strict=False):
+            file_name = f"{prefix}curves-{index + 1}-{letter}"
+            draw = on_axes(plot.curves, curves, by, metric)
+            pictures.append(Picture(file_name, _caption(curves, rows, by, metric), draw))
         blocks: list[Block] = [Gallery(pictures)]
         if len(ranking.shown) > 1:
             blocks.append(board(ranking, "", rows, None)._replace(title="", notes=()))
-        yield from [Fold(f"For {name}", blocks, is_open=index == 1)] if name else blocks
-    if left := len(ranking.leaders) - len(boards):
-        yield Note(f"Not shown: {counted(left, 'more data set')}. Pick some with --where.")
-    if ranking.summary["n"].max() > _MOST_SEEDS:
-        yield Note(f"Curves are of the first {_MOST_SEEDS} runs of each cell.")
+        if data_set:
+            yield Collapsible(f"For {data_set}", blocks, is_open=index == 0)
+        else:
+            yield from blocks
+
+    n_omitted = len(ranking.leaders) - len(picked)
+    if n_omitted:
+        yield Note(f"Not shown: {counted(n_omitted, 'more data set')}. Pick some with --where.")
+    if ranking.summary["n"].max() > _MAX_RUNS_PER_CELL:
+        yield Note(f"Curves are of the first {_MAX_RUNS_PER_CELL} runs of each cell.")
 
 
-def _spread(rows: pd.DataFrame, by: list[str]) -> pd.DataFrame:
-    """The best row at each value. Of many values, the best and others evenly down the ranking."""
-    best = rows.iloc[first_rows(codes(rows, by))]
-    return best.iloc[np.unique(np.linspace(0, len(best) - 1, _MOST_LINES).round().astype(int))]
+def _pick_line_axis(ranking: Ranking, axes_by_share: Sequence[str]) -> list[str]:
+    """Picks the axis whose values get a line each. The list holds that axis, or is empty."""
+    as_in_grid = [SHAPE_SETTING if name == WIDTH else name for name in axes_by_share]
+    candidates = [name for name in as_in_grid if name in ranking.shown]
+    # Cells that differ only in their length have the same curve, so `epochs` is the last resort.
+    candidates.sort(key=lambda name: name == "epochs")
+    return candidates[:1]
 
 
-def _metrics(grid: StoredGrid, curves: pd.DataFrame, ranked_by: str) -> list[str]:
-    """The training loss, and the ranking's metric or else the score that was recorded on its rows."""
-    alike = [
-        name
-        for name in grid.curves
-        if split_of(name) == (split_of(ranked_by) or "train") and has_metric(curves, name).any()
-    ]
-    return [*dict.fromkeys(["train_loss", ranked_by if ranked_by in alike else alike[-1]])]
+def _pick_rows(rows: pd.DataFrame, by: list[str]) -> pd.DataFrame:
+    """Picks a ranking's best row at each value of `by`.
+
+    Of many values, it keeps the best and others that are evenly spaced down the ranking.
+    """
+    best_rows = rows.iloc[first_rows(codes(rows, by))]
+    evenly_spaced = np.linspace(0, len(best_rows) - 1, _MAX_LINES).round().astype(int)
+    return best_rows.iloc[np.unique(evenly_spaced)]
+
+
+def _pick_metrics(grid: StoredGrid, curves: pd.DataFrame, ranked_by: str) -> list[str]:
+    """Picks the training loss, and the ranking's metric or else the score that was recorded on its rows."""
+    split = split_of(ranked_by) or "train"
+    recorded = [name for name in grid.curves if split_of(name) == split and has_metric(curves, name).any()]
+    score = ranked_by if ranked_by in recorded else recorded[-1]
+    return list(dict.fromkeys(["train_loss", score]))
+
+
+def _caption(curves: pd.DataFrame, rows: pd.DataFrame, by: list[str], metric: str) -> str:
+    if by:
+        which = "the best cell" if has_survivors(rows).any() else "one cell"
+        caption = f"{metric} of {which} at each {label(by[0])} shown."
+    else:
+        caption = f"{metric}."
+    if count(cells_of(curves), data_columns(curves, metric)) > 1:
+        caption += " They differ in their rows or scales, so their levels cannot be compared."
+    return caption

@@ -1,4 +1,4 @@
-"""Sections to one HTML file, with its figures inside it and beside it."""
+"""Writes sections as one HTML file. Its figures are embedded in it, and also saved beside it."""
 
 import base64
 import contextlib
@@ -19,12 +19,22 @@ from sweep._util.locations import Location, read_start, replacing
 from sweep.errors import InputError, SweepError
 from sweep.reporting.blocks import Picture, Section
 
-_WIDTH, _DPI = 5.2, 180  # narrow enough to read on a phone, and with a pixel for each of 512 columns
+_FIGURE_WIDTH = 5.2  # inches: narrow enough to read on a phone
+_DPI = 180  # enough for a pixel for each of a heat map's 512 columns
 _SIGNATURE = "sweep report"  # in the head of each file, so that no one else's is replaced
-_ELSEWHERE = "write the page elsewhere with --out FILE (to= in Python)"
-_FOR_OTHER_SCRIPTS = (
-    *("Noto Sans CJK JP", "WenQuanYi Zen Hei", "Droid Sans Fallback"),
-    *("Arial Unicode MS", "Hiragino Sans", "Microsoft YaHei", "Malgun Gothic", "Segoe UI Symbol"),
+_HEAD_BYTES = 256
+_WRITE_ELSEWHERE = "write the page elsewhere with --out FILE (to= in Python)"
+
+# For labels in scripts that DejaVu Sans lacks.
+_FALLBACK_FONTS = (
+    "Noto Sans CJK JP",
+    "WenQuanYi Zen Hei",
+    "Droid Sans Fallback",
+    "Arial Unicode MS",
+    "Hiragino Sans",
+    "Microsoft YaHei",
+    "Malgun Gothic",
+    "Segoe UI Symbol",
 )
 _STYLE = {
     "axes.axisbelow": True,
@@ -44,15 +54,39 @@ _log = logging.getLogger("sweep")
 def write_page(
     path: Location, title: str, subtitle: str, sections: Sequence[Section]
 ) -> tuple[str, list[Location]]:
-    """The page's text, and the files of its figures."""
-    images: dict[Location, bytes] = {}
-    folder = path.with_name(f"{path.stem}-figures")
-    _require_ours(path)
-    if isinstance(folder, Path) and os.path.lexists(folder) and not folder.is_dir():
-        raise InputError(f"{folder} is in the way of the figures' folder. Move it, or {_ELSEWHERE}.")
+    """Writes a page and its figures, and returns its HTML and the figures' files.
+
+    Only files from an earlier report are replaced, and its figures that this page lacks are removed.
+    """
+    figures_folder = path.with_name(f"{path.stem}-figures")
+    _require_replaceable(path)
+    if isinstance(figures_folder, Path) and os.path.lexists(figures_folder) and not figures_folder.is_dir():
+        raise InputError(
+            f"{figures_folder} is in the way of the figures' folder. Move it, or {_WRITE_ELSEWHERE}."
+        )
+
+    html, pngs = _render_page(title, subtitle, sections)
+    images = {figures_folder / file_name: png for file_name, png in pngs.items()}
+    for file in images:
+        _require_replaceable(file)
+    for file, png in images.items():
+        _write_file(file, png)
+    _write_file(path, html.encode())
+
+    for file in figures_folder.glob("*.png"):
+        if file not in images and _is_from_report(file):
+            with contextlib.suppress(OSError):  # the page is whole, and does not show it
+                file.unlink()
+    return html, list(images)
+
+
+def _render_page(title: str, subtitle: str, sections: Sequence[Section]) -> tuple[str, dict[str, bytes]]:
+    """Returns the page's HTML, and the PNG of each of its figures by file name."""
+    pngs: dict[str, bytes] = {}
 
     def embed(picture: Picture) -> str:
-        png = images[folder / f"{picture.name}.png"] = _render(picture)
+        png = _render_png(picture)
+        pngs[f"{picture.name}.png"] = png
         return f"data:image/png;base64,{base64.b64encode(png).decode()}"
 
     templates = jinja2.Environment(
@@ -66,66 +100,71 @@ def write_page(
     with matplotlib.style.context(["default", _style()]), warnings.catch_warnings(record=True) as caught:
         warnings.filterwarnings("always", "Glyph .* missing")
         html = templates.get_template("page.html").render(
-            title=title, subtitle=subtitle, sections=sections, signature=_SIGNATURE, width=_WIDTH, zip=zip
+            title=title,
+            subtitle=subtitle,
+            sections=sections,
+            signature=_SIGNATURE,
+            figure_width=_FIGURE_WIDTH,
+            zip=zip,
         )
     if any("Glyph" in str(warning.message) for warning in caught):
         _log.warning(
             "No installed font has all the characters of your labels, so figures show boxes for some."
         )
-
-    for file in images:
-        _require_ours(file)
-    for file, content in [*images.items(), (path, html.encode())]:
-        _write(file, content)
-    for file in folder.glob("*.png"):
-        if file not in images and _is_ours(file):
-            with contextlib.suppress(OSError):  # the page is whole, and does not show it
-                file.unlink()
-    return html, [*images]
+    return html, pngs
 
 
 def _style() -> dict[str, Any]:
+    """Returns Matplotlib's settings for a report, with those fallback fonts that are installed."""
     installed = {font.name for font in fontManager.ttflist}
-    return _STYLE | {"font.family": ["DejaVu Sans", *filter(installed.__contains__, _FOR_OTHER_SCRIPTS)]}
+    fallbacks = [name for name in _FALLBACK_FONTS if name in installed]
+    return _STYLE | {"font.family": ["DejaVu Sans", *fallbacks]}
 
 
-def _render(picture: Picture) -> bytes:
-    figure = Figure((_WIDTH, picture.height), _DPI, layout="constrained")
+def _render_png(picture: Picture) -> bytes:
+    """Draws a picture, making it taller by the height of its legends."""
+    figure = Figure((_FIGURE_WIDTH, picture.height), _DPI, layout="constrained")
     picture.draw(figure)
     legends = filter(None, (ax.get_legend() for ax in figure.axes))
-    figure.set_figheight(picture.height + sum(legend.get_window_extent().height for legend in legends) / _DPI)
-    figure.savefig(
-        png := io.BytesIO(), format="png", metadata={"Software": f"{_SIGNATURE}, {picture.name}.png"}
-    )
-    return png.getvalue()
+    legend_pixels = sum(legend.get_window_extent().height for legend in legends)
+    figure.set_figheight(picture.height + legend_pixels / _DPI)
+    buffer = io.BytesIO()
+    figure.savefig(buffer, format="png", metadata={"Software": f"{_SIGNATURE}, {picture.name}.png"})
+    return buffer.getvalue()
 
 
-def _write(path: Location, content: bytes) -> None:
+def _write_file(path: Location, content: bytes) -> None:
     try:
         with replacing(path) as file:
             file.write(content)
     except SweepError as error:
-        raise SweepError(f"{error} Or {_ELSEWHERE}.") from error
+        raise SweepError(f"{error} Or {_WRITE_ELSEWHERE}.") from error
 
 
-def _is_ours(path: Location) -> bool:
-    """A figure holds its own name, so a copy that someone keeps under another is theirs."""
+def _is_from_report(path: Location) -> bool:
+    """Tells whether a report wrote this file, by the signature in its head.
+
+    A figure's signature holds its own name, so a copy that someone keeps under another is theirs.
+    """
     if not path.is_file() or _is_link(path):
         return False
     try:
-        head = read_start(path, 256)
+        head = read_start(path, _HEAD_BYTES)
     except PermissionError:
         return False
-    marks = (f"Software\0{_SIGNATURE}, {path.name}", f'<meta name="generator" content="{_SIGNATURE}">')
-    return os.fsencode(marks[path.suffix != ".png"]) in head
+    if path.suffix == ".png":
+        signature = f"Software\0{_SIGNATURE}, {path.name}"
+    else:
+        signature = f'<meta name="generator" content="{_SIGNATURE}">'
+    return os.fsencode(signature) in head
 
 
 def _is_link(path: Location) -> bool:
     return isinstance(path, Path) and path.is_symlink()
 
 
-def _require_ours(path: Location) -> None:
-    if (path.exists() or _is_link(path)) and not _is_ours(path):
+def _require_replaceable(path: Location) -> None:
+    if (path.exists() or _is_link(path)) and not _is_from_report(path):
         raise InputError(
-            f"{path} is not from a sweep report, and would be overwritten. Move it, or {_ELSEWHERE}."
+            f"{path} is not from a sweep report, and would be overwritten. Move it, or {_WRITE_ELSEWHERE}."
         )

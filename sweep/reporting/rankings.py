@@ -4,7 +4,14 @@ import numpy as np
 import pandas as pd
 
 from sweep._util.text import ROWS, interval, label, listed, number
-from sweep.reporting.table import Column, Table, intervals, labels, numbers, run_counts
+from sweep.reporting.table import (
+    Column,
+    Table,
+    interval_column,
+    label_columns,
+    number_column,
+    run_count_columns,
+)
 from sweep.settings.registry import CLASSIFICATION
 from sweep.stats import summarize
 from sweep.stats.cautions import convergence_notes, edge_notes
@@ -15,55 +22,71 @@ from sweep.store.schema import trivial_key
 
 
 def board(ranking: Ranking, name: str, rows: pd.DataFrame, limit: int | None) -> Table:
-    """The first `limit` of these rows."""
-    first, notes = rows.iloc[:limit], []
-    chosen = [Column("at", first["tuned"].tolist())] if "tuned" in first else []
-    columns = [*labels(first, ranking.shown), *chosen, *run_counts(first), *scores(ranking, first)]
+    """Formats the first `limit` of these rows of a ranking as a leaderboard, with `name` in its title."""
+    shown_rows = rows.iloc[:limit]
+    columns = label_columns(shown_rows, ranking.shown)
+    if "tuned" in shown_rows:
+        columns.append(Column("at", shown_rows["tuned"].tolist()))
+    columns += run_count_columns(shown_rows)
+    columns += score_columns(ranking, shown_rows)
+
+    notes = []
+    omitted_rows = rows.iloc[len(shown_rows) :]
+    if len(omitted_rows):
+        notes.append(_omitted_rows_note(omitted_rows))
     if not has_survivors(rows).any():
-        notes += [] if is_diverged(ranking.runs).all() else ["Every run of this table diverged."]
+        if not is_diverged(ranking.runs).all():  # which the notes on the whole ranking would say
+            notes.append("Every run of this table diverged.")
     elif is_level(rows):
         notes.append("Every row has the same result.")
     elif rows["tied_with_best"].count() > 1 and rows["rank"].max() > 1:
         columns.append(Column("mark", _marks(rows)[:limit], "verdict"))
-    if len(rest := rows.iloc[len(first) :]):
-        n_open = _is_undecided(rest).sum()
-        notes.insert(
-            0, f"Not shown: {len(rest):,} more" + (f", {n_open:,} of them undecided." if n_open else ".")
-        )
-    notes += filter(None, [trivial(ranking, rows)])
+    trivial = trivial_predictor_note(ranking, rows)
+    if trivial:
+        notes.append(trivial)
     return Table(f"{label(ranking.metric)} {name}".strip(), columns, notes)
 
 
-def scores(ranking: Ranking, rows: pd.DataFrame) -> list[Column]:
-    test = on_split("test", ranking.metric)
-    tested = [numbers(label(test), rows[test])] if test in rows and test not in ranking.keys else []
-    return [
-        numbers("mean", rows["mean"]),
-        intervals(rows["ci_low"], rows["ci_high"]),
-        numbers("median", rows["median"]),
-        *tested,
+def _omitted_rows_note(rows: pd.DataFrame) -> str:
+    text = f"Not shown: {len(rows):,} more"
+    n_undecided = _is_undecided(rows).sum()
+    if n_undecided:
+        text += f", {n_undecided:,} of them undecided"
+    return f"{text}."
+
+
+def score_columns(ranking: Ranking, rows: pd.DataFrame) -> list[Column]:
+    """Formats the rows' mean, interval and median, and their test score if the ranking has one."""
+    columns = [
+        number_column("mean", rows["mean"]),
+        interval_column(rows["ci_low"], rows["ci_high"]),
+        number_column("median", rows["median"]),
     ]
+    test_metric = on_split("test", ranking.metric)
+    if test_metric in rows and test_metric not in ranking.keys:
+        columns.append(number_column(label(test_metric), rows[test_metric]))
+    return columns
 
 
-def trivial(ranking: Ranking, rows: pd.DataFrame) -> str:
-    """What a predictor that ignores its inputs scores on the table behind these rows."""
-    if not (known := ranking.runs.attrs.get("trivial")):
+def trivial_predictor_note(ranking: Ranking, rows: pd.DataFrame) -> str:
+    """Says what a predictor that ignores its inputs scores on the data behind these rows, if known."""
+    stored_scores = ranking.runs.attrs.get("trivial")
+    if not stored_scores:
         return ""
-    cells, metric = cells_of(ranking.runs_of(rows)), ranking.metric
-    splits = cells[SPLIT].fillna(0) if SPLIT in cells else [0] * len(cells)
-    found = pd.DataFrame(
-        [known.get(key, {}) for key in sorted({*map(trivial_key, cells["data_id"], splits, strict=True)})]
-    )
-    names = [name for name in dict.fromkeys([metric, on_split("test", metric)]) if name in found]
-    if cells["data_id"].nunique(dropna=False) > 1 or metric not in names:
+    cells = cells_of(ranking.runs_of(rows))
+    split_seeds = cells[SPLIT].fillna(0) if SPLIT in cells else [0] * len(cells)
+    keys = set(map(trivial_key, cells["data_id"], split_seeds, strict=True))
+    scores = pd.DataFrame([stored_scores.get(key, {}) for key in sorted(keys)])
+    if cells["data_id"].nunique(dropna=False) > 1 or ranking.metric not in scores:
         return ""
+    metrics = dict.fromkeys([ranking.metric, on_split("test", ranking.metric)])
+    results = listed(f"{label(name)} {number(scores[name].mean())}" for name in metrics if name in scores)
     guess = "the majority class" if cells["problem"].iloc[0] == CLASSIFICATION else "the mean"
-    results = listed(f"{label(name)} {number(found[name].mean())}" for name in names)
     return f"Trivial predictor (always {guess}): {results}."
 
 
 def pooling(ranking: Ranking) -> str:
-    """What the title of a table of groups must add."""
+    """Returns what the title of a table of groups must add about their data sets, if anything."""
     if len(ranking.leaders) > 1:
         return " (scored on different data or scales, so not a ranking)"
     n_data_sets = count(ranking.runs, data_columns(ranking.runs, ranking.metric))
@@ -71,41 +94,40 @@ def pooling(ranking: Ranking) -> str:
 
 
 def notes_on(ranking: Ranking) -> list[str]:
+    """Lists the explanations and cautions that apply to a whole ranking."""
     runs = ranking.runs
     if is_diverged(runs).all():
         return divergence_notes(runs)
-    notes = [_rows_note(ranking), *ranking.summary.attrs["interval_notes"]]
-    if _is_undecided(ranking.summary).any() and not is_level(ranking.summary):
+    has_best = not is_level(ranking.summary)
+    notes = [_scored_rows_note(ranking), *ranking.summary.attrs["interval_notes"]]
+    if has_best and _is_undecided(ranking.summary).any():
         notes.append(
             "Undecided: these runs cannot show that it is worse than the best, nor that it is as good."
         )
-    if ranking.chooses_by_split and (text := test_score_over_splits(ranking)):
-        notes.append(text)
-    best = None if is_level(ranking.summary) else ranking.runs_of(ranking.leaders)
-    if best is not None:
-        notes += edge_notes(runs, best, ranking.shown)
-    return [
-        *notes,
-        *convergence_notes(runs, [*ranking.data, *ranking.shown], best),
-        *ranking.summary.attrs["notes"],
-    ]
+    if ranking.chooses_by_split and on_split("test", ranking.metric) in ranking.summary:
+        notes.append(_choice_by_split_note(ranking))
+    best_runs = None
+    if has_best:
+        best_runs = ranking.runs_of(ranking.leaders)
+        notes += edge_notes(runs, best_runs, ranking.shown)
+    notes += convergence_notes(runs, [*ranking.data, *ranking.shown], best_runs)
+    notes += ranking.summary.attrs["notes"]
+    return notes
 
 
-def test_score_over_splits(ranking: Ranking) -> str:
-    """Says what the splits' own best rows score on their test rows."""
-    test = on_split("test", ranking.metric)
-    if test not in ranking.summary:
-        return ""
-    [row] = summarize(ranking.runs_of(ranking.leaders), [], test).to_dict("records")
-    ends = interval(row["ci_low"], row["ci_high"])
+def _choice_by_split_note(ranking: Ranking) -> str:
+    """Says what the splits' own best cells score on their test rows."""
+    test_metric = on_split("test", ranking.metric)
+    [row] = summarize(ranking.runs_of(ranking.leaders), [], test_metric).to_dict("records")
+    bounds = interval(row["ci_low"], row["ci_high"])
     return (
         f"Each {SPLIT} chooses for itself, since its test rows validate the others. Their choices have "
-        f"a mean {label(test)} of {number(row['mean'])} (95% interval {ends})."
+        f"a mean {label(test_metric)} of {number(row['mean'])} (95% interval {bounds})."
     )
 
 
-def _rows_note(ranking: Ranking) -> str:
-    """Which rows gave the scores, and what follows from that."""
+def _scored_rows_note(ranking: Ranking) -> str:
+    """Says which rows of the data gave the scores, and what follows from that."""
     split = split_of(ranking.metric)
     if not split:
         return f"Ranked by {label(ranking.metric)}."
@@ -115,15 +137,18 @@ def _rows_note(ranking: Ranking) -> str:
         return f"{note}, which says nothing of new rows."
     if split == "val" or not is_choice:
         return f"{note}."
-    has_val = has_metric(ranking.runs, on_split("val", ranking.metric)).any()
-    return f"{note}{', as there are no validation rows' * (not has_val)}, so the best score is optimistic."
+    if not has_metric(ranking.runs, on_split("val", ranking.metric)).any():
+        note += ", as there are no validation rows"
+    return f"{note}, so the best score is optimistic."
 
 
 def _is_undecided(rows: pd.DataFrame) -> pd.Series:
-    """Tells the rows that may be as good as the best, and are not the best itself."""
+    """Flags the rows that may be as good as the best, and are not the best itself."""
     return rows["tied_with_best"].fillna(False).astype(bool) & (rows["rank"] > 1)
 
 
 def _marks(rows: pd.DataFrame) -> list[str]:
-    is_best = (rows["rank"] == 1) & (rows["rank"].shift(-1) > 1) & has_survivors(rows)
+    """Marks each row "best", "undecided" or "". A row is the best only if it has a rival."""
+    has_runner_up = rows["rank"].shift(-1) > 1
+    is_best = (rows["rank"] == 1) & has_runner_up & has_survivors(rows)
     return np.select([is_best, _is_undecided(rows)], ["best", "undecided"], "").tolist()

@@ -13,19 +13,22 @@ from sweep.studies.study import Study
 
 
 def study_of(grid: StoredGrid) -> Study | None:
-    return next((study for study in (HARA, POMERAT) if study.is_of(grid)), None)
+    """Finds the study that a grid belongs to, if any."""
+    return next((study for study in (HARA, POMERAT) if study.matches(grid)), None)
 
 
 def verdicts(out: str | os.PathLike[str]) -> pd.DataFrame:
-    """The paper's claims, judged on an output folder of `hara` or `pomerat`: a row per check.
+    """Judges the paper's claims on an output folder of `hara` or `pomerat`, and returns a row per check.
 
     `verdict` is the claim's: "holds", "does not hold" or "cannot be told". The check has its own
     `check_verdict`, an `effect` with `ci_low` and `ci_high`, and the range that the claim `needs`.
     """
     folder = Folder(out)
     grid = folder.current_grid()
-    if (study := study_of(grid)) is None:
+    study = study_of(grid)
+    if study is None:
         raise InputError(
             f"{folder.path} holds the grid {grid.name}. Only hara and pomerat have claims to test."
         )
-    return study.verdicts(Results(folder, grid, to_frame(runs_table(folder, [grid]))))
+    runs = to_frame(runs_table(folder, [grid]))
+    return study.verdicts(Results(folder, grid, runs))

@@ -1,4 +1,4 @@
-"""From a paper's claim and the runs to a verdict, by one rule."""
+"""Judges a paper's claims on the runs, all by one rule."""
 
 import math
 from collections.abc import Callable, Iterable, Mapping
@@ -8,9 +8,13 @@ import numpy as np
 import pandas as pd
 
 from sweep.stats.intervals import ALPHA, mean_interval, median_interval
-from sweep.studies.results import Missing, Results
+from sweep.studies.results import MissingResults, Results
 
-FAILS, UNCLEAR, HOLDS = VERDICTS = ("does not hold", "cannot be told", "holds")
+FAILS = "does not hold"
+UNCLEAR = "cannot be told"
+HOLDS = "holds"
+_WORST_FIRST = (FAILS, UNCLEAR, HOLDS)
+_NEGATED = {FAILS: HOLDS, UNCLEAR: UNCLEAR, HOLDS: FAILS}
 
 RULE = (
     "Each claim is one or more checks. A check measures an effect for every seed, between runs of that "
@@ -23,8 +27,10 @@ RULE = (
 
 
 class Unit(NamedTuple):
-    name: str
-    of_mean: Callable[[np.ndarray], np.ndarray]  # increasing
+    """The unit in which an effect is judged and reported."""
+
+    suffix: str  # follows a number
+    convert: Callable[[np.ndarray], np.ndarray]  # applied after averaging over seeds; must be increasing
 
 
 POINTS = Unit(" points", lambda share: 100 * share)
@@ -33,29 +39,33 @@ PERCENT = Unit("%", lambda log_ratio: 100 * np.expm1(log_ratio))
 
 
 class Check(NamedTuple):
-    """Every one of `effects`, a value per seed under its description, must lie between `low` and `high`."""
+    """Requires that every one of `effects` lies between `low` and `high`."""
 
-    effects: Mapping[str, pd.Series]
+    effects: Mapping[str, pd.Series]  # by description, each with a value per seed
     unit: Unit
     low: float = -math.inf
     high: float = math.inf
-    paper: float = math.nan
+    paper: float = math.nan  # the published effect
     is_negated: bool = False  # some effect must lie outside instead
 
-    def needs(self) -> str:
-        if math.isinf(self.low) or math.isinf(self.high):
-            side, bound = ("below", self.high) if math.isinf(self.low) else ("above", self.low)
-            return f"{side} {bound:.3g}{self.unit.name}"
-        return f"{'beyond' if self.is_negated else 'within'} ±{self.high:g}{self.unit.name}"
+    def describe_range(self) -> str:
+        """Words the range that is needed, as in "above 0 points"."""
+        if math.isinf(self.low):
+            return f"below {self.high:.3g}{self.unit.suffix}"
+        if math.isinf(self.high):
+            return f"above {self.low:.3g}{self.unit.suffix}"
+        return f"{'beyond' if self.is_negated else 'within'} ±{self.high:g}{self.unit.suffix}"
 
 
 class Claim(NamedTuple):
+    """A statement from a paper, and a function that measures it."""
+
     statement: str
-    checks: Callable[..., Iterable[Check]]  # of the results, and of the reading if the study has several
+    checks: Callable[..., Iterable[Check]]  # takes the results, and the reading if the study has several
 
 
-class Finding(NamedTuple):
-    """One check's outcome."""
+class CheckOutcome(NamedTuple):
+    """The outcome of one check. Its fields are columns of `sweep.verdicts`."""
 
     check: str
     check_verdict: str
@@ -69,59 +79,72 @@ class Finding(NamedTuple):
     reason: str = ""  # why it has no t interval
 
 
-def findings(claim: Claim, results: Results, *reading: Any) -> list[Finding]:
+def run_checks(claim: Claim, results: Results, *reading: Any) -> list[CheckOutcome]:
+    """Judges each check of a claim. If runs are missing, the only outcome says which."""
     try:
         with np.errstate(all="ignore"):
             return [_judge(check) for check in claim.checks(results, *reading)]
-    except Missing as error:
-        return [Finding("", UNCLEAR, reason=str(error))]
+    except MissingResults as error:
+        return [CheckOutcome("", UNCLEAR, reason=str(error))]
 
 
-def verdict(found: Iterable[Finding]) -> str:
-    return min((finding.check_verdict for finding in found), key=VERDICTS.index)
+def overall_verdict(outcomes: Iterable[CheckOutcome]) -> str:
+    """Returns a claim's verdict, which is the worst of its checks'."""
+    return min((outcome.check_verdict for outcome in outcomes), key=_WORST_FIRST.index)
 
 
-def paired(first: pd.Series, second: pd.Series) -> pd.Series:
-    """`first` minus `second`, for the seeds that both have. Where both diverged, it is NaN."""
+def paired_difference(first: pd.Series, second: pd.Series) -> pd.Series:
+    """Subtracts `second` from `first`, for the seeds that both have. Where both diverged, it is NaN."""
     first, second = first.align(second, join="inner")
     if first.empty:
-        raise Missing("the runs that it compares have no seed in common")
+        raise MissingResults("the runs that it compares have no seed in common")
     return first - second
 
 
-def _centre(effects: np.ndarray, alpha: float) -> tuple[float, float, float]:
-    """The mean and its interval. Where a run diverged, the median, a seed on which both did being a tie."""
-    if np.isnan(effects).all():
-        return math.nan, math.nan, math.nan
-    if not np.isfinite(effects).all():
-        return median_interval(np.where(np.isnan(effects), 0, effects), alpha)
-    return mean_interval(effects, alpha)
+def _judge(check: Check) -> CheckOutcome:
+    """Judges a check by its deciding effect: the one with the worst verdict, and then the least slack."""
+    effects = [by_seed.to_numpy() for by_seed in check.effects.values()]
+    alpha = ALPHA / len(effects)  # Bonferroni
+    estimates = np.array([_estimate(by_seed, alpha) for by_seed in effects])
+    mean, low, high = check.unit.convert(estimates.T)
 
-
-def _judge(check: Check) -> Finding:
-    effects = [each.to_numpy() for each in check.effects.values()]
-    mean, low, high = check.unit.of_mean(
-        np.array([_centre(each, ALPHA / len(effects)) for each in effects]).T
-    )
-    is_inside, is_outside = (low > check.low) & (high < check.high), (high < check.low) | (low > check.high)
-    grade = 1 + is_inside.astype(int) - is_outside
-    worst = np.lexsort((np.fmin(mean - check.low, check.high - mean), grade))[0]
-    n_seeds, reason = len(effects[worst]), ""
-    if np.isnan(effects[worst]).all():
-        reason = "on every seed, both sides diverged or did not learn"
-    elif n_seeds == 1:
-        reason = "one seed gives no interval"
-    elif not np.isfinite(effects[worst]).all():
-        reason = "some runs diverged or did not learn, so this is the median"
-    return Finding(
-        list(check.effects)[worst],
-        VERDICTS[2 - grade[worst] if check.is_negated else grade[worst]],
-        effect=mean[worst],
-        ci_low=low[worst],
-        ci_high=high[worst],
-        unit=check.unit.name,
-        needs=check.needs(),
+    is_inside = (low > check.low) & (high < check.high)
+    is_outside = (high < check.low) | (low > check.high)
+    verdicts = np.select([is_inside, is_outside], [HOLDS, FAILS], UNCLEAR).tolist()
+    slack = np.fmin(mean - check.low, check.high - mean)
+    deciding = np.lexsort((slack, [_WORST_FIRST.index(verdict) for verdict in verdicts]))[0]
+    verdict = verdicts[deciding]
+    return CheckOutcome(
+        check=list(check.effects)[deciding],
+        check_verdict=_NEGATED[verdict] if check.is_negated else verdict,
+        effect=mean[deciding],
+        ci_low=low[deciding],
+        ci_high=high[deciding],
+        unit=check.unit.suffix,
+        needs=check.describe_range(),
         paper=check.paper,
-        n_seeds=n_seeds,
-        reason=reason,
+        n_seeds=len(effects[deciding]),
+        reason=_why_no_t_interval(effects[deciding]),
     )
+
+
+def _estimate(by_seed: np.ndarray, alpha: float) -> tuple[float, float, float]:
+    """Returns an effect's mean over seeds and the ends of its interval.
+
+    Where a run diverged it is the median, and a seed on which both did counts as a tie.
+    """
+    if np.isnan(by_seed).all():
+        return math.nan, math.nan, math.nan
+    if not np.isfinite(by_seed).all():
+        return median_interval(np.where(np.isnan(by_seed), 0, by_seed), alpha)
+    return mean_interval(by_seed, alpha)
+
+
+def _why_no_t_interval(by_seed: np.ndarray) -> str:
+    if np.isnan(by_seed).all():
+        return "on every seed, both sides diverged or did not learn"
+    if len(by_seed) == 1:
+        return "one seed gives no interval"
+    if not np.isfinite(by_seed).all():
+        return "some runs diverged or did not learn, so this is the median"
+    return ""

@@ -10,58 +10,71 @@ from sweep.grid import read_grid
 from sweep.grid.source import shipped_path
 from sweep.reporting.blocks import Block
 from sweep.store import StoredGrid
-from sweep.studies.claims import Claim, findings, verdict
-from sweep.studies.results import Missing, Results
+from sweep.studies.claims import Claim, overall_verdict, run_checks
+from sweep.studies.results import Results
 
-Exhibit = Callable[[Results], Iterable[Block]]
+Exhibit = Callable[[Results], Iterable[Block]]  # recreates some of a paper's tables or figures
 
 
 class Study(NamedTuple):
-    grid: str  # the shipped one
+    """A paper that a shipped grid reproduces."""
+
+    grid_name: str
     task: str
-    labels: tuple[str, ...]  # the axes of named cases by which a grid is known as this study's
+    case_axes: tuple[str, ...]  # the axes of named cases by which a grid is known as this study's
     authors: str
     title: str
-    unstated: str
+    unstated: str  # what the paper leaves open, and what the grid assumes
     claims: Sequence[Claim]
-    exhibits: dict[str, Exhibit]
-    readings: tuple[str, ...] = ()  # the values of the axis `reading`, each with its own verdicts
+    exhibits: dict[str, Exhibit]  # by heading
+    readings: tuple[str, ...] = ()  # interpretations of the paper: the values of the axis `reading`
 
-    def shipped(self) -> StoredGrid:
-        return StoredGrid.of(read_grid(shipped_path(self.grid)))
+    def shipped_grid(self) -> StoredGrid:
+        return StoredGrid.of(read_grid(shipped_path(self.grid_name)))
 
-    def is_of(self, grid: StoredGrid) -> bool:
-        """Whether a grid is the shipped one, with any overrides, or an edited copy."""
-        if not {*self.labels} <= {*grid.axes} or grid.cells["task"].unique().to_pylist() != [self.task]:
+    def matches(self, grid: StoredGrid) -> bool:
+        """Tells whether a grid is the shipped one, with any overrides, or an edited copy."""
+        if not set(self.case_axes) <= set(grid.axes):
             return False
-        shipped = self.shipped().cells
-        return all({*grid.cells[name].to_pylist()} & {*shipped[name].to_pylist()} for name in self.labels)
+        if grid.cells["task"].unique().to_pylist() != [self.task]:
+            return False
+        shipped_cells = self.shipped_grid().cells
+        return all(
+            set(grid.cells[axis].to_pylist()) & set(shipped_cells[axis].to_pylist())
+            for axis in self.case_axes
+        )
 
     def verdicts(self, results: Results) -> pd.DataFrame:
+        """Judges every claim, under each reading if there are several. There is a row per check."""
+        # A study without readings is judged once, and its table lacks that column.
+        readings = [{"reading": name} for name in self.readings] or [{}]
         rows = []
         for number, claim in enumerate(self.claims, 1):
-            for reading in [{"reading": name} for name in self.readings] or [{}]:
-                found = findings(claim, results, *reading.values())
-                about = {"claim": number, "statement": claim.statement, **reading, "verdict": verdict(found)}
-                rows += [about | finding._asdict() for finding in found]
+            for reading in readings:
+                outcomes = run_checks(claim, results, *reading.values())
+                claim_columns = {
+                    "claim": number,
+                    "statement": claim.statement,
+                    **reading,
+                    "verdict": overall_verdict(outcomes),
+                }
+                rows += [claim_columns | outcome._asdict() for outcome in outcomes]
         return pd.DataFrame(rows)
 
-    def changes(self, grid: StoredGrid) -> str:
-        """How a grid differs from the shipped one, in words. Empty if it does not."""
-        shipped = self.shipped()
-        if {*grid.runs()[1].to_pylist()} == {*shipped.runs()[1].to_pylist()}:
+    def describe_changes(self, grid: StoredGrid) -> str:
+        """Says how a grid differs from the shipped one, or returns "" if it has the same runs."""
+        shipped = self.shipped_grid()
+        if _run_ids(grid) == _run_ids(shipped):
             return ""
-        ours, theirs = grid.recipe or {}, shipped.recipe or {}
+        recipe = grid.recipe or {}
+        shipped_recipe = shipped.recipe or {}
         overrides = "; ".join(
-            f"{name} = {label(str(value))}" for name, value in ours.get("overrides", {}).items()
+            f"{name} = {label(str(value))}" for name, value in recipe.get("overrides", {}).items()
         )
-        if ours.get("text") == theirs["text"]:
+        if recipe.get("text") == shipped_recipe["text"]:
             return f"it was run with {overrides}"
-        return "it is an edited copy" + f", run with {overrides}" * bool(overrides)
+        return f"it is an edited copy, run with {overrides}" if overrides else "it is an edited copy"
 
 
-def attempt(exhibit: Exhibit, results: Results) -> list[Block]:
-    try:
-        return list(exhibit(results))
-    except Missing as error:
-        return [f"Not shown: {error}."]
+def _run_ids(grid: StoredGrid) -> set[str]:
+    return set(grid.runs()[1].to_pylist())

@@ -13,7 +13,8 @@ import sweep
 
 @pytest.fixture
 def ax():
-    yield (ax := Figure(layout="constrained").subplots())
+    ax = Figure(layout="constrained").subplots()
+    yield ax
     ax.figure.draw_without_rendering()
 
 
@@ -22,7 +23,8 @@ def test_an_effect_is_each_seeds_median_with_both_intervals(ax):
     values[1, 0, 0] = np.inf
 
     def score(dropout, b, seed):
-        return None if np.isinf(value := values[int(dropout * 2), b, seed]) else value
+        value = values[int(dropout * 2), b, seed]
+        return None if np.isinf(value) else value
 
     runs = crossed(score, metric="test_rmse", seeds=5, dropout=[0, 0.5], b=range(3))
     assert sweep.plot.effect(runs, "dropout", ax=ax) is ax
@@ -40,7 +42,7 @@ def test_an_effect_is_each_seeds_median_with_both_intervals(ax):
         ([8, 16, 32, 64], "log"),
         ([1e-3, 1e-1], "log"),
         ([0, 1e-4, 1e-3, 1e-2], "symlog"),
-        ([*range(1, 9)], "linear"),
+        (list(range(1, 9)), "linear"),
         ([0, 0.5, 0.9], "linear"),
         ([0.9, 0.99, 0.999], "logit"),
     ],

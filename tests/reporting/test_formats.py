@@ -31,16 +31,18 @@ GRID = {
 
 @pytest.fixture(scope="module")
 def out(tmp_path_factory):
-    sweep.run(GRID, out=(out := tmp_path_factory.mktemp("out")), progress=False)
+    out = tmp_path_factory.mktemp("out")
+    sweep.run(GRID, out=out, progress=False)
     return out
 
 
 def test_csv_has_every_row_in_full_and_no_formulas(command, out):
     done = command("show", out, "--format", "csv")
     table = pd.read_csv(io.StringIO(done.stdout))
-    assert {*table["'@size"]} == {"'=1+1", *NAMES[1:]} and "Ranked on test rows" in done.stderr
+    assert set(table["'@size"]) == {"'=1+1", *NAMES[1:]} and "Ranked on test rows" in done.stderr
     for metric in ("test_rmse", "test_accuracy"):
-        expected, rows = sweep.summarize(sweep.load(out), metric=metric), table[table["metric"] == metric]
+        expected = sweep.summarize(sweep.load(out), metric=metric)
+        rows = table[table["metric"] == metric]
         assert (
             rows[["cell_id", "tied_with_best"]].values.tolist()
             == expected[["cell_id", "tied_with_best"]].values.tolist()
@@ -52,9 +54,9 @@ def test_csv_has_every_row_in_full_and_no_formulas(command, out):
 def test_markdown_renders_to_the_same_text(command, out):
     text = command("show", out, "--format", "markdown").stdout
     tokens = MarkdownIt().enable("table").parse(text)
-    cells = [token.children for token in tokens if token.type == "inline"]
+    inlines = [token.children for token in tokens if token.type == "inline"]
     assert [token.type for token in tokens].count("tr_open") == 2 * (1 + 28)
-    assert {*NAMES} <= {parts[0].content for parts in cells if len(parts) == 1}
+    assert set(NAMES) <= {parts[0].content for parts in inlines if len(parts) == 1}
 
 
 def test_latex():
@@ -91,7 +93,7 @@ def test_any_encoding_of_standard_output(encoding, form, monkeypatch):
     assert ("\\U0001f40d" if form == "text" else "é\N{SNAKE}") in text
     assert form == "csv" or "\x1b" not in text
     if form == "text":
-        assert len({*map(len, text.splitlines()[1:5])}) == 1  # the columns still line up
+        assert len(set(map(len, text.splitlines()[1:5]))) == 1  # the columns still line up
 
 
 def test_the_compare_command_is_the_function(command, out):

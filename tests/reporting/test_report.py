@@ -76,7 +76,8 @@ def test_the_page_is_whole_the_same_each_time_and_keeps_text_as_text(five):
 def test_in_a_browser(five, width):
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        tab, faults = browser.new_page(viewport={"width": width, "height": 800}, offline=True), []
+        tab = browser.new_page(viewport={"width": width, "height": 800}, offline=True)
+        faults = []
         for event in ("pageerror", "dialog", "requestfailed"):
             tab.on(event, lambda fault: faults.append(fault))
         tab.goto(five[1].path.as_uri())
@@ -152,11 +153,12 @@ def test_a_metric_a_selection_and_another_place(five, tmp_path):
 def test_only_its_own_files_are_replaced_or_removed(tmp_path):
     sweep.run(TINY | {"axes": {"init_scale": [1, 2]}}, out=tmp_path, progress=False)
     before = sweep.report(tmp_path).figures
-    (mine := tmp_path / "report-figures/mine.png").write_text("mine")
+    mine = tmp_path / "report-figures/mine.png"
+    mine.write_text("mine")
     kept = shutil.copy(before[0], mine.with_name("for the paper.png"))
     sweep.run(TINY, out=tmp_path, progress=False)
     after = sweep.report(tmp_path).figures
-    assert {*after} < {*before} and {*mine.parent.iterdir()} == {*after, mine, kept}
+    assert set(after) < set(before) and set(mine.parent.iterdir()) == {*after, mine, kept}
     for path in (after[0], tmp_path / "report.html"):
         path.write_text("mine")
         with pytest.raises(sweep.InputError, match="would be overwritten"):
@@ -185,18 +187,18 @@ def test_a_folder_that_cannot_be_written(tmp_path, monkeypatch):
         raise PermissionError(errno.EACCES, "Permission denied")
 
     sweep.run(TINY | {"learning_rate": 1e25}, out=tmp_path, progress=False)
-    before = {*tmp_path.rglob("*")}
+    before = set(tmp_path.rglob("*"))
     monkeypatch.setattr(os, "fsync", refuse)  # permissions do not bind root
     with pytest.raises(sweep.SweepError, match="write the page elsewhere with --out"):
         sweep.report(tmp_path)
-    assert {*tmp_path.rglob("*")} == before
+    assert set(tmp_path.rglob("*")) == before
 
 
 def test_an_unfinished_sweep(tmp_path):
     sweep.run(TINY, out=tmp_path, progress=False)
-    first = {*tmp_path.glob("parts/runs-*")}
+    first = set(tmp_path.glob("parts/runs-*"))
     sweep.run(TINY | {"axes": {"init_scale": [1, 2]}}, out=tmp_path, progress=False)
-    for part in {*tmp_path.glob("parts/runs-*")} - first:
+    for part in set(tmp_path.glob("parts/runs-*")) - first:
         part.unlink()
     assert sweep.report(tmp_path).answer[1].startswith("Unfinished. Only 3 of 6 runs")
     for part in first:

@@ -8,12 +8,12 @@ import pytest
 from scipy import stats
 
 import sweep
-from sweep.studies.claims import POINTS, Check, Claim, findings, verdict
+from sweep.studies.claims import POINTS, Check, Claim, overall_verdict, run_checks
 from sweep.studies.hara.claims import half_life
 from sweep.studies.hara.published import TABLE_1, TABLE_2, TABLE_3, TABLE_4, UNITS
 
 DOCS = Path(__file__).parents[2] / "docs"
-NETWORKS = [*UNITS]
+NETWORKS = list(UNITS)
 # Test accuracy in percent, the mean of the two classes' rates: Tables 1 and 3, and Tables 2 (B) and 4.
 PUBLISHED = {
     condition: [table[name][-1] if name in table else np.mean(single[name][2:]) for name in NETWORKS]
@@ -85,19 +85,22 @@ def test_the_published_tables_disagree_only_where_the_paper_does():
 )
 def test_the_rule(means, rule, expected):
     effects = {str(mean): pd.Series([-1, 0, 0, 1]).add(mean) / 100 for mean in means}  # about ±1.3 points
-    assert verdict(findings(Claim("", lambda _: [Check(effects, POINTS, **rule)]), None)) == expected
+    claim = Claim("", lambda _: [Check(effects, POINTS, **rule)])
+    assert overall_verdict(run_checks(claim, None)) == expected
 
 
 def test_a_diverged_run_loses_in_a_verdict_too():
     def judged(effects):
-        [found] = findings(Claim("", lambda _: [Check({"": pd.Series(effects)}, POINTS, high=0)]), None)
-        return found
+        [outcome] = run_checks(Claim("", lambda _: [Check({"": pd.Series(effects)}, POINTS, high=0)]), None)
+        return outcome
 
     assert judged([np.inf] * 8).check_verdict == "does not hold"
     assert judged([np.nan] * 8).check_verdict == "cannot be told" and np.isnan(judged([np.nan] * 8).effect)
     effects = np.array([*np.linspace(-1, -0.1, 19), np.inf])
-    found, interval = judged(effects), stats.quantile_test(100 * effects).confidence_interval()
-    assert (found.effect, found.ci_low, found.ci_high) == pytest.approx((100 * np.median(effects), *interval))
+    outcome = judged(effects)
+    interval = stats.quantile_test(100 * effects).confidence_interval()
+    expected = (100 * np.median(effects), *interval)
+    assert (outcome.effect, outcome.ci_low, outcome.ci_high) == pytest.approx(expected)
 
 
 def test_half_life():
@@ -118,7 +121,11 @@ def test_haras_verdicts_are_computed_from_the_runs(hara):
     for claim, ours, theirs in [
         (1, accuracy["clean", "sinpi1"], accuracy["clean", "sigmoid1"]),
         (4, accuracy["noisy", "A"], accuracy["noisy", "C"]),
-        (5, accuracy["noisy"][[*TABLE_2]].mean(axis=1), accuracy["noisy_test"][[*TABLE_2]].mean(axis=1)),
+        (
+            5,
+            accuracy["noisy"][list(TABLE_2)].mean(axis=1),
+            accuracy["noisy_test"][list(TABLE_2)].mean(axis=1),
+        ),
     ]:
         expected = (ours - theirs).mean(), *stats.ttest_rel(ours, theirs).confidence_interval()
         assert effect_of(verdicts, claim) == pytest.approx(expected)
@@ -138,10 +145,9 @@ def test_pomerats_verdicts_are_computed_from_the_runs(pomerat):
 
 def documented(study, column):
     """A column of the first table of verdicts on a study's page."""
-    lines = re.search(r"^\| Claim .*?\n\n", (DOCS / f"{study}.md").read_text("utf-8"), re.M | re.S)[
-        0
-    ].splitlines()
-    heading, _, *rows = ([cell.strip(" `*").lower() for cell in line.split("|")] for line in lines if line)
+    page = (DOCS / f"{study}.md").read_text("utf-8")
+    lines = re.search(r"^\| Claim .*?\n\n", page, re.M | re.S)[0].splitlines()
+    heading, _, *rows = ([text.strip(" `*").lower() for text in line.split("|")] for line in lines if line)
     return [row[heading.index(column)] for row in rows]
 
 
@@ -198,7 +204,7 @@ def test_overrides_are_named_and_what_they_removed_cannot_be_told(study, overrid
     text = html.unescape(sweep.report(tmp_path).html)
     assert expected in text and re.search("Changed settings.*epochs = 2", text)
     verdicts = sweep.verdicts(tmp_path)
-    assert {*verdicts.loc[verdicts["reason"] != "", "check_verdict"]} == {"cannot be told"}
+    assert set(verdicts.loc[verdicts["reason"] != "", "check_verdict"]) == {"cannot be told"}
 
 
 def test_a_grid_is_no_study_by_its_name(tmp_path):

@@ -7,9 +7,9 @@ from sweep.studies.hara.claims import CLAIMS
 from sweep.studies.study import Study
 
 HARA = Study(
-    grid="hara",
+    grid_name="hara",
     task="multifrequency",
-    labels=("condition", "combination"),
+    case_axes=("condition", "combination"),
     authors="Hara and Nakayama",
     title="Effects of activation functions in multilayer neural network for noisy pattern classification",
     unstated="The paper gives no learning rate, number of epochs or initial weights. The shipped grid uses "

@@ -1,10 +1,20 @@
 """The paper's networks and classification rates, in percent, as printed."""
 
-FUNCTIONS = ("sigmoid", "sine", "Gaussian")
-SINGLE = ("sigmoid1", "sinpi1", "gaussian1")  # one unit of each function
-TRIPLE = ("A", "B", "C")  # three units of each function
+CLASSES = (1, 2)
 
-# Units of each function.
+# The networks whose hidden units are all of one kind, and their activation functions.
+SINGLE_UNIT = ("sigmoid1", "sinpi1", "gaussian1")
+THREE_UNITS = ("A", "B", "C")
+FUNCTION_OF = {
+    "sigmoid1": "sigmoid",
+    "sinpi1": "sine",
+    "gaussian1": "Gaussian",
+    "A": "sigmoid",
+    "B": "sine",
+    "C": "Gaussian",
+}
+
+# How many sigmoid, sine and Gaussian units each network has.
 UNITS = {
     "A": (3, 0, 0),
     "B": (0, 3, 0),
@@ -24,7 +34,7 @@ UNITS = {
     "gaussian1": (0, 0, 1),
 }
 
-Rates = dict[str, tuple[float, ...]]
+Rates = dict[str, tuple[float, ...]]  # a row of a table for each network
 
 # Training classes 1 and 2, then test classes 1 and 2.
 TABLE_1: Rates = {
@@ -63,6 +73,7 @@ TABLE_3: Rates = {
     "M": (99.5, 98.5, 99.4, 98.8, 99.1),
 }
 
+# As Table 3, with noise.
 TABLE_4: Rates = {
     "A": (83.5, 86.0, 82.6, 78.9, 80.8),
     "B": (84.5, 89.0, 79.9, 82.7, 81.3),

@@ -1,48 +1,66 @@
 """Tables 1 to 4: each published rate beside our median and range over seeds."""
 
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pandas as pd
 
 from sweep.reporting.blocks import Block, Note
 from sweep.reporting.table import Column, Table
 from sweep.studies.hara import published
-from sweep.studies.results import Missing, Results
+from sweep.studies.results import MissingResults, Results
 
 
-class Layout(NamedTuple):
+class _ColumnSpec(NamedTuple):
+    """A column of a published table, and where our runs have the same rate."""
+
+    heading: str
+    condition: str
+    metric: str
+
+
+class _TableSpec(NamedTuple):
     rates: published.Rates
-    columns: list[tuple[str, str, str]]  # heading, condition, metric
+    columns: list[_ColumnSpec]
 
 
-def _by_class(heading: str, condition: str, split: str) -> list[tuple[str, str, str]]:
-    return [(f"{heading}, class {name}", condition, f"{split}_accuracy_{name}") for name in (1, 2)]
+def _class_columns(heading: str, condition: str, split: str) -> list[_ColumnSpec]:
+    return [
+        _ColumnSpec(f"{heading}, class {name}", condition, f"{split}_accuracy_{name}")
+        for name in published.CLASSES
+    ]
 
 
-def _both_splits(condition: str) -> list[tuple[str, str, str]]:
-    return _by_class("training", condition, "train") + _by_class("test", condition, "test")
+def _train_and_test_columns(condition: str) -> list[_ColumnSpec]:
+    return _class_columns("training", condition, "train") + _class_columns("test", condition, "test")
 
 
-_LAYOUTS = {
-    1: Layout(published.TABLE_1, _both_splits("clean")),
-    2: Layout(
+def _average_column(condition: str) -> _ColumnSpec:
+    return _ColumnSpec("test, average", condition, "test_accuracy")
+
+
+_TABLES = {
+    1: _TableSpec(published.TABLE_1, _train_and_test_columns("clean")),
+    2: _TableSpec(
         published.TABLE_2,
-        _by_class("trained clean", "noisy_test", "test") + _by_class("trained noisy", "noisy", "test"),
+        [
+            *_class_columns("trained clean", "noisy_test", "test"),
+            *_class_columns("trained noisy", "noisy", "test"),
+        ],
     ),
-    3: Layout(published.TABLE_3, [*_both_splits("clean"), ("test, average", "clean", "test_accuracy")]),
-    4: Layout(published.TABLE_4, [*_both_splits("noisy"), ("test, average", "noisy", "test_accuracy")]),
+    3: _TableSpec(published.TABLE_3, [*_train_and_test_columns("clean"), _average_column("clean")]),
+    4: _TableSpec(published.TABLE_4, [*_train_and_test_columns("noisy"), _average_column("noisy")]),
 }
 
 
-def _beside(results: Results, layout: Layout) -> pd.DataFrame:
-    """A row per published rate."""
+def _compare_rates(results: Results, spec: _TableSpec) -> pd.DataFrame:
+    """Returns a row per published rate, with our median, lowest and highest, which are NaN without runs."""
     rows = []
-    for network, rates in layout.rates.items():
-        for (heading, condition, metric), paper in zip(layout.columns, rates, strict=True):
+    for network, rates in spec.rates.items():
+        for (heading, condition, metric), paper in zip(spec.columns, rates, strict=True):
             try:
                 ours = 100 * results.per_seed(metric, condition=condition, combination=network)
-            except Missing:
+            except MissingResults:
                 ours = pd.Series(dtype=float)
             rows.append((heading, paper, ours.median(), ours.min(), ours.max()))
     table = pd.DataFrame(rows, columns=["heading", "paper", "median", "low", "high"]).round(1)
@@ -50,9 +68,10 @@ def _beside(results: Results, layout: Layout) -> pd.DataFrame:
 
 
 def agreement(results: Results) -> Iterator[Block]:
-    rates = pd.concat([_beside(results, layout) for layout in _LAYOUTS.values()]).dropna()
+    """Says how close our rates are to the published ones, over all four tables."""
+    rates = pd.concat([_compare_rates(results, spec) for spec in _TABLES.values()]).dropna()
     if rates.empty:
-        raise Missing("none of the paper's networks is among these runs")
+        raise MissingResults("none of the paper's networks is among these runs")
     gaps = (rates["paper"] - rates["median"]).abs()
     yield (
         "Rates are in percent. Ours are the median over seeds, with the lowest and highest. Of "
@@ -69,17 +88,22 @@ def agreement(results: Results) -> Iterator[Block]:
 
 
 def table(number: int, results: Results) -> Iterator[Block]:
-    layout = _LAYOUTS[number]
-    names = [f"{name} ({', '.join(map(str, published.UNITS[name]))})" for name in layout.rates]
-    columns = [Column("network", names)]
-    for heading, rows in _beside(results, layout).groupby("heading", sort=False):
-        paper = [f"{'*' * row.is_outside}{row.paper:.1f}" for row in rows.itertuples()]
-        ours = [
-            "-" if pd.isna(row.median) else f"{row.median:.1f} ({row.low:.1f}\N{EN DASH}{row.high:.1f})"
-            for row in rows.itertuples()
-        ]
-        columns += [
-            Column("paper", paper, "number", over=heading),
-            Column("ours", [text.replace("100.0", "100") for text in ours], over=heading),
-        ]
+    """Shows the paper's table of that number, with our rate beside each of its own."""
+    spec = _TABLES[number]
+    networks = [f"{name} ({', '.join(map(str, published.UNITS[name]))})" for name in spec.rates]
+    columns = [Column("network", networks)]
+    for heading, rates in _compare_rates(results, spec).groupby("heading", sort=False):
+        rows = list(rates.itertuples())
+        columns.append(Column("paper", [_format_published(row) for row in rows], "number", group=heading))
+        columns.append(Column("ours", [_format_ours(row) for row in rows], group=heading))
     yield Table("", columns)
+
+
+def _format_published(row: Any) -> str:
+    return f"*{row.paper:.1f}" if row.is_outside else f"{row.paper:.1f}"
+
+
+def _format_ours(row: Any) -> str:
+    if pd.isna(row.median):
+        return "-"
+    return f"{row.median:.1f} ({row.low:.1f}\N{EN DASH}{row.high:.1f})".replace("100.0", "100")

@@ -6,9 +6,9 @@ from sweep.studies.pomerat.published import READINGS
 from sweep.studies.study import Study
 
 POMERAT = Study(
-    grid="pomerat",
+    grid_name="pomerat",
     task="polynomial",
-    labels=("reading",),
+    case_axes=("reading",),
     authors="Pomerat, Segev and Datta",
     title="On Neural Network Activation Functions and Optimizers in Relation to Polynomial Regression",
     unstated="The paper gives no degrees, layouts, noise or spread of x, no rates for SGD and RMSprop, and "
