@@ -15,7 +15,10 @@ import sweep
 from sweep.predict.loading import load_models
 from sweep.store import Folder
 
-_N_INPUTS, _NEW_ROWS, _ROWS_PER_GROUP, _MEMORY = 4, 20_000, 5, 0.8
+_N_INPUTS = 4
+_NEW_ROWS = 20_000
+_ROWS_PER_GROUP = 5
+_MEMORY = 0.8  # a row's correlation with its group, or with the row before it
 
 
 class Scenario(NamedTuple):
@@ -37,7 +40,8 @@ class Scenario(NamedTuple):
             for row in range(1, n_rows):
                 values[row] = _MEMORY * values[row - 1] + np.sqrt(1 - _MEMORY**2) * values[row]
         x, noise = values[:, :-1], values[:, -1]
-        y = noise + self.has_signal * (0.5 * x[:, 0] + x[:, 1] * x[:, 2])
+        signal = 0.5 * x[:, 0] + x[:, 1] * x[:, 2]
+        y = noise + signal if self.has_signal else noise
         table = pd.DataFrame(x).add_prefix("x").assign(y=y > 0 if self.has_classes else y)
         return table.assign(subject=group) if self.split == "groups" else table
 
@@ -96,6 +100,7 @@ def _scores_on_new_rows(scenario: Scenario, out: str, runs: pd.DataFrame) -> lis
 
 
 def report(n_tables: int) -> None:
+    """Prints a Markdown table with a row for each scenario."""
     print("| Rows | Split | Target | Signal | Test rows: mean, difference, found | Validation rows |")
     print("|--:|---|---|---|--:|--:|")
     cases = [
@@ -104,18 +109,19 @@ def report(n_tables: int) -> None:
         (1000, "ordered"),
     ]
     for (n_rows, split), has_classes, has_signal in itertools.product(cases, (True, False), (False, True)):
-        if has_classes or has_signal:
-            shares = [
-                f"{share:.0%}"
-                for share in simulate(Scenario(n_rows, has_classes, has_signal, split), n_tables).values()
-            ]
-            cells = [
-                f"{n_rows:,}",
-                split,
-                "classes" if has_classes else "numbers",
-                "yes" if has_signal else "no",
-            ]
-            print(f"| {' | '.join([*cells, ', '.join(shares[:3]), ', '.join(shares[3:])])} |", flush=True)
+        if not has_classes and not has_signal:
+            continue
+        results = simulate(Scenario(n_rows, has_classes, has_signal, split), n_tables)
+        shares = [f"{share:.0%}" for share in results.values()]
+        entries = [
+            f"{n_rows:,}",
+            split,
+            "classes" if has_classes else "numbers",
+            "yes" if has_signal else "no",
+            ", ".join(shares[:3]),
+            ", ".join(shares[3:]),
+        ]
+        print(f"| {' | '.join(entries)} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,8 @@
-"""Statistics over seeds, on plain tables of runs."""
+"""Summaries, comparisons and intervals, computed from plain tables of runs.
+
+Everything works on many groups at once. A *group* array gives each run its group's number, counting from 0
+without gaps, and a result has an entry per group.
+"""
 
 from sweep.stats.comparison import compare
 from sweep.stats.summary import summarize

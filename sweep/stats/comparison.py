@@ -1,7 +1,7 @@
 """Paired differences between the values of an axis."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -9,14 +9,13 @@ import pandas as pd
 from sweep._util.text import counted, label, listed
 from sweep.errors import InputError
 from sweep.stats.cautions import convergence_notes, picked_epoch_notes
-from sweep.stats.chance import Chance, Over
 from sweep.stats.design import (
     Names,
     axes_of,
     cells_of,
     codes,
     column_names,
-    combined,
+    combine_codes,
     data_axes,
     data_columns,
     decides,
@@ -24,10 +23,10 @@ from sweep.stats.design import (
     has_value,
     repeats_of,
 )
-from sweep.stats.inference import Difference, difference_of
+from sweep.stats.inference import Interval, estimate_differences
 from sweep.stats.intervals import holm, quantiles
 from sweep.stats.metric_info import direction
-from sweep.stats.pairing import Match, Matcher, Others, paired_samples
+from sweep.stats.pairing import AveragedAxes, Match, Matcher, paired_samples
 from sweep.stats.samples import Sample
 from sweep.stats.scores import (
     count_runs,
@@ -37,8 +36,9 @@ from sweep.stats.scores import (
     require_one_epoch,
     scored,
 )
-from sweep.stats.sides import comparisons_of, find_value
-from sweep.stats.tuning import Tuned, tuned
+from sweep.stats.sides import find_value, list_comparisons
+from sweep.stats.tuning import Tuning, tuned
+from sweep.stats.uncertainty import Scope, Uncertainty
 
 
 def compare(
@@ -70,157 +70,185 @@ def compare(
     runs, metric = scored(runs, metric, best, splits=("test", "val", "train"))
     if runs.empty:
         raise InputError("runs: there are none to compare.")
-    [axis], by, tune = (
-        column_names(runs, names, what) for names, what in [([axis], "axis"), (by, "by"), (tune, "tune")]
-    )
+    [axis] = column_names(runs, [axis], "axis")
+    by = column_names(runs, by, "by")
+    tune = column_names(runs, tune, "tune")
     require_one_epoch(runs, by)
-    if axis in by:
-        raise InputError(f"by: {label(axis)} is the axis that is compared. Leave it out.")
+    _check_axis(runs, axis, by, metric)
     by = keep_problems_apart(runs, by)
-    if axis in repeats_of(runs):
-        raise InputError(f"axis: runs are paired by {axis}, so its values cannot be compared.")
+    keys = [*by, axis]
     runs = runs[runs[axis].notna()]
-    if runs[axis].nunique() < 2:
-        have = f"the finished runs with {label(metric)} have {runs[axis].nunique()}"
-        raise InputError(f"axis: {label(axis)} needs two values to compare, and {have}.")
-    baseline = None if baseline is None else find_value(runs[axis], baseline)
-    others = Others.of(runs, axis, by, tune)
-    tuning = tuned(runs, [*by, axis], tune, metric)
-    runs, chance = tuning.runs, Chance.of(tuning.runs, metric)
+    if baseline is not None:
+        baseline = find_value(runs[axis], baseline)
+    others = AveragedAxes.of(runs, axis, by, tune)
+    tuning = tuned(runs, keys, tune, metric)
+    runs = tuning.runs
+    uncertainty = Uncertainty.of(runs, metric)
 
-    side = codes(runs, [*by, axis])
-    sides = count_runs(runs, [*by, axis], side)
-    pairs = comparisons_of(sides, by, axis, baseline, data_columns(runs, metric))
-    rows = np.split(np.argsort(side, kind="stable"), sides["n"].to_numpy().cumsum()[:-1])
+    # A side is one value of the axis within one group of `by`.
+    side = codes(runs, keys)
+    sides = count_runs(runs, keys, side)
+    comparisons = list_comparisons(sides, by, axis, baseline, data_columns(runs, metric))
+    runs_of_side = np.split(np.argsort(side, kind="stable"), sides["n"].to_numpy().cumsum()[:-1])
     matcher = Matcher(runs, others)
-    matches = [matcher.match(rows[value], rows[base]) for value, base, _ in pairs]
-    values, baselines = paired_samples(chance.runs, matches)
+    matches = [matcher.match(runs_of_side[value], runs_of_side[base]) for value, base, _ in comparisons]
+    values, baselines = paired_samples(uncertainty.sample, matches)
     changes_data = bool((values.data != baselines.data).any())
-    values = values._replace(data=combined(values.data, baselines.data))
+    values = values._replace(data=combine_codes(values.data, baselines.data))
 
-    named = first_rows(side)[pairs.T]
-    table, gaps = _rows(tuning, chance, [*by, axis], [], named, values, baselines)
-    is_pooled, notes = gaps.gap.over == Over.DATA_SETS, list[str]()
-    data = _data_sets(runs, [*by, axis], others, metric)
+    pairs = _Pairs(values, baselines, *first_rows(side)[comparisons.T])
+    table, intervals = _build_table(tuning, uncertainty, keys, [], pairs)
+    interval_notes = uncertainty.notes(intervals.scope, intervals.n)
+    data = _data_set_columns(runs, keys, others, metric)
     if data:
-        table, notes = _with_each_data_set(
-            tuning, chance, [*by, axis], data, named[2], (values, baselines), table
-        )
+        table, notes_of_parts = _add_data_set_rows(table, tuning, uncertainty, keys, data, pairs)
+        interval_notes = notes_of_parts + interval_notes
     table["p_holm"] = holm(table["p_value"].to_numpy())
 
-    averaged = [
-        name for name in others.shared + others.own if any(name in match.averaged for match in matches)
-    ]
-    table.attrs = {"metric": metric, "tuned": tune, "tuned_on": tuning.metric, "averaged_over": averaged}
-    table.attrs["interval_notes"] = [*dict.fromkeys([*notes, *chance.notes(gaps.gap.over, gaps.gap.n)])]
-    table.attrs["notes"] = [
+    varied = set[str]().union(*(match.averaged for match in matches))
+    averaged = [name for name in others.shared + others.per_side if name in varied]
+    notes = [
         *(tuning.notes or ["Nothing was tuned."]),
         *convergence_notes(runs, axes_of(runs)),
         *picked_epoch_notes(runs, metric),
-        *_pairing_notes(
-            [name for name in averaged if name not in data],
-            others,
-            matches,
-            [name for name in repeats_of(runs) if has_value(runs, name).any()],
-        ),
+        *_pairing_notes(runs, [name for name in averaged if name not in data], others, matches),
     ]
-    if is_pooled.any():
-        table.attrs["notes"].append(
-            "A pooled difference is a share of the two sides' mean error on each data set."
-        )
+    if (intervals.scope == Scope.DATA_SETS).any():
+        notes.append("A pooled difference is a share of the two sides' mean error on each data set.")
     if changes_data:
-        table.attrs["notes"].append(
+        notes.append(
             f"The values of {label(axis)} are scored on different data or scales, so this is no ranking."
         )
-    if is_diverged(runs).all():
-        table.attrs["notes"] = divergence_notes(runs)
+    table.attrs = {
+        "metric": metric,
+        "tuned": tune,
+        "tuned_on": tuning.metric,
+        "averaged_over": averaged,
+        "interval_notes": list(dict.fromkeys(interval_notes)),
+        "notes": divergence_notes(runs) if is_diverged(runs).all() else notes,
+    }
     return table
 
 
-def _data_sets(runs: pd.DataFrame, keys: list[str], others: Others, metric: str) -> list[str]:
+class _Pairs(NamedTuple):
+    """Paired entries with a group for each row of the table, and the runs whose settings name that row."""
+
+    values: Sample
+    baselines: Sample
+    value_run: np.ndarray
+    baseline_run: np.ndarray
+    group_run: np.ndarray  # a run of the row's `by` group
+
+
+def _check_axis(runs: pd.DataFrame, axis: str, by: list[str], metric: str) -> None:
+    """Refuses an axis whose values cannot be compared."""
+    if axis in by:
+        raise InputError(f"by: {label(axis)} is the axis that is compared. Leave it out.")
+    if axis in repeats_of(runs):
+        raise InputError(f"axis: runs are paired by {axis}, so its values cannot be compared.")
+    n_values = runs[axis].nunique()
+    if n_values < 2:
+        have = f"the finished runs with {label(metric)} have {n_values}"
+        raise InputError(f"axis: {label(axis)} needs two values to compare, and {have}.")
+
+
+def _data_set_columns(runs: pd.DataFrame, keys: list[str], others: AveragedAxes, metric: str) -> list[str]:
     """Lists the columns that name the data sets which a comparison spans, and both of its sides share."""
-    cells, names = cells_of(runs), data_axes(runs, [*others.shared, *others.own], metric)
-    return [name for name in names if name not in others.own and not decides(cells, keys, name)]
+    cells = cells_of(runs)
+    names = data_axes(runs, [*others.shared, *others.per_side], metric)
+    return [name for name in names if name not in others.per_side and not decides(cells, keys, name)]
 
 
-def _with_each_data_set(
-    tuning: Tuned,
-    chance: Chance,
-    keys: list[str],
-    data: list[str],
-    of_group: np.ndarray,
-    samples: tuple[Sample, Sample],
+def _add_data_set_rows(
     overall: pd.DataFrame,
-) -> tuple[pd.DataFrame, list[str]]:
-    """Gives each comparison a row for each of its data sets, and then its pooled row.
-
-    `of_group` has a run of each comparison's `by` group. The notes on the new rows' intervals come second.
-    """
-    values, baselines = samples
-    part = combined(values.group, values.data)
-    first = first_rows(part)
-    comparison = values.group[first]
-    named = np.array([values.run[first], baselines.run[first], of_group[comparison]])
-    parts, gaps = _rows(tuning, chance, keys, data, named, values._replace(group=part), baselines)
-    pooled = np.flatnonzero(np.bincount(comparison, minlength=len(overall)) != 1)
-    order = np.argsort(np.concatenate([comparison, pooled]), kind="stable")
-    table = pd.concat([parts, overall.iloc[pooled]]).iloc[order].reset_index(drop=True)
-    return table, chance.notes(gaps.gap.over, gaps.gap.n)
-
-
-def _rows(
-    tuning: Tuned,
-    chance: Chance,
+    tuning: Tuning,
+    uncertainty: Uncertainty,
     keys: list[str],
     data: list[str],
-    named: np.ndarray,
-    values: Sample,
-    baselines: Sample,
-) -> tuple[pd.DataFrame, Difference]:
-    """Builds a row for each group of the samples.
+    pairs: _Pairs,
+) -> tuple[pd.DataFrame, list[str]]:
+    """Gives each comparison a row for each of its data sets, and then its pooled row from `overall`.
 
-    `named` gives, for each row, a run of its value, one of its baseline, and one of its `by` group.
+    Also returns the notes on the new rows' intervals.
     """
-    runs, (*by, axis), size = tuning.runs, keys, named.shape[1]
+    part = combine_codes(pairs.values.group, pairs.values.data)
+    first = first_rows(part)
+    comparison_of_part = pairs.values.group[first]
+    pairs_by_part = _Pairs(
+        values=pairs.values._replace(group=part),
+        baselines=pairs.baselines,
+        value_run=pairs.values.run[first],
+        baseline_run=pairs.baselines.run[first],
+        group_run=pairs.group_run[comparison_of_part],
+    )
+    parts, intervals = _build_table(tuning, uncertainty, keys, data, pairs_by_part)
+    pooled = np.flatnonzero(np.bincount(comparison_of_part, minlength=len(overall)) != 1)
+    order = np.argsort(np.concatenate([comparison_of_part, pooled]), kind="stable")
+    table = pd.concat([parts, overall.iloc[pooled]]).iloc[order].reset_index(drop=True)
+    return table, uncertainty.notes(intervals.scope, intervals.n)
+
+
+def _build_table(
+    tuning: Tuning, uncertainty: Uncertainty, keys: list[str], data: list[str], pairs: _Pairs
+) -> tuple[pd.DataFrame, Interval]:
+    """Builds a row for each group of the pairs, and also returns the intervals of their differences."""
+    runs = tuning.runs
+    *by, axis = keys
+    size = len(pairs.value_run)
     side = codes(runs, [*keys, *data])
-    value, base = side[named[:2]]
-    table = runs[by].iloc[named[2]].reset_index(drop=True)
-    table[[*data, axis]] = runs[[*data, axis]].iloc[named[0]].reset_index(drop=True)
-    table["baseline"] = runs[axis].array[named[1]]
+    value_side = side[pairs.value_run]
+    baseline_side = side[pairs.baseline_run]
+
+    table = runs[by].iloc[pairs.group_run].reset_index(drop=True)
+    table[[*data, axis]] = runs[[*data, axis]].iloc[pairs.value_run].reset_index(drop=True)
+    table["baseline"] = runs[axis].array[pairs.baseline_run]
     if tuning.axes:
-        settings = tuning.settings(side)
-        table = table.assign(tuned=settings[value], baseline_tuned=settings[base])
-    n, diverged = np.bincount(side), np.bincount(side, is_diverged(runs)).astype(int)
-    is_lost = diverged == n
-    counted_pairs = np.flatnonzero(~(is_lost[value] & is_lost[base])[values.group])
-    found = difference_of(chance, values.take(counted_pairs), baselines.take(counted_pairs), size)
-    gap, merit = found.gap, direction(chance.metric) * found.unit_gaps
-    median = np.full(size, np.nan)
-    having, unit_group = np.unique(found.unit_group, return_inverse=True)
-    median[having] = quantiles(unit_group, found.unit_gaps, 0.5)
-    return table.assign(
-        n=n[value],
-        n_diverged=diverged[value],
-        baseline_n_diverged=diverged[base],
-        mean=found.sides[0],
-        baseline_mean=found.sides[1],
-        difference=gap.mean,
-        ci_low=gap.low,
-        ci_high=gap.high,
-        ci_over=chance.described(gap.over, gap.n),
-        median_difference=median,
-        wins=np.bincount(found.unit_group, merit > 0, size).astype(int),
-        losses=np.bincount(found.unit_group, merit < 0, size).astype(int),
-        p_value=found.p_value,
-    ), found
+        choices = tuning.describe_choices(side)
+        table["tuned"] = choices[value_side]
+        table["baseline_tuned"] = choices[baseline_side]
+
+    n_runs = np.bincount(side)
+    n_diverged = np.bincount(side, is_diverged(runs)).astype(int)
+    all_diverged = n_diverged == n_runs
+    both_diverged = all_diverged[value_side] & all_diverged[baseline_side]
+    kept = np.flatnonzero(~both_diverged[pairs.values.group])
+    result = estimate_differences(uncertainty, pairs.values.take(kept), pairs.baselines.take(kept), size)
+    interval = result.interval
+    gains = direction(uncertainty.metric) * result.unit_differences
+    medians = np.full(size, np.nan)
+    rows_with_units, unit_group = np.unique(result.unit_group, return_inverse=True)
+    medians[rows_with_units] = quantiles(unit_group, result.unit_differences, 0.5)
+
+    table = table.assign(
+        n=n_runs[value_side],
+        n_diverged=n_diverged[value_side],
+        baseline_n_diverged=n_diverged[baseline_side],
+        mean=result.side_means[0],
+        baseline_mean=result.side_means[1],
+        difference=interval.mean,
+        ci_low=interval.low,
+        ci_high=interval.high,
+        ci_over=uncertainty.describe(interval.scope, interval.n),
+        median_difference=medians,
+        wins=np.bincount(result.unit_group, gains > 0, size).astype(int),
+        losses=np.bincount(result.unit_group, gains < 0, size).astype(int),
+        p_value=result.p_value,
+    )
+    return table, interval
 
 
 def _pairing_notes(
-    averaged: list[str], others: Others, matches: list[Match], repeats: list[str]
+    runs: pd.DataFrame, averaged: list[str], others: AveragedAxes, matches: list[Match]
 ) -> Iterator[str]:
-    names = [label(name) + " (each side over its own values)" * (name in others.own) for name in averaged]
+    """Says what was averaged over, and how many runs had no counterpart."""
+    names = [
+        f"{label(name)} (each side over its own values)" if name in others.per_side else label(name)
+        for name in averaged
+    ]
     yield f"Averaged over {listed(names or ['no other axis'])}."
-    if unpaired := max(match.n_unpaired for match in matches):
+    n_unpaired = max(match.n_unpaired for match in matches)
+    if n_unpaired:
         narrowed = sorted({label(name) for match in matches for name in match.narrowed})
+        repeats = [name for name in repeats_of(runs) if has_value(runs, name).any()]
         alike = listed([*narrowed, *repeats])
-        yield f"Left out: up to {counted(unpaired, 'run')} a row, with no counterpart of equal {alike}."
+        yield f"Left out: up to {counted(n_unpaired, 'run')} a row, with no counterpart of equal {alike}."

@@ -1,4 +1,7 @@
-"""Conditions on runs, written as in `DataFrame.query`. That would also call any method, and so any code."""
+"""Evaluates conditions on runs, written as in `DataFrame.query`.
+
+pandas itself is not used for this, since it would also call any method, and so run any code.
+"""
 
 import ast
 import functools
@@ -17,13 +20,16 @@ from pandas.api.types import is_bool_dtype, is_numeric_dtype
 from sweep._util.text import label
 from sweep.errors import suggest
 from sweep.stats.batches import FULL, is_full_batch
+from sweep.stats.model_shape import suggest_numeric_columns
 
 MAX_LENGTH = 10_000
+_MAX_QUOTED_LENGTH = 60  # of a condition's part, in an error
 
+# What pandas reads otherwise than Python: names in backticks, `&`, `|` and line breaks.
 # Strings are matched only so that what is inside them is left alone.
 _PANDAS_TOKEN = re.compile(r"""'(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*"|`((?:``|[^`])+)`|[&|\r\n]""")
 _AS_PYTHON = {"&": " and ", "|": " or ", "\r": " ", "\n": " "}
-_ORDERS: dict[type, Callable[[Any, Any], Any]] = {
+_INEQUALITIES: dict[type, Callable[[Any, Any], Any]] = {
     ast.Lt: operator.lt,
     ast.LtE: operator.le,
     ast.Gt: operator.gt,
@@ -45,24 +51,27 @@ _FUNCTIONS: dict[str, np.ufunc] = {
     "log": np.log,
     "log10": np.log10,
 }
-_PATTERN = re.compile(r"[|^$\[\\?]|\.[*+]")  # what pandas would take for a regular expression
-_AS_IT_IS = {"regex=False", "na=False"}
-_IS_NULL = {"isna": True, "isnull": True, "notna": False, "notnull": False}
+_NULL_TESTS = {"isna": True, "isnull": True, "notna": False, "notnull": False}  # what each gives for a null
 _TEXT_TESTS: dict[str, Callable[[str, str], bool]] = {
     "contains": operator.contains,
     "startswith": str.startswith,
     "endswith": str.endswith,
 }
+_TEXT_OPTIONS = {"regex=False", "na=False"}  # accepted, since they ask for what happens anyway
+_REGEX_SYNTAX = re.compile(r"[|^$\[\\?]|\.[*+]")  # what pandas would take for a regular expression
 
 
 def evaluate(runs: pd.DataFrame, condition: str) -> tuple[np.ndarray, set[str]]:
-    """Whether each run meets a condition, and the columns that it names. Bad text is a ValueError."""
+    """Returns whether each run meets a condition, and the columns that it names.
+
+    Bad text raises a ValueError.
+    """
     if len(condition) > MAX_LENGTH:
         raise ValueError(f"it has over {MAX_LENGTH:,} characters, the limit.")
-    reader = _Reader(runs)
+    interpreter = _Interpreter(runs)
     try:
         with warnings.catch_warnings(action="ignore"):  # of odd escapes in strings, and of overflow
-            return reader.truth(reader.parse(condition)), reader.named
+            return interpreter.test(interpreter.parse(condition)), interpreter.used_columns
     except SyntaxError as error:
         raise ValueError(f"{error.msg.rstrip('.?')}.") from None
     except MemoryError, RecursionError:  # the parser raises either
@@ -72,124 +81,151 @@ def evaluate(runs: pd.DataFrame, condition: str) -> tuple[np.ndarray, set[str]]:
 
 
 def condition_for(values: Mapping[str, Any]) -> str:
-    """The condition that picks the runs with these values. Settings that do not apply are left out."""
-
-    def quoted(name: str) -> str:
-        is_plain = name.isascii() and name.isidentifier() and not keyword.iskeyword(name)
-        return name if is_plain else f"`{name.replace('`', '``')}`"
-
-    return " and ".join(f"{quoted(name)} == {value!r}" for name, value in values.items() if pd.notna(value))
+    """Writes the condition that picks the runs with these values, without settings that do not apply."""
+    return " and ".join(f"{_quote(name)} == {value!r}" for name, value in values.items() if pd.notna(value))
 
 
-class _Reader:
+def _quote(name: str) -> str:
+    """Puts a column's name in backticks unless Python would read it as a name."""
+    is_plain = name.isascii() and name.isidentifier() and not keyword.iskeyword(name)
+    return name if is_plain else f"`{name.replace('`', '``')}`"
+
+
+class _Interpreter:
+    """Walks a condition's syntax tree, and evaluates each node for all runs at once."""
+
     def __init__(self, runs: pd.DataFrame) -> None:
         self._runs = runs
         self._quoted: dict[str, str] = {}  # each column in backticks, under the name that stands for it
-        self.named: set[str] = set()
+        self.used_columns: set[str] = set()
 
     def parse(self, condition: str) -> ast.expr:
-        def translated(token: re.Match[str]) -> str:
-            if token[1] is None:
+        """Translates pandas' syntax into Python's, and parses that."""
+
+        def translate(token: re.Match[str]) -> str:
+            in_backticks = token[1]
+            if in_backticks is None:
                 return _AS_PYTHON.get(token[0], token[0])
-            self._quoted[name := f"_quoted_{len(self._quoted)}"] = token[1].replace("``", "`")
-            return f" {name} "
+            placeholder = f"_quoted_{len(self._quoted)}"
+            self._quoted[placeholder] = in_backticks.replace("``", "`")
+            return f" {placeholder} "
 
-        return ast.parse(_PANDAS_TOKEN.sub(translated, condition).strip(), mode="eval").body
+        return ast.parse(_PANDAS_TOKEN.sub(translate, condition).strip(), mode="eval").body
 
-    def truth(self, node: ast.expr) -> np.ndarray:
+    def test(self, node: ast.expr) -> np.ndarray:
+        """Evaluates a node that is true or false for each run."""
         match node:
-            case ast.BoolOp(op, parts):
+            case ast.BoolOp(op, operands):
                 join = operator.and_ if isinstance(op, ast.And) else operator.or_
-                return functools.reduce(join, map(self.truth, parts))
-            case ast.UnaryOp(ast.Not() | ast.Invert(), part):
-                return ~self.truth(part)
+                return functools.reduce(join, map(self.test, operands))
+            case ast.UnaryOp(ast.Not() | ast.Invert(), operand):
+                return ~self.test(operand)
             case ast.Compare(first, ops, others):
-                pairs = zip(ops, itertools.pairwise([first, *others]), strict=True)
-                return np.all([self._compared(op, *sides) for op, sides in pairs], axis=0)
-            case ast.Call(ast.Attribute(part, method), [], []) if method in _IS_NULL:
-                return self._values(part).isna().to_numpy() == _IS_NULL[method]
-            case ast.Call(ast.Attribute(part, "isin"), [among], []):
-                return self._is_among(part, among)
-            case ast.Call(ast.Attribute(part, "between"), [low, high], []):
-                return self.truth(ast.Compare(low, [ast.LtE(), ast.LtE()], [part, high]))
+                links = zip(ops, itertools.pairwise([first, *others]), strict=True)
+                return np.all([self._compare(op, left, right) for op, (left, right) in links], axis=0)
+            case ast.Call(ast.Attribute(operand, method), [], []) if method in _NULL_TESTS:
+                return self._values(operand).isna().to_numpy() == _NULL_TESTS[method]
+            case ast.Call(ast.Attribute(operand, "isin"), [among], []):
+                return self._is_among(operand, among)
+            case ast.Call(ast.Attribute(operand, "between"), [low, high], []):
+                return self.test(ast.Compare(low, [ast.LtE(), ast.LtE()], [operand, high]))
             case ast.Call(
-                ast.Attribute(ast.Attribute(part, "str"), method), [ast.Constant(str(text))], keywords
-            ) if method in _TEXT_TESTS and (options := {*map(ast.unparse, keywords)}) <= _AS_IT_IS:
-                values = self._values(part)
-                found = [each for each in values.dropna().unique() if _TEXT_TESTS[method](str(each), text)]
-                if not found and _PATTERN.search(text) and "regex=False" not in options:
-                    raise ValueError(
-                        f"{text!r} is taken literally, not as a pattern. Use `in [...]`, or `or`."
-                    )
-                return _known(values.isin(found))
-        if not is_bool_dtype(values := self._values(node)):
+                ast.Attribute(ast.Attribute(operand, "str"), method), [ast.Constant(str(text))], keywords
+            ) if method in _TEXT_TESTS:
+                options = set(map(ast.unparse, keywords))
+                if options <= _TEXT_OPTIONS:
+                    return self._test_text(operand, method, text, is_literal="regex=False" in options)
+        values = self._values(node)
+        if not is_bool_dtype(values):
             raise ValueError("it is not a condition.")
-        return _known(values)
+        return _false_where_null(values)
 
-    def _compared(self, op: ast.cmpop, left: ast.expr, right: ast.expr) -> np.ndarray:
-        if type(op) not in _ORDERS:
-            if isinstance(left, ast.Constant) and isinstance(right, ast.Name):
-                left, right = right, left
-            return self._is_among(left, right) != isinstance(op, ast.NotEq | ast.NotIn | ast.IsNot)
-        return _known(_ORDERS[type(op)](self._numbers(left), self._numbers(right)))
+    def _test_text(self, node: ast.expr, method: str, text: str, *, is_literal: bool) -> np.ndarray:
+        """Evaluates a call such as `name.str.contains(text)`."""
+        values = self._values(node)
+        matching = [value for value in values.dropna().unique() if _TEXT_TESTS[method](str(value), text)]
+        if not matching and not is_literal and _REGEX_SYNTAX.search(text):
+            raise ValueError(f"{text!r} is taken literally, not as a pattern. Use `in [...]`, or `or`.")
+        return _false_where_null(values.isin(matching))
+
+    def _compare(self, op: ast.cmpop, left: ast.expr, right: ast.expr) -> np.ndarray:
+        """Evaluates one comparison. As in pandas, `==`, `is` and `in` mean the same."""
+        if type(op) in _INEQUALITIES:
+            return _false_where_null(_INEQUALITIES[type(op)](self._numbers(left), self._numbers(right)))
+        if isinstance(left, ast.Constant) and isinstance(right, ast.Name):
+            left, right = right, left
+        is_among = self._is_among(left, right)
+        return ~is_among if isinstance(op, ast.NotEq | ast.NotIn | ast.IsNot) else is_among
 
     def _is_among(self, left: ast.expr, right: ast.expr) -> np.ndarray:
-        values, found = self._values(left), np.zeros(len(self._runs), bool)
-        for each in right.elts if isinstance(right, ast.List | ast.Tuple | ast.Set) else [right]:
-            match each:
+        """Tells where `left` equals `right`, or one of its items if it is a list."""
+        values = self._values(left)
+        items = right.elts if isinstance(right, ast.List | ast.Tuple | ast.Set) else [right]
+        is_among = np.zeros(len(self._runs), bool)
+        for item in items:
+            match item:
                 case ast.Constant(None):
-                    found |= _known(values.isna())
+                    is_among |= _false_where_null(values.isna())
                 case ast.Constant(str(text)) if text == FULL and values.name == "batch_size":
-                    found |= is_full_batch(self._runs)
+                    is_among |= is_full_batch(self._runs)
                 case ast.Constant(str(text)) if is_numeric_dtype(values):
                     raise ValueError(f"{text!r} is text, but is compared with a number.")
                 case ast.Constant(int() | float() as number) if not isinstance(number, bool):
-                    found |= _is_number(values, number)
+                    is_among |= _equals_number(values, number)
                 case _:
-                    found |= _known(values == self._values(each))
-        return found
+                    is_among |= _false_where_null(values == self._values(item))
+        return is_among
 
     def _numbers(self, node: ast.expr) -> pd.Series:
-        if not is_numeric_dtype(values := self._values(node)):
+        """Evaluates a node that must give numbers."""
+        values = self._values(node)
+        if not is_numeric_dtype(values):
             name = label(values.name or ast.unparse(node))
-            raise ValueError(f"{name} is text, not a number.{' Use width or depth.' * (name == 'hidden')}")
+            raise ValueError(f"{name} is text, not a number.{suggest_numeric_columns(name)}")
         return values.astype(float).rename(None)
 
     def _values(self, node: ast.expr) -> pd.Series:
+        """Evaluates a column, a constant or arithmetic on those."""
         match node:
             case ast.Name(name):
                 return self._column(self._quoted.get(name, name))
             case ast.Constant(str() | int() | float() as value):
-                return pd.Series(value, self._runs.index, None if isinstance(value, str) else float)
-            case ast.UnaryOp(ast.USub(), part):
-                return -self._numbers(part)
-            case ast.UnaryOp(ast.UAdd(), part):
-                return self._numbers(part)
-            case ast.Call(ast.Name(name), [part], []) if name in _FUNCTIONS:
-                return _FUNCTIONS[name](self._numbers(part))
+                return pd.Series(value, self._runs.index, dtype=None if isinstance(value, str) else float)
+            case ast.UnaryOp(ast.USub(), operand):
+                return -self._numbers(operand)
+            case ast.UnaryOp(ast.UAdd(), operand):
+                return self._numbers(operand)
+            case ast.Call(ast.Name(name), [operand], []) if name in _FUNCTIONS:
+                return _FUNCTIONS[name](self._numbers(operand))
             case ast.BinOp(left, op, right) if type(op) in _ARITHMETIC:
                 return _ARITHMETIC[type(op)](self._numbers(left), self._numbers(right))
-        raise ValueError(
-            f"{label(ast.unparse(node)[:60])} is not supported: only columns, numbers and text are."
-        )
+        quoted = label(ast.unparse(node)[:_MAX_QUOTED_LENGTH])
+        raise ValueError(f"{quoted} is not supported: only columns, numbers and text are.")
 
     def _column(self, name: str) -> pd.Series:
         if name not in self._runs:
             fix = suggest(name, map(label, self._runs.columns))
             raise ValueError(f'there is no column "{label(name)}". {fix} Text needs quotes.')
-        self.named.add(name)
+        self.used_columns.add(name)
         return self._runs[name]
 
 
-def _is_number(values: pd.Series, number: float) -> np.ndarray:
-    """Exactly, or else as tables show it: 0.00215443 is a rate with more digits, and 8 the layout "8"."""
-    if is_numeric_dtype(values) and (is_equal := _known(values == number)).any():
-        return is_equal
-    if float(written := label(number)) != number:  # it has more digits than a table shows
+def _equals_number(values: pd.Series, number: float) -> np.ndarray:
+    """Tells the values that equal a number exactly, or else as tables show them.
+
+    So 0.00215443 finds a rate with more digits, and 8 finds the shape "8".
+    """
+    if is_numeric_dtype(values):
+        is_equal = _false_where_null(values == number)
+        if is_equal.any():
+            return is_equal
+    written = label(number)
+    if float(written) != number:  # it has more digits than a table shows
         return np.zeros(len(values), bool)
-    return _known(values.isin([each for each in values.dropna().unique().tolist() if label(each) == written]))
+    matching = [value for value in values.dropna().unique().tolist() if label(value) == written]
+    return _false_where_null(values.isin(matching))
 
 
-def _known(truths: pd.Series) -> np.ndarray:
-    """A comparison with a setting that does not apply is false."""
+def _false_where_null(truths: pd.Series) -> np.ndarray:
+    """Converts to an array in which a comparison with a setting that does not apply is false."""
     return truths.to_numpy(bool, na_value=False)

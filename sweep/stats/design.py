@@ -10,7 +10,9 @@ from sweep._util.text import label
 from sweep.errors import InputError, suggest
 from sweep.settings.columns import CELL_COLUMNS, RUN_COLUMNS, STATISTICS, is_metric
 from sweep.settings.declared import SETTINGS
+from sweep.settings.metrics import LOSS
 from sweep.settings.registry import OPTIMIZERS, OVERRULING, REGRESSION, TASKS
+from sweep.stats import model_shape
 
 SPLIT = "split_seed"  # cells that differ only in it are repeats of one cell
 
@@ -18,22 +20,23 @@ Names = str | Iterable[str] | None
 
 
 def column_names(runs: pd.DataFrame, names: Names, argument: str) -> list[str]:
-    """The columns that an argument names, each once."""
-    given = [] if names is None else [names] if isinstance(names, str) or not np.iterable(names) else [*names]
+    """Checks the columns that an argument names, and lists each once."""
+    if names is None:
+        return []
+    given = [names] if isinstance(names, str) or not np.iterable(names) else list(names)
     for name in given:
         if not isinstance(name, str) or name not in runs:
             fix = suggest(str(name), map(label, runs.columns))
             raise InputError(f'{argument}: there is no column "{label(str(name))}". {fix}')
         if name in STATISTICS:
             raise InputError(f'{argument}: "{name}" is also the name of a statistic. Rename that column.')
-    return [*dict.fromkeys(given)]
+    return list(dict.fromkeys(given))
 
 
 def as_numbers(values: pd.Series) -> pd.Series | None:
-    """The values of a numeric axis, or of `hidden` where all are single widths. None for categories."""
-    if values.name == "hidden" and values.astype(str).str.isdecimal().all():
-        return values.astype(float)
-    return values.astype(float) if is_numeric_dtype(values) and not is_bool_dtype(values) else None
+    """Returns the values of an axis as floats, or None if they are categories."""
+    is_numeric = is_numeric_dtype(values) and not is_bool_dtype(values)
+    return values.astype(float) if is_numeric or model_shape.are_single_widths(values) else None
 
 
 def has_value(runs: pd.DataFrame, name: str) -> np.ndarray:
@@ -48,40 +51,64 @@ def numbers_of(runs: pd.DataFrame, name: str, default: float | np.ndarray) -> np
 
 
 def codes(runs: pd.DataFrame, names: Iterable[str]) -> np.ndarray:
-    """Each row's combination of these columns, numbered in order of appearance. Null is a value too."""
-    keys = [*dict.fromkeys(names)]
+    """Numbers each row's combination of these columns, in order of appearance. Null is a value too."""
+    keys = list(dict.fromkeys(names))
     if not keys:
         return np.zeros(len(runs), np.int64)
     return runs.groupby(keys, dropna=False, sort=False, observed=True).ngroup().to_numpy(np.int64)
 
 
-def combined(*keys: np.ndarray) -> np.ndarray:
-    """Numbers the combinations of these numbers from 0, in order of appearance."""
-    found = np.zeros(len(keys[0]), np.int64)
-    for key in keys:
-        found = pd.factorize(found << 32 | key)[0]
-    return found
+def pack_codes(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Packs each pair of codes into one 64-bit key. Unlike codes, keys have gaps."""
+    return first << 32 | second
+
+
+def combine_codes(*arrays: np.ndarray) -> np.ndarray:
+    """Numbers the combinations of several arrays of codes from 0, in order of appearance."""
+    combined = np.zeros(len(arrays[0]), np.int64)
+    for array in arrays:
+        combined = pd.factorize(pack_codes(combined, array))[0]
+    return combined
 
 
 def count(runs: pd.DataFrame, names: Iterable[str]) -> int:
+    """Counts the distinct combinations of these columns."""
     return int(codes(runs, names).max(initial=-1)) + 1
 
 
 def first_rows(group: np.ndarray) -> np.ndarray:
+    """Finds the first row of each group."""
     return np.unique(group, return_index=True)[1]
 
 
-def n_distinct(group: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """How many different values each group has."""
-    return np.bincount(group[first_rows(group << 32 | values)])
+def count_distinct(group: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Counts the different values, which are codes, in each group."""
+    return np.bincount(group[first_rows(pack_codes(group, values))])
+
+
+def decides(runs: pd.DataFrame, names: Sequence[str], other: str) -> bool:
+    """Tells whether runs that agree in these columns agree in the other too."""
+    return count(runs, [*names, other]) == count(runs, names)
+
+
+def is_crossed(
+    runs: pd.DataFrame, first: Sequence[str], second: Sequence[str], within: Sequence[str] = ()
+) -> bool:
+    """Tells whether each combination of `first` occurs with each of `second`, in every group of `within`."""
+    group = codes(runs, within)
+    n_first = count_distinct(group, codes(runs, first))
+    n_second = count_distinct(group, codes(runs, second))
+    n_both = count_distinct(group, codes(runs, [*first, *second]))
+    return bool((n_both == n_first * n_second).all())
 
 
 def cells_of(runs: pd.DataFrame) -> pd.DataFrame:
+    """Returns the first run of each cell."""
     return runs.drop_duplicates("cell_id")
 
 
 def varying(runs: pd.DataFrame, names: Iterable[str] | None = None) -> list[str]:
-    """Those of these columns, by default the labels and settings, in which cells differ."""
+    """Lists those of these columns, by default the labels and settings, in which cells differ."""
     if names is None:
         names = _grid_columns(runs)
     cells = cells_of(runs)
@@ -104,97 +131,84 @@ def _grid_columns(runs: pd.DataFrame) -> list[str]:
 
 
 def cell_keys(runs: pd.DataFrame) -> list[str]:
-    """The columns that make a cell, with all its splits."""
-    return varying(runs) if SPLIT in runs and runs[SPLIT].nunique() > 1 else ["cell_id"]
+    """Lists the columns that identify a cell, with all its splits counted as one."""
+    has_several_splits = SPLIT in runs and runs[SPLIT].nunique() > 1
+    return varying(runs) if has_several_splits else ["cell_id"]
 
 
 def axes_of(runs: pd.DataFrame, axes: Names = None) -> list[str]:
-    """The axes along which these runs vary, a conditional one after those that it may depend on."""
+    """Lists the axes along which these runs vary, a conditional one after those that it may depend on.
+
+    By default they are those that the grid recorded, or else they are inferred from the runs.
+    """
     cells = cells_of(runs)
     recorded = [name for name in runs.attrs.get("axes", []) if name in runs]
-    if axes is None and recorded and count(cells, [*recorded, *splits_of(cells)]) == len(cells):
-        names = recorded
-    elif axes is None:
-        names = other_axes(cells, [])
-        has_depth = "depth" in cells and "width" in cells and len(varying(cells, ["width", "depth"])) == 2
-        if "hidden" in names and has_depth and is_crossed(cells, ["width"], ["depth"]):
-            names.insert(names.index("hidden") + 1, "depth")
-    else:
+    if axes is not None:
         names = column_names(runs, axes, "axes")
-    if {"hidden", "depth"} <= {*names} and count(cells, ["width", "depth"]) == count(cells, ["hidden"]):
-        names[names.index("hidden")] = "width"  # the column `hidden` holds the depth too
-    return _conditional_last(cells, varying(cells, dict.fromkeys(names)))
+    elif recorded and count(cells, [*recorded, *splits_of(cells)]) == len(cells):
+        names = recorded
+    else:
+        names = model_shape.add_depth_axis(cells, other_axes(cells, []))
+    names = model_shape.replace_shape_with_width(cells, names)
+    return _sort_conditional_last(cells, varying(cells, dict.fromkeys(names)))
 
 
 def other_axes(runs: pd.DataFrame, known: Sequence[str], *, prefer_settings: bool = False) -> list[str]:
-    """The columns that, with the known ones, tell all cells apart, but none that follows from others."""
-    cells, found = cells_of(runs), []
-    names = _conditional_last(cells, varying(runs))
+    """Finds columns that, with the known ones, tell all cells apart, but none that follows from others."""
+    cells = cells_of(runs)
+    candidates = _sort_conditional_last(cells, varying(runs))
+    if prefer_settings:
+        candidates.sort(key=lambda name: name not in SETTINGS)
     group = codes(cells, [name for name in known if name not in RUN_COLUMNS])
-    for name in sorted(names, key=lambda name: prefer_settings and name not in SETTINGS):
-        finer = combined(group, codes(cells, [name]))
+    axes = []
+    for name in candidates:
+        finer = combine_codes(group, codes(cells, [name]))
         if finer.max() > group.max():
             group = finer
-            found.append(name)
-    return found
+            axes.append(name)
+    return axes
 
 
-def _conditional_last(cells: pd.DataFrame, names: list[str]) -> list[str]:
+def _sort_conditional_last(cells: pd.DataFrame, names: list[str]) -> list[str]:
+    """Sorts axes by how many cells they do not apply to, and then by how deeply they are nested."""
     nested = nesting(cells)
     return sorted(names, key=lambda name: (cells[name].isna().sum(), len(nested.get(name, []))))
 
 
 def nesting(runs: pd.DataFrame) -> dict[str, list[str]]:
-    """The axes that each column is nested in: as the grid recorded, or else as the optimizers suggest."""
+    """Maps columns to the axes that they are nested in, as the grid recorded or the optimizers suggest."""
     if "nested" in runs.attrs:
-        nested = {
-            name: [axis for axis in above if axis in runs] for name, above in runs.attrs["nested"].items()
-        }
-        return nested | {"width": nested.get("hidden", [])}
+        nested = {}
+        for name, outer in runs.attrs["nested"].items():
+            nested[name] = [axis for axis in outer if axis in runs]
+        return model_shape.nest_width_like_shape(nested)
+    if "optimizer" not in runs:
+        return {}
     cells = cells_of(runs)
-    options = {
-        name
-        for entry in OPTIMIZERS.values()
-        for name in entry.defaults
-        if name in runs and "optimizer" in runs
-    }
+    options = {name for optimizer in OPTIMIZERS.values() for name in optimizer.defaults if name in runs}
     return {name: ["optimizer"] for name in options if not is_crossed(cells, [name], ["optimizer"])}
 
 
-def decides(runs: pd.DataFrame, names: Sequence[str], other: str) -> bool:
-    """Whether runs that agree in these columns agree in the other too."""
-    return count(runs, [*names, other]) == count(runs, names)
-
-
-def is_crossed(
-    runs: pd.DataFrame, these: Sequence[str], those: Sequence[str], within: Sequence[str] = ()
-) -> bool:
-    """Whether each combination of `these` occurs with each of `those`, in every group of `within`."""
-    group = codes(runs, within)
-    n_these, n_those, n_both = (
-        n_distinct(group, codes(runs, names)) for names in (these, those, [*these, *those])
-    )
-    return bool((n_both == n_these * n_those).all())
-
-
-def parents(cells: pd.DataFrame, axis: str, candidates: Iterable[str]) -> list[str]:
-    """The candidates that decide which values an axis takes, as `optimizer` does for `momentum`."""
-    found: list[str] = []
+def parent_axes(cells: pd.DataFrame, axis: str, candidates: Iterable[str]) -> list[str]:
+    """Picks the candidates that decide which values an axis takes, as `optimizer` does for `momentum`."""
+    parents: list[str] = []
     for name in candidates:
-        if not is_crossed(cells, [axis], [name], found):
-            found.append(name)
-    return found
+        if not is_crossed(cells, [axis], [name], within=parents):
+            parents.append(name)
+    return parents
 
 
 def data_columns(runs: pd.DataFrame, metric: str) -> list[str]:
-    """Cells can be ranked against each other only if they agree in these."""
-    names = dict.fromkeys(["task", *(name for defaults in TASKS.values() for name in defaults), "data_id"])
+    """Lists the columns in which cells must agree to be ranked against each other by this metric."""
+    task_settings = [name for defaults in TASKS.values() for name in defaults]
+    names = dict.fromkeys(["task", *task_settings, "data_id"])
     for name in ("header", "drop", "categorical", *OVERRULING):
         del names[name]  # if they change the rows or the target, `data_id` shows it
-    is_scaled = metric.endswith("_loss") and (runs["problem"] == REGRESSION).any()  # by the training rows
+    is_loss = metric.endswith(f"_{LOSS}")
+    is_scaled = is_loss and (runs["problem"] == REGRESSION).any()  # by the training rows
     if not (metric.startswith("train_") or is_scaled):
         del names["n_train"]  # the other rows are the same whatever it is
-    if metric.endswith("_loss"):
+    if is_loss:
         names |= dict.fromkeys(["loss", "class_weight", *runs.attrs.get("loss_options", [])])
     else:
         del names["scale"]  # only a loss is on scaled targets
@@ -202,14 +216,14 @@ def data_columns(runs: pd.DataFrame, metric: str) -> list[str]:
 
 
 def data_axes(runs: pd.DataFrame, axes: Sequence[str], metric: str) -> list[str]:
-    """The axes that name a data set, and more columns if those do not tell all data sets apart."""
+    """Lists the axes that name a data set, and more columns if those do not tell all data sets apart."""
     cells = cells_of(runs)
     columns = varying(cells, data_columns(cells, metric))
-    named = [axis for axis in varying(cells, axes) if decides(cells, columns, axis)]
-    for name in columns:
-        if not decides(cells, named, name):
-            named.append(name)
-    return named
+    names = [axis for axis in varying(cells, axes) if decides(cells, columns, axis)]
+    for column in columns:
+        if not decides(cells, names, column):
+            names.append(column)
+    return names
 
 
 def redraws_test_rows(runs: pd.DataFrame) -> bool:
@@ -220,9 +234,10 @@ def redraws_test_rows(runs: pd.DataFrame) -> bool:
 
 
 def splits_of(runs: pd.DataFrame) -> list[str]:
+    """Lists the column that tells splits apart, if these runs have it."""
     return [SPLIT] if SPLIT in runs else []
 
 
 def repeats_of(runs: pd.DataFrame) -> list[str]:
-    """The columns that tell a cell's runs apart."""
+    """Lists the columns that tell a cell's runs apart."""
     return [name for name in ("seed", "fold", SPLIT) if name in runs]

@@ -10,41 +10,45 @@ from sweep.stats.design import (
     axes_of,
     cells_of,
     codes,
-    combined,
+    combine_codes,
     decides,
     nesting,
     other_axes,
     repeats_of,
 )
+from sweep.stats.model_shape import is_shape
 from sweep.stats.samples import Sample
 from sweep.stats.sampling import sampled_axes
-from sweep.stats.tuning import tuned_within
+from sweep.stats.tuning import axes_above
+
+_NULL = 0  # the code of a setting that does not apply
 
 
-class Others(NamedTuple):
+class AveragedAxes(NamedTuple):
     """The axes that a comparison averages over."""
 
     shared: list[str]  # counterparts agree in these
-    own: list[str]  # nested in what is compared or tuned, so each side has values of its own
+    per_side: list[str]  # nested in what is compared or tuned, so each side has values of its own
     are_recorded: bool  # known from the grid, and not guessed from the runs at hand
 
     @classmethod
-    def of(cls, runs: pd.DataFrame, axis: str, by: Sequence[str], tune: Sequence[str]) -> Others:
-        cells, nested = cells_of(runs), nesting(runs)
-        above = [name for name in tuned_within(runs, tune) if name not in (axis, *by)]
-        if are_recorded := axis in runs.attrs.get("axes", []):
-            decided = [*tune, axis] if axis == "hidden" else tune  # a layout also gives a width and a depth
-            names = [
-                name
-                for name in axes_of(cells)
-                if name not in (axis, *by) and not decides(cells, decided, name)
-            ]
+    def of(cls, runs: pd.DataFrame, axis: str, by: Sequence[str], tune: Sequence[str]) -> AveragedAxes:
+        cells = cells_of(runs)
+        keys = (axis, *by)
+        above = [name for name in axes_above(runs, tune) if name not in keys]
+        are_recorded = axis in runs.attrs.get("axes", [])
+        if are_recorded:
+            fixed = [*tune, axis] if is_shape(axis) else tune  # a shape also fixes a width and a depth
+            names = [name for name in axes_of(cells) if name not in keys and not decides(cells, fixed, name)]
         else:
-            names = other_axes(cells, [axis, *by, *above, *tune], prefer_settings=True)
-        names = [*dict.fromkeys([*above, *names])]
-        nested |= dict.fromkeys(sampled_axes(runs), sampled_axes(runs))  # a point gives them all at once
-        own = [name for name in names if {axis, *tune} & {*nested.get(name, [])}]
-        return cls([name for name in names if name not in own], own, are_recorded)
+            names = other_axes(cells, [*keys, *above, *tune], prefer_settings=True)
+        names = list(dict.fromkeys([*above, *names]))
+
+        sampled = sampled_axes(runs)
+        nested = nesting(runs) | dict.fromkeys(sampled, sampled)  # a sampled point gives them all at once
+        per_side = [name for name in names if {axis, *tune}.intersection(nested.get(name, []))]
+        shared = [name for name in names if name not in per_side]
+        return cls(shared, per_side, are_recorded)
 
 
 class Match(NamedTuple):
@@ -58,47 +62,60 @@ class Match(NamedTuple):
 
 
 class Matcher:
-    def __init__(self, runs: pd.DataFrame, others: Others) -> None:
-        self._others, self._repeat = others, codes(runs, repeats_of(runs))
-        self._columns = {name: pd.factorize(runs[name])[0] + 1 for name in [*others.shared, *others.own]}
+    """Pairs the runs that agree in their seed, fold and split, and in the shared axes."""
 
-    def match(self, these: np.ndarray, those: np.ndarray) -> Match:
-        keys, narrowed = self._keys(these, those)
+    def __init__(self, runs: pd.DataFrame, axes: AveragedAxes) -> None:
+        self._axes = axes
+        self._repeat = codes(runs, repeats_of(runs))
+        # `factorize` gives a null the code -1.
+        self._columns = {name: pd.factorize(runs[name])[0] + 1 for name in [*axes.shared, *axes.per_side]}
+
+    def match(self, value_rows: np.ndarray, baseline_rows: np.ndarray) -> Match:
+        """Pairs two sides, each given by the places of its runs."""
+        keys, narrowed = self._pairing_keys(value_rows, baseline_rows)
         common = np.intersect1d(keys[0], keys[1])
-        rows, pairs = [], []
-        for some, key in zip((these, those), keys, strict=True):
+        rows = []
+        pairs = []
+        for side_rows, key in zip((value_rows, baseline_rows), keys, strict=True):
             is_paired = np.isin(key, common)
-            rows.append(some[is_paired])
+            rows.append(side_rows[is_paired])
             pairs.append(np.searchsorted(common, key[is_paired]))
         averaged = {
-            name for name, column in self._columns.items() for some in rows if np.diff(column[some]).any()
+            name
+            for name, column in self._columns.items()
+            if any(np.diff(column[side_rows]).any() for side_rows in rows)
         }
-        return Match(rows, pairs, len(these) + len(those) - sum(map(len, rows)), averaged, narrowed)
+        n_unpaired = len(value_rows) + len(baseline_rows) - sum(map(len, rows))
+        return Match(rows, pairs, n_unpaired, averaged, narrowed)
 
-    def _keys(self, these: np.ndarray, those: np.ndarray) -> tuple[list[np.ndarray], set[str]]:
-        """A number per run of each side, equal for counterparts."""
-        rows, narrowed = np.concatenate([these, those]), set()
+    def _pairing_keys(
+        self, value_rows: np.ndarray, baseline_rows: np.ndarray
+    ) -> tuple[list[np.ndarray], set[str]]:
+        """Numbers the runs of each side so that counterparts are equal, and finds the narrowed axes."""
+        rows = np.concatenate([value_rows, baseline_rows])
         key = self._repeat[rows]
-        for name in self._others.shared:
+        narrowed = set()
+        for name in self._axes.shared:
             column = self._columns[name]
-            here, there = ({*np.unique(column[some])} for some in (these, those))
-            applies_to_both = {0} not in (here, there)
-            if applies_to_both and (self._others.are_recorded or here & there):
-                key = combined(key, column[rows])
-                narrowed |= {name} if here != there else set()
-        return np.split(key, [len(these)]), narrowed
+            of_value = set(np.unique(column[value_rows]))
+            of_baseline = set(np.unique(column[baseline_rows]))
+            applies_to_both = {_NULL} not in (of_value, of_baseline)
+            if applies_to_both and (self._axes.are_recorded or of_value & of_baseline):
+                key = combine_codes(key, column[rows])
+                if of_value != of_baseline:
+                    narrowed.add(name)
+        return np.split(key, [len(value_rows)]), narrowed
 
 
 def paired_samples(runs: Sample, matches: list[Match]) -> tuple[Sample, Sample]:
     """Gives the values and the baselines, with an entry for each pair and a group for each match."""
-    counts = np.array([match.pairs[0].max(initial=-1) + 1 for match in matches])
-    starts = counts.cumsum() - counts
+    n_pairs = np.array([match.pairs[0].max(initial=-1) + 1 for match in matches])
+    starts = n_pairs.cumsum() - n_pairs
+    match_of_pair = np.repeat(np.arange(len(matches)), n_pairs)
 
-    def side(index: int) -> Sample:
-        rows = np.concatenate([match.rows[index] for match in matches])
-        pair = np.concatenate(
-            [start + match.pairs[index] for start, match in zip(starts, matches, strict=True)]
-        )
-        return runs.take(rows).averaged(pair)._replace(group=np.repeat(np.arange(len(matches)), counts))
+    def sample_of(side: int) -> Sample:
+        rows = np.concatenate([match.rows[side] for match in matches])
+        pairs = [start + match.pairs[side] for start, match in zip(starts, matches, strict=True)]
+        return runs.take(rows).average(np.concatenate(pairs))._replace(group=match_of_pair)
 
-    return side(0), side(1)
+    return sample_of(0), sample_of(1)

@@ -28,10 +28,12 @@ class Ranking(NamedTuple):
     def of_cells(
         cls, runs: pd.DataFrame, axes: Sequence[str], metric: str, tune: Sequence[str] = ()
     ) -> Ranking:
+        """Ranks cells, apart for each data set."""
         data = [*data_axes(runs, axes, metric), *split_keys(runs, metric)]
-        names = untuned_axes(runs, tune) if tune else cell_keys(runs)
-        shown = [axis for axis in varying(runs, names if tune else axes) if axis not in data]
-        return cls._of(runs, metric, data, shown, [*dict.fromkeys([*data, *shown, *names])], tune)
+        cell_columns = untuned_axes(runs, tune) if tune else cell_keys(runs)
+        shown = [axis for axis in varying(runs, cell_columns if tune else axes) if axis not in data]
+        keys = list(dict.fromkeys([*data, *shown, *cell_columns]))
+        return cls._rank(runs, metric, data, shown, keys, tune)
 
     @classmethod
     def of_groups(
@@ -44,10 +46,10 @@ class Ranking(NamedTuple):
     ) -> Ranking:
         """Ranks the groups of `by`, apart for each value of the `data` columns."""
         shown = keep_problems_apart(runs, by)
-        return cls._of(runs, metric, [*data], shown, [*data, *shown], tune)
+        return cls._rank(runs, metric, list(data), shown, [*data, *shown], tune)
 
     @classmethod
-    def _of(
+    def _rank(
         cls,
         runs: pd.DataFrame,
         metric: str,
@@ -56,18 +58,13 @@ class Ranking(NamedTuple):
         keys: list[str],
         tune: Sequence[str],
     ) -> Ranking:
-        summary, test = summarize(runs, keys, metric, tune=tune), on_split("test", metric)
+        """Summarises the groups of `keys`, and adds their test score where that is fair to show."""
+        summary = summarize(runs, keys, metric, tune=tune)
         runs = tuned(runs, keys, tune, metric).runs
-        is_fair = split_of(metric) == "val" and {*split_keys(runs, metric)} <= {*keys}
-        if (
-            keys
-            and is_fair
-            and test not in keys
-            and not isinstance(metric, UserMetric)
-            and has_metric(runs, test).any()
-        ):
-            tested = summarize(runs, keys, test)[[*keys, "mean"]].rename(columns={"mean": test})
-            summary[test] = summary[keys].merge(tested, how="left", on=keys)[test]
+        if _can_show_test_score(runs, keys, metric):
+            test_metric = on_split("test", metric)
+            tested = summarize(runs, keys, test_metric)[[*keys, "mean"]].rename(columns={"mean": test_metric})
+            summary[test_metric] = summary[keys].merge(tested, how="left", on=keys)[test_metric]
         return cls(runs, metric, data, shown, keys, summary)
 
     @property
@@ -81,20 +78,32 @@ class Ranking(NamedTuple):
         return self.data == [SPLIT]
 
     def boards(self) -> Iterator[tuple[str, pd.DataFrame]]:
-        """Each data set's name and rows."""
+        """Yields each data set's name and its rows of the summary."""
         for start, end in itertools.pairwise([*self.leaders.index, len(self.summary)]):
             rows = self.summary.iloc[start:end]
             yield assignments({name: rows[name].iloc[0] for name in self.data}), rows
 
     def runs_of(self, rows: pd.DataFrame) -> pd.DataFrame:
+        """Returns the runs behind some rows of the summary."""
         return rows[self.keys].merge(self.runs) if self.keys else self.runs
 
 
 def has_survivors(rows: pd.DataFrame) -> pd.Series:
-    """Whether each row of a summary has a run that did not diverge."""
+    """Tells whether each row of a summary has a run that did not diverge."""
     return rows["n_diverged"] < rows["n"]
 
 
 def is_level(rows: pd.DataFrame) -> bool:
-    """Whether several rows of a summary have the very same result, so that none is the best."""
-    return len(rows) > 1 and bool((rows[["mean", "median", "n_diverged"]].nunique(dropna=False) == 1).all())
+    """Tells whether several rows of a summary have the very same result, so that none is the best."""
+    if len(rows) < 2:
+        return False
+    return bool((rows[["mean", "median", "n_diverged"]].nunique(dropna=False) == 1).all())
+
+
+def _can_show_test_score(runs: pd.DataFrame, keys: list[str], metric: str) -> bool:
+    """Tells whether the runs have the metric on test rows, and none of those rows helped to rank them."""
+    test_metric = on_split("test", metric)
+    if not keys or test_metric in keys or isinstance(metric, UserMetric):
+        return False
+    is_fair = split_of(metric) == "val" and set(split_keys(runs, metric)) <= set(keys)
+    return is_fair and bool(has_metric(runs, test_metric).any())

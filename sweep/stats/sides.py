@@ -1,4 +1,7 @@
-"""Which values of an axis are compared with which."""
+"""Which values of an axis are compared with which.
+
+A *side* is one value of the axis within one group of the `by` columns.
+"""
 
 import itertools
 from collections.abc import Iterator, Sequence
@@ -13,10 +16,11 @@ from sweep.settings.declared import SETTINGS
 from sweep.stats.design import codes
 
 MAX_PAIRS = 10_000
+_MAX_SUGGESTED_VALUES = 50
 
 
 def find_value(values: pd.Series, wanted: Any) -> Any:
-    """The baseline as the column holds it: "ReLU" is "relu", and 8 is the layout "8"."""
+    """Finds the baseline as the column holds it: "ReLU" is "relu", and 8 is the shape "8"."""
     known = values.drop_duplicates().tolist()
     spellings = [wanted]
     if values.name in SETTINGS:
@@ -27,34 +31,42 @@ def find_value(values: pd.Series, wanted: Any) -> Any:
     for value in known:
         if any(value == spelling or label(value) == str(spelling) for spelling in spellings):
             return value
-    fix = suggest(str(wanted), map(label, known[:50]))
+    fix = suggest(str(wanted), map(label, known[:_MAX_SUGGESTED_VALUES]))
     raise InputError(f'baseline: no run has {label(values.name)} = "{label(str(wanted))}". {fix}')
 
 
-def comparisons_of(
+def list_comparisons(
     sides: pd.DataFrame, by: list[str], axis: str, baseline: Any, data: Sequence[str]
 ) -> np.ndarray:
-    """Lists each comparison's rows in `sides`: its value, its baseline, and one that names its group."""
-    is_baseline, value = sides[axis].isin([baseline]).to_numpy(), codes(sides, [axis])
-    setting = np.array([pd.factorize(sides[name])[0] for name in by], int).reshape(len(by), len(sides)).T
-    is_open = (setting < 0) & np.array([name not in data for name in by], bool)
-    may_join = np.flatnonzero(is_open.any(1))  # a column of `by` does not apply to them
+    """Lists each comparison's rows in `sides`: its value, its baseline, and one that names its group.
+
+    A side to which a column of `by` does not apply is a *guest* in each group that agrees in the others,
+    unless that column is one of `data`, or the group has the same value of the axis itself.
+    """
+    is_baseline = sides[axis].isin([baseline]).to_numpy()
+    value = codes(sides, [axis])
     group = codes(sides, by)
-    pairs: list[tuple[int, int, int]] = []
-    found: Iterator[tuple[int, int]]
-    for own in pd.Series(group).groupby(group).indices.values():
-        fits = (is_open[may_join] | (setting[may_join] == setting[own[0]])).all(1)
-        guests = may_join[fits & ~np.isin(value[may_join], value[own])]
-        members = np.union1d(own, guests)
+    by_codes = np.array([pd.factorize(sides[name])[0] for name in by], int).reshape(len(by), len(sides)).T
+    is_wildcard = (by_codes < 0) & np.array([name not in data for name in by], bool)
+    candidates = np.flatnonzero(is_wildcard.any(1))
+
+    comparisons: list[tuple[int, int, int]] = []
+    for hosts in pd.Series(group).groupby(group).indices.values():
+        host = hosts[0]
+        fits = (is_wildcard[candidates] | (by_codes[candidates] == by_codes[host])).all(1)
+        guests = candidates[fits & ~np.isin(value[candidates], value[hosts])]
+        members = np.union1d(hosts, guests)
+        pairs: Iterator[tuple[int, int]]
         if baseline is None:
-            found = itertools.combinations(members, 2)
+            pairs = itertools.combinations(members, 2)
         else:
-            found = itertools.product(members[is_baseline[members]], members[~is_baseline[members]])
-        at_home = ((one, base, own[0]) for base, one in found if group[own[0]] in (group[one], group[base]))
-        pairs += itertools.islice(at_home, MAX_PAIRS + 1)
-        if len(pairs) > MAX_PAIRS:
+            pairs = itertools.product(members[is_baseline[members]], members[~is_baseline[members]])
+        # Two guests are compared in their own group, and not again in each that they join.
+        with_host = ((side, base, host) for base, side in pairs if group[host] in (group[side], group[base]))
+        comparisons += itertools.islice(with_host, MAX_PAIRS + 1)
+        if len(comparisons) > MAX_PAIRS:
             fix = "Name a baseline" if baseline is None else "Pick fewer runs or groups"
             raise InputError(f"axis: {label(axis)} makes over {MAX_PAIRS:,} comparisons, the limit. {fix}.")
-    if not pairs:
+    if not comparisons:
         raise InputError(f"by: none of its groups has two values of {label(axis)} to compare.")
-    return np.array(pairs)
+    return np.array(comparisons)

@@ -4,22 +4,23 @@ import numpy as np
 import pandas as pd
 
 from sweep.stats.cautions import picked_epoch_notes
-from sweep.stats.chance import Chance, Over
 from sweep.stats.design import (
     SPLIT,
     Names,
     cell_keys,
     codes,
     column_names,
-    combined,
+    combine_codes,
     data_columns,
     first_rows,
+    pack_codes,
     redraws_test_rows,
     repeats_of,
     varying,
 )
-from sweep.stats.inference import differs_by_factors, mean_of
-from sweep.stats.intervals import deviations, means, quantiles
+from sweep.stats.inference import differs_by_factors, estimate_means
+from sweep.stats.intervals import interquartile_means, quantiles, standard_deviations
+from sweep.stats.leaderboard import Leaderboard, find_leaders
 from sweep.stats.metric_info import split_of
 from sweep.stats.scores import (
     count_runs,
@@ -29,8 +30,8 @@ from sweep.stats.scores import (
     scored,
     values_of,
 )
-from sweep.stats.standings import Contests, leaders
 from sweep.stats.tuning import tuned, untuned_axes
+from sweep.stats.uncertainty import Scope, Uncertainty
 
 
 def summarize(
@@ -57,50 +58,51 @@ def summarize(
     """
     runs, metric = scored(runs, metric, best)
     tune = column_names(runs, tune, "tune")
-    if by is None:
-        within = split_keys(runs, metric)
-        keys = [*within, *(untuned_axes(runs, tune) if tune else cell_keys(runs))]
-        shown = column_names(runs, keys if tune else [*within, *varying(runs), *keys], "runs")
-    else:
-        keys = shown = column_names(runs, by, "by")
-    require_one_epoch(runs, keys)
-    keys = keep_problems_apart(runs, keys)
-    shown = [*(name for name in keys if name not in shown), *shown]
+    keys, shown = _grouping_columns(runs, by, tune, metric)
     tuning = tuned(runs, keys, tune, metric)
     runs = tuning.runs
-    group, values = codes(runs, keys), values_of(runs, metric)
-    table, chance = count_runs(runs, shown, group), Chance.of(runs, metric)
+
+    group = codes(runs, keys)
+    values = values_of(runs, metric)
+    table = count_runs(runs, shown, group)
     if tune:
-        table["tuned"] = tuning.settings(group)
-    sample = chance.grouped(group)
-    found = mean_of(chance, sample, len(table))
+        table["tuned"] = tuning.describe_choices(group)
+    uncertainty = Uncertainty.of(runs, metric)
+    sample = uncertainty.group_by(group)
+    interval = estimate_means(uncertainty, sample, len(table))
     table = table.assign(
-        mean=found.mean,
-        std=deviations(group, values),
+        mean=interval.mean,
+        std=standard_deviations(group, values),
         median=quantiles(group, values, 0.5),
-        iqm=_interquartile_means(group, values),
-        ci_low=found.low,
-        ci_high=found.high,
-        ci_over=chance.described(found.over, found.n),
+        iqm=interquartile_means(group, values),
+        ci_low=interval.low,
+        ci_high=interval.high,
+        ci_over=uncertainty.describe(interval.scope, interval.n),
     )
     table.loc[table["n_diverged"] == table["n"], ["ci_low", "ci_high"]] = np.nan
 
-    interval_notes = chance.notes(found.over, found.n)
-    if (is_pooled := found.over == Over.DATA_SETS).any() and differs_by_factors(metric, sample):
+    interval_notes = uncertainty.notes(interval.scope, interval.n)
+    is_pooled = interval.scope == Scope.DATA_SETS
+    if is_pooled.any() and differs_by_factors(metric, sample):
         table.loc[is_pooled, ["std", "median", "iqm"]] = np.nan
         interval_notes.append(
             "Their mean is geometric, and has no interval: `compare` gives those of differences."
         )
 
-    league = _leagues(runs, group, [*data_columns(runs, metric), *({SPLIT} & {*keys})])
-    failures = (table["n_diverged"] / table["n"]).to_numpy()
-    contests = Contests(metric, sample, combined(sample.data, codes(runs, repeats_of(runs))), league)
-    order = contests.order(found.mean, failures)
-    undecided = contests.undecided(chance, leaders(order, league), found.mean, failures)
-    rank = np.arange(len(order)) - first_rows(league[order])[league[order]] + 1
-    summary = table.iloc[order].reset_index(drop=True).assign(rank=rank, tied_with_best=undecided[order])
+    family = _find_families(runs, group, keys, metric)
+    trial = combine_codes(sample.data, codes(runs, repeats_of(runs)))
+    diverged_share = (table["n_diverged"] / table["n"]).to_numpy()
+    leaderboard = Leaderboard(metric, sample, trial, family)
+    order = leaderboard.order(interval.mean, diverged_share)
+    is_tied = leaderboard.is_tied_with(
+        find_leaders(order, family), uncertainty, interval.mean, diverged_share
+    )
+    sorted_family = family[order]
+    rank = np.arange(len(order)) - first_rows(sorted_family)[sorted_family] + 1
+    summary = table.iloc[order].reset_index(drop=True).assign(rank=rank, tied_with_best=is_tied[order])
+
     notes = [*tuning.notes, *picked_epoch_notes(runs, metric), *divergence_notes(runs)]
-    if not contests.are_complete:
+    if not leaderboard.is_complete:
         notes.append(
             "Some rows lack seeds or folds. Rows are ranked on those that they share, and last without any."
         )
@@ -113,18 +115,33 @@ def split_keys(runs: pd.DataFrame, metric: str) -> list[str]:
     return [SPLIT] if split_of(metric) == "val" and redraws_test_rows(runs) else []
 
 
-def _leagues(runs: pd.DataFrame, group: np.ndarray, columns: list[str]) -> np.ndarray:
-    """A number per group, equal for those that were scored on the same data sets."""
+def _grouping_columns(
+    runs: pd.DataFrame, by: Names, tune: list[str], metric: str
+) -> tuple[list[str], list[str]]:
+    """Returns the columns that a summary groups by, and those that it shows."""
+    if by is not None:
+        keys = shown = column_names(runs, by, "by")
+    elif tune:
+        keys = [*split_keys(runs, metric), *untuned_axes(runs, tune)]
+        shown = column_names(runs, keys, "runs")
+    else:
+        splits = split_keys(runs, metric)
+        keys = [*splits, *cell_keys(runs)]
+        shown = column_names(runs, [*splits, *varying(runs), *keys], "runs")
+    require_one_epoch(runs, keys)
+    keys = keep_problems_apart(runs, keys)
+    added = [name for name in keys if name not in shown]
+    return keys, [*added, *shown]
+
+
+def _find_families(runs: pd.DataFrame, group: np.ndarray, keys: list[str], metric: str) -> np.ndarray:
+    """Gives each group a number, which is equal for those that were scored on the same data sets."""
+    columns = data_columns(runs, metric)
+    if SPLIT in keys:
+        columns.append(SPLIT)
     data = codes(runs, columns)
-    once = first_rows(group << 32 | data)
+    once = first_rows(pack_codes(group, data))
+    # A sum of hashes identifies a set of data sets, whatever their order.
     fingerprint = np.zeros(group.max(initial=-1) + 1, np.uint64)
     np.add.at(fingerprint, group[once], pd.util.hash_array(data[once] + 1))
     return pd.factorize(fingerprint)[0]
-
-
-def _interquartile_means(group: np.ndarray, values: np.ndarray) -> np.ndarray:
-    n, order = np.bincount(group), np.lexsort((values, group))
-    owner = group[order]
-    rank = np.arange(len(values)) - (n.cumsum() - n)[owner]
-    middle = (rank >= n[owner] // 4) & (rank < n[owner] - n[owner] // 4)
-    return means(owner[middle], values[order][middle])

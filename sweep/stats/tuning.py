@@ -1,4 +1,4 @@
-"""Choosing each value's best setting of other axes, without the test rows."""
+"""Chooses each group's best setting of some axes, without the test rows."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -24,112 +24,143 @@ from sweep.stats.design import (
     varying,
 )
 from sweep.stats.intervals import Scores, means
+from sweep.stats.leaderboard import Leaderboard, find_leaders
 from sweep.stats.metric_info import UserMetric, on_split, split_of
 from sweep.stats.samples import Sample
 from sweep.stats.sampling import sampled_axes
 from sweep.stats.scores import has_metric, is_diverged, scored, values_of
-from sweep.stats.standings import Contests, leaders
 
 
-class Tuned(NamedTuple):
+class Tuning(NamedTuple):
+    """The outcome of choosing the best settings of some axes."""
+
     runs: pd.DataFrame  # those at the chosen settings
     axes: list[str]
     metric: str | None  # that chose them
     notes: list[str]
 
-    def settings(self, group: np.ndarray) -> np.ndarray:
+    def describe_choices(self, group: np.ndarray) -> np.ndarray:
         """Words each group's choice, as in "learning_rate = 0.01 or 0.1" where data sets or cases differ."""
-        chosen: list[dict[str, str]] = [{} for _ in range(group.max(initial=-1) + 1)]
+        choices: list[dict[str, str]] = [{} for _ in range(group.max(initial=-1) + 1)]
         survived = ~is_diverged(self.runs)
-        for name in self.axes:
-            values = self.runs[name].set_axis(group)[survived].dropna()
+        for axis in self.axes:
+            values = self.runs[axis].set_axis(group)[survived].dropna()
             for index, distinct in values.groupby(level=0).unique().items():
-                chosen[index][name] = " or ".join(map(label, distinct))
-        return np.array([*map(assignments, chosen)], object)
+                choices[index][axis] = " or ".join(map(label, distinct))
+        return np.array([assignments(choice) for choice in choices], object)
 
 
-def tuned(runs: pd.DataFrame, keys: Sequence[str], tune: Names, metric: str) -> Tuned:
+def tuned(runs: pd.DataFrame, keys: Sequence[str], tune: Names, metric: str) -> Tuning:
     """Keeps the runs at the best setting of `tune` for each group of `keys`, in each data set and split."""
     axes = column_names(runs, tune, "tune")
     if not axes or runs.empty:
-        return Tuned(runs, axes, None, [])
+        return Tuning(runs, axes, None, [])
     for name in axes:
         if name in keys:
             raise InputError(f"tune: {label(name)} cannot be both tuned and compared or grouped by.")
         if name in repeats_of(runs):
             raise InputError(f"tune: {name} repeats a cell, and is no setting to choose.")
-    tuned_on, cells = _tuning_metric(runs, metric), cells_of(runs)
-    data = [*data_columns(runs, tuned_on), *data_columns(runs, on_split("test", tuned_on)), *splits_of(runs)]
+    criterion = _tuning_metric(runs, metric)
+    data = [
+        *data_columns(runs, criterion),
+        *data_columns(runs, on_split("test", criterion)),
+        *splits_of(runs),
+    ]
+    cells = cells_of(runs)
     for name in varying(cells, axes):
         if decides(cells, data, name):
             raise InputError(
                 f"tune: {label(name)} changes the data, so its values cannot be ranked. Put it in by."
             )
-    cases = [name for name in tuned_within(runs, axes) if name not in keys]
-    chooser = codes(runs, [*keys, *cases, *data])
-    choice = codes(runs, [*keys, *cases, *data, *axes])
-    kept = np.flatnonzero(np.isin(choice, _best_choices(runs, chooser, choice, axes, tuned_on)))
-    chosen = runs.iloc[kept[np.argsort(chooser[kept], kind="stable")]]  # groups keep the grid's order
-    return Tuned(
-        chosen, axes, tuned_on, [_note(keys, axes, tuned_on, cases), *edge_notes(runs, chosen, axes)]
-    )
+
+    # There is one search for each group, case and data set. Its candidates are its settings of the axes.
+    cases = [name for name in axes_above(runs, axes) if name not in keys]
+    search = codes(runs, [*keys, *cases, *data])
+    candidate = codes(runs, [*keys, *cases, *data, *axes])
+    kept = np.flatnonzero(np.isin(candidate, _best_candidates(runs, search, candidate, axes, criterion)))
+    chosen = runs.iloc[kept[np.argsort(search[kept], kind="stable")]]  # groups keep the grid's order
+    notes = [_tuning_note(keys, axes, criterion, cases), *edge_notes(runs, chosen, axes)]
+    return Tuning(chosen, axes, criterion, notes)
 
 
 def untuned_axes(runs: pd.DataFrame, tune: Sequence[str]) -> list[str]:
-    """Lists the axes that still tell cells apart once these are tuned."""
-    cells, sampled = cells_of(runs), sampled_axes(runs)
-    along = sampled if {*tune} & {*sampled} else []  # a sampled point gives all of its values at once
-    above = tuned_within(runs, tune)
+    """Lists the axes that still tell cells apart once the best setting of `tune` is chosen."""
+    cells = cells_of(runs)
+    sampled = sampled_axes(runs)
+    # A sampled point gives all of its values at once.
+    chosen_along = sampled if set(tune) & set(sampled) else []
+    above = axes_above(runs, tune)
     return [
-        name for name in axes_of(runs) if name in above or not (name in along or decides(cells, tune, name))
+        name
+        for name in axes_of(runs)
+        if name in above or not (name in chosen_along or decides(cells, tune, name))
     ]
 
 
-def tuned_within(runs: pd.DataFrame, tune: Sequence[str]) -> list[str]:
-    """The other axes whose cases decide which values the tuned ones have, or whether they apply."""
-    cells, nested = cells_of(runs), nesting(runs)
+def axes_above(runs: pd.DataFrame, tune: Sequence[str]) -> list[str]:
+    """Lists the other axes whose cases decide which values those of `tune` have, or whether they apply."""
+    cells = cells_of(runs)
+    nested = nesting(runs)
     above = [axis for name in tune for axis in nested.get(name, [])]
     for name in tune:
-        if name not in nested and cells[name].isna().any():
-            applies = cells.assign(status=cells[name].notna())  # no label can have this name
-            above += [
-                axis for axis in axes_of(cells) if axis not in tune and decides(applies, [axis], "status")
-            ][:1]
+        if name in nested or cells[name].notna().all():
+            continue
+        marked = cells.assign(status=cells[name].notna())  # where it applies. No label can have this name
+        for axis in axes_of(cells):
+            if axis not in tune and decides(marked, [axis], "status"):
+                above.append(axis)
+                break
     return [axis for axis in varying(cells, dict.fromkeys(above)) if axis not in tune]
 
 
-def _best_choices(
-    runs: pd.DataFrame, chooser: np.ndarray, choice: np.ndarray, axes: Sequence[str], metric: str
+def _best_candidates(
+    runs: pd.DataFrame, search: np.ndarray, candidate: np.ndarray, axes: Sequence[str], metric: str
 ) -> np.ndarray:
-    """Settings meet on each seed and fold, at each value of the axes that are crossed with theirs."""
-    nested, values = nesting(runs), values_of(runs, metric)
-    crossed = [name for name in untuned_axes(runs, axes) if not {*axes} & {*nested.get(name, [])}]
-    sample = Sample(choice, chooser, np.arange(len(runs)), Scores.of(values), np.empty((len(runs), 0)))
-    league = chooser[first_rows(choice)]
-    contests = Contests(metric, sample, codes(runs, [*repeats_of(runs), *crossed]), league)
-    return leaders(contests.order(means(choice, values), means(choice, is_diverged(runs))), league)
+    """Finds the best candidate of each search.
+
+    Candidates are compared on each seed and fold, at each value of the axes that are crossed with theirs.
+    """
+    nested = nesting(runs)
+    crossed = [name for name in untuned_axes(runs, axes) if set(axes).isdisjoint(nested.get(name, []))]
+    trial = codes(runs, [*repeats_of(runs), *crossed])
+    values = values_of(runs, metric)
+    sample = Sample(
+        group=candidate,
+        data=search,
+        run=np.arange(len(runs)),
+        scores=Scores.of(values),
+        deviations=np.empty((len(runs), 0)),
+    )
+    family = search[first_rows(candidate)]
+    leaderboard = Leaderboard(metric, sample, trial, family)
+    order = leaderboard.order(means(candidate, values), means(candidate, is_diverged(runs)))
+    return find_leaders(order, family)
 
 
 def _tuning_metric(runs: pd.DataFrame, metric: str) -> str:
-    """Picks the same measure on validation rows, or else on training rows."""
+    """Picks the same measure on validation rows, or else on training rows.
+
+    A user's own metric without a validation version gives way to the default metric.
+    """
     if isinstance(metric, UserMetric):
-        name = on_split("val", metric)
-        if split_of(metric) and name in runs:
-            return scored(runs, name, "max" if metric.sign > 0 else "min")[1]
-        metric = scored(runs, None)[1]
+        on_validation = on_split("val", metric)
+        if split_of(metric) and on_validation in runs:
+            return scored(runs, on_validation, "max" if metric.sign > 0 else "min")[1]
+        _, metric = scored(runs, None)
     for split in ("val", "train"):
-        if has_metric(runs, name := on_split(split, metric)).all():
-            return name
+        if has_metric(runs, on_split(split, metric)).all():
+            return on_split(split, metric)
     raise InputError(
         f"tune: these runs lack {on_split('val', metric)} and {on_split('train', metric)}, and test rows "
         "may choose nothing."
     )
 
 
-def _note(keys: Sequence[str], axes: Sequence[str], metric: str, cases: Sequence[str]) -> str:
-    who = f"Each {label(keys[0])} has" if len(keys) == 1 else "Each row has"
+def _tuning_note(keys: Sequence[str], axes: Sequence[str], metric: str, cases: Sequence[str]) -> str:
+    """Says who chose which axes, and on which rows."""
+    who = label(keys[0]) if len(keys) == 1 else "row"
+    what = listed(map(label, axes))
     apart = f" for each {listed(map(label, cases))}" if cases else ""
-    reason = ", as there are no validation rows" if split_of(metric) == "train" else ""
-    return (
-        f"{who} its own best {listed(map(label, axes))}{apart}, chosen on {ROWS[split_of(metric)]}{reason}."
-    )
+    split = split_of(metric)
+    reason = ", as there are no validation rows" if split == "train" else ""
+    return f"Each {who} has its own best {what}{apart}, chosen on {ROWS[split]}{reason}."

@@ -1,6 +1,7 @@
 """Which axis matters: the shares of a metric's variance."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -18,7 +19,7 @@ from sweep.stats.design import (
     data_columns,
     first_rows,
     nesting,
-    parents,
+    parent_axes,
     repeats_of,
     splits_of,
 )
@@ -29,6 +30,16 @@ from sweep.stats.scores import require_one_epoch, require_one_problem, scored, v
 from sweep.stats.tuning import tuned, untuned_axes
 
 _BLOWN_UP = 100  # times the median error
+_RANK_OFFSET = 2  # from 2 to 3, no metric looks blown up
+
+
+class _Source(NamedTuple):
+    """One source of variance."""
+
+    name: str
+    kind: str
+    within: tuple[str, ...]
+    sum_of_squares: float
 
 
 def variance_shares(
@@ -39,7 +50,7 @@ def variance_shares(
     tune: Names = None,
     best: str | None = None,
 ) -> pd.DataFrame:
-    """Each axis's share of a metric's variance, the largest first, then the interactions' and the seeds'.
+    """Gives each axis's share of a metric's variance, largest first, then the interactions' and the seeds'.
 
     The columns are source, kind ("axis", "interactions" or "seeds"), within and share. The shares add up to
     1. A nested or conditional axis has what it explains `within` the axes that it depends on.
@@ -51,62 +62,82 @@ def variance_shares(
     runs, metric = scored(runs, metric, best)
     require_one_epoch(runs, [])
     require_one_problem(runs, metric, [])
-    if tune := column_names(runs, tune, "tune"):
+    tune = column_names(runs, tune, "tune")
+    if tune:
         untuned = untuned_axes(runs, tune)
         axes = [name for name in axes_of(runs, axes) if name in untuned]
         runs = tuned(runs, untuned, tune, metric).runs
     names = axes_of(runs, axes) + [name for name in splits_of(runs) if runs[name].nunique() > 1]
-    runs, values, of = binned(runs), values_of(runs, metric), metric
+
+    values = values_of(runs, metric)
+    quantity = metric
     if _is_blown_up(values, metric):
-        values, of = pd.Series(values).rank().to_numpy(), f"the ranks of {metric}"
+        values = pd.Series(values).rank().to_numpy()
+        quantity = f"the ranks of {metric}"
+    runs = binned(runs)
     repeat = codes(runs, ["cell_id", "seed"])
-    values, cell = means(repeat, values), codes(runs, ["cell_id"])[first_rows(repeat)]  # folds are averaged
-    cells, weights = cells_of(runs), np.bincount(cell)
+    values = means(repeat, values)  # over folds
+    cell = codes(runs, ["cell_id"])[first_rows(repeat)]
     values = values - values[:1]  # a constant becomes exactly 0
     values -= values.sum() / max(len(values), 1)
-    left = means(cell, values)
-    seeds = ((values - left[cell]) ** 2).sum() if len(values) > len(cells) else np.nan
 
-    rows = []
-    for index, name in enumerate(names):
-        above = names[:index]
-        if "nested" in runs.attrs and cells[name].notna().all():  # cells that are only missing nest nothing
-            above = [axis for axis in above if axis in nesting(cells).get(name, [])]
-        within = parents(cells, name, above)
-        group = codes(cells, [*within, name])
-        effect = (np.bincount(group, weights * left) / np.bincount(group, weights))[group]
-        rows.append((name, "axis", tuple(within), weights @ effect**2))
-        left = left - effect
-    rows.sort(key=lambda row: -row[-1])
-    if len(cells) > 1 and (len(names) != 1 or count(cells, names) < len(cells)):
-        rows.append(("interactions", "interactions", (), weights @ left**2))
-    shares = pd.DataFrame(
-        [*rows, ("seeds", "seeds", (), seeds)], columns=["source", "kind", "within", "share"]
-    )
+    sources = _decompose(cells_of(runs), names, cell, values)
+    shares = pd.DataFrame(sources, columns=["source", "kind", "within", "share"])
     shares["share"] /= values @ values or np.nan
-    shares.attrs.update(metric=metric, of=of)
+    shares.attrs.update(metric=metric, of=quantity)
     return shares
 
 
 def shares_within_data(runs: pd.DataFrame, axes: Sequence[str], metric: str) -> pd.DataFrame:
-    """The shares once each run is ranked among those of its own data set and seed."""
-    contest = codes(runs, [*data_columns(runs, metric), *repeats_of(runs)])
-    ranks = pd.Series(values_of(runs, metric)).groupby(contest).rank(pct=True).to_numpy()
+    """Gives the shares once each run is ranked among those of its own data set and seed."""
+    trial = codes(runs, [*data_columns(runs, metric), *repeats_of(runs)])
+    ranks = pd.Series(values_of(runs, metric)).groupby(trial).rank(pct=True).to_numpy()
     data = data_axes(runs, axes, metric)
-    # From 2 to 3, no metric looks blown up.
-    ranked = runs.drop(columns=held_out_column(metric), errors="ignore").assign(**{metric: 2 + ranks})
+    ranked = runs.drop(columns=held_out_column(metric), errors="ignore")
+    ranked = ranked.assign(**{metric: _RANK_OFFSET + ranks})
     return variance_shares(ranked, [name for name in axes if name not in data], metric)
 
 
 def source_names(shares: pd.DataFrame) -> list[str]:
+    """Names each row of `variance_shares`, as in "momentum within optimizer"."""
     return [
-        label(source) + (f" within {listed(map(label, within))}" if within else "")
+        f"{label(source)} within {listed(map(label, within))}" if within else label(source)
         for source, within in zip(shares["source"], shares["within"], strict=True)
     ]
 
 
+def _decompose(cells: pd.DataFrame, axes: list[str], cell: np.ndarray, values: np.ndarray) -> list[_Source]:
+    """Divides the sum of squares of centred values, one per cell and seed, among its sources.
+
+    Each axis in turn explains what it can of what those before it have left.
+    """
+    n_seeds = np.bincount(cell)
+    cell_means = means(cell, values)
+    residuals = cell_means
+    sources = []
+    for index, axis in enumerate(axes):
+        earlier = axes[:index]
+        if "nested" in cells.attrs and cells[axis].notna().all():  # cells that are only missing nest nothing
+            outer = nesting(cells).get(axis, [])
+            earlier = [name for name in earlier if name in outer]
+        within = parent_axes(cells, axis, earlier)
+        group = codes(cells, [*within, axis])
+        effect = (np.bincount(group, n_seeds * residuals) / np.bincount(group, n_seeds))[group]
+        sources.append(_Source(axis, "axis", tuple(within), n_seeds @ effect**2))
+        residuals = residuals - effect
+    sources.sort(key=lambda source: -source.sum_of_squares)
+
+    if len(cells) > 1 and (len(axes) != 1 or count(cells, axes) < len(cells)):
+        sources.append(_Source("interactions", "interactions", (), n_seeds @ residuals**2))
+    has_repeats = len(values) > len(cells)
+    of_seeds = ((values - cell_means[cell]) ** 2).sum() if has_repeats else np.nan
+    return [*sources, _Source("seeds", "seeds", (), of_seeds)]
+
+
 def _is_blown_up(values: np.ndarray, metric: str) -> bool:
+    """Tells whether some errors are so large that they would drown the rest."""
     if not len(values) or not (is_error(metric) or is_r2(metric)):
         return False
-    errors = error_size(metric, values) if declaration_of(metric).is_squared else values
+    is_plain_error = is_error(metric) and not declaration_of(metric).is_squared
+    errors = values if is_plain_error else error_size(metric, values)  # a plugged loss keeps its sign
     return bool(np.isinf(errors).any() or errors.max() > _BLOWN_UP * np.median(abs(errors)))

@@ -1,105 +1,142 @@
-"""How much a mean or a paired difference on one data set would vary with other seeds and other rows."""
+"""How much a mean or a paired difference on one data set would vary with other seeds and other rows.
+
+A *unit* is what is repeated: a seed, or a split in a group that has several.
+"""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from sweep.stats.chance import Chance, Over
-from sweep.stats.design import combined, first_rows
+from sweep.stats.design import combine_codes, first_rows
 from sweep.stats.intervals import Estimate, estimate, maxima, means
 from sweep.stats.samples import Sample
+from sweep.stats.uncertainty import Scope, Uncertainty
 
 
 class Variation(NamedTuple):
-    """Has an entry per group, but for the last two fields. A unit is a seed, or a split if those vary."""
+    """Each group's estimate and what it rests on. The last two fields have an entry per unit instead."""
 
     total: Estimate
     of_rows: Estimate  # of these very networks, on other rows
-    over: np.ndarray
+    scope: np.ndarray
     n_rows: np.ndarray
-    sides: list[np.ndarray]  # the mean of the values, and any of their baselines
+    side_means: list[np.ndarray]  # of the values, and of any baselines
     unit_group: np.ndarray
     unit_values: np.ndarray
 
 
-def variation(chance: Chance, size: int, sample: Sample, baseline: Sample | None = None) -> Variation:
+class _Units(NamedTuple):
+    """The value, or the difference from the baseline, of each unit that has one."""
+
+    group: np.ndarray
+    values: np.ndarray
+    deviations: np.ndarray
+
+
+def estimate_variation(
+    uncertainty: Uncertainty, size: int, sample: Sample, baseline: Sample | None = None
+) -> Variation:
     """Estimates each group's mean, or its mean difference from the entries of `baseline`.
 
     Units and blocks of rows are crossed, as seeds and test rows are. So the variance has a part for each, and
     the interaction that both parts contain counts once.
     """
-    group, run = sample.group, sample.run
-    n_splits = np.bincount(group[first_rows(combined(group, chance.split[run]))], minlength=size)
+    group = sample.group
+
+    def largest_in_group(per_run: np.ndarray) -> np.ndarray:
+        return maxima(group, per_run[sample.run], size)
+
+    split = uncertainty.split[sample.run]
+    n_splits = np.bincount(group[first_rows(combine_codes(group, split))], minlength=size)
     by_split = n_splits > 1
-    unit = combined(group, np.where(by_split[group], chance.split[run], chance.seed[run]))
-    units = sample.averaged(unit)
-    values, deviations = units.scores.values(), units.deviations
-    sides = [means(units.group, values, size)]
+    unit = combine_codes(group, np.where(by_split[group], split, uncertainty.seed[sample.run]))
+    sides = [sample.average(unit)]
     if baseline is not None:
-        others = baseline.averaged(unit)
-        sides.append(means(units.group, others.scores.values(), size))
-        values = units.scores.minus(others.scores)
-        with np.errstate(all="ignore"):  # as `minus` does, this leaves out the pairs that both diverged
-            deviations = (deviations - others.deviations) / (1 - abs(units.scores.infinite[:, None]))
-    is_known = ~np.isnan(values)
-    unit_group, values, deviations = units.group[is_known], values[is_known], deviations[is_known]
-    of_units = estimate(unit_group, values, size)
+        sides.append(baseline.average(unit))
+    group_of_unit = sides[0].group
+    side_means = [means(group_of_unit, side.scores.values(), size) for side in sides]
+    units = _known_units(*sides)
+    of_units = estimate(units.group, units.values, size)
 
-    def largest(per_run: np.ndarray) -> np.ndarray:
-        return maxima(group, per_run[run], size)
-
-    redraws_rows, n_rows = by_split & (largest(chance.redraws_rows) == 1), largest(chance.n_rows)
-    lacks_rows = np.isnan(means(units.group, units.deviations.sum(1), size))
-    if baseline is not None:
-        lacks_rows |= np.isnan(means(units.group, others.deviations.sum(1), size))
-    row_degrees = largest(chance.row_degrees)
+    # Add the variance over rows, where blocks show it.
+    lacks_blocks = np.zeros(size, bool)
+    for side in sides:
+        lacks_blocks |= np.isnan(means(group_of_unit, side.deviations.sum(1), size))
+    row_degrees = largest_in_group(uncertainty.row_degrees)
     is_one_block = row_degrees < 1
-    deviations = np.where(
-        (is_one_block | lacks_rows | ~np.isfinite(of_units.mean))[unit_group, None], 0, deviations
-    )
-    overlap = np.where(by_split, means(group, chance.overlap[run], size), 0)
-    total, of_rows = _crossed(of_units, unit_group, deviations, row_degrees, overlap)
+    ignores_blocks = is_one_block | lacks_blocks | ~np.isfinite(of_units.mean)
+    deviations = np.where(ignores_blocks[units.group, None], 0, units.deviations)
+    overlap = np.where(by_split, means(group, uncertainty.overlap[sample.run], size), 0)
+    total, of_rows = _add_row_variance(of_units, units.group, deviations, row_degrees, overlap)
 
-    over = np.where(by_split, Over.SPLITS, np.nan_to_num(largest(chance.over), nan=Over.SEEDS)).astype(int)
-    is_uncovered = lacks_rows & ~redraws_rows
-    over[is_uncovered] = Over.NOTHING
+    # Decide what each interval covers. Splits that score other rows cover rows even without blocks.
+    redraws_rows = by_split & (largest_in_group(uncertainty.redraws_rows) == 1)
+    n_rows = largest_in_group(uncertainty.n_rows)
+    scope_on_one_split = np.nan_to_num(largest_in_group(uncertainty.scope), nan=Scope.SEEDS)
+    scope = np.where(by_split, Scope.SPLITS, scope_on_one_split).astype(int)
+    is_uncovered = lacks_blocks & ~redraws_rows
+    scope[is_uncovered] = Scope.NOTHING
     if baseline is None:
-        over[is_uncovered & (n_rows > 0)] = Over.BINOMIAL
-        is_alone = (of_units.n == 1) & (over == Over.ROWS) & np.isfinite(total.mean)
-        total = _where(is_alone, of_rows, total)
-    over[is_one_block & ~redraws_rows] = Over.ONE_BLOCK
-    is_uncovered |= over == Over.ONE_BLOCK
-    total = _where(
-        is_uncovered, total._replace(error=np.nan * total.error, by_sign=np.nan * total.error), total
-    )
-    n_rows = np.where(redraws_rows, np.where(lacks_rows, np.nan, n_rows * n_splits), n_rows)
-    return Variation(total, of_rows, over, n_rows, sides, unit_group, values)
+        scope[is_uncovered & (n_rows > 0)] = Scope.BINOMIAL
+        has_one_seed = (of_units.n == 1) & (scope == Scope.ROWS) & np.isfinite(total.mean)
+        total = _where(has_one_seed, of_rows, total)
+    scope[is_one_block & ~redraws_rows] = Scope.ONE_BLOCK
+    is_uncovered |= scope == Scope.ONE_BLOCK
+    unknown = np.full(size, np.nan)
+    total = _where(is_uncovered, total._replace(error=unknown, sign_test=unknown), total)
+
+    rows_of_all_splits = np.where(lacks_blocks, np.nan, n_rows * n_splits)
+    n_rows = np.where(redraws_rows, rows_of_all_splits, n_rows)
+    return Variation(total, of_rows, scope, n_rows, side_means, units.group, units.values)
 
 
-def _crossed(
+def _known_units(sample: Sample, baseline: Sample | None = None) -> _Units:
+    """Subtracts any baseline from a sample with an entry per unit, and drops the units without a result."""
+    if baseline is None:
+        values = sample.scores.values()
+        deviations = sample.deviations
+    else:
+        values = sample.scores.minus(baseline.scores)
+        with np.errstate(all="ignore"):  # as `minus` does, this leaves out the pairs that both diverged
+            deviations = (sample.deviations - baseline.deviations) / (
+                1 - abs(sample.scores.infinite[:, None])
+            )
+    is_known = ~np.isnan(values)
+    return _Units(sample.group[is_known], values[is_known], deviations[is_known])
+
+
+def _add_row_variance(
     of_units: Estimate,
     group: np.ndarray,
     deviations: np.ndarray,
     row_degrees: np.ndarray,
     overlap: np.ndarray,
 ) -> tuple[Estimate, Estimate]:
-    """Adds the variance over rows to that over units, with Satterthwaite's degrees of freedom."""
-    n, size = of_units.n, len(of_units.n)
-    shared = means(group, deviations, size)
+    """Adds the variance over rows to that over units, with Satterthwaite's degrees of freedom.
+
+    Returns the estimate with both, and the one with the variance over rows alone.
+    """
+    n = of_units.n
+    size = len(n)
+    shared = means(group, deviations, size)  # what all of a group's units have in common
     with np.errstate(all="ignore"):
-        rows = (shared**2).sum(1)
+        row_variance = (shared**2).sum(1)
         interaction = means(group, ((deviations - shared[group]) ** 2).sum(1), size) / (n - 1)
-        units = np.maximum(of_units.error**2 - interaction, 0)
+        unit_variance = np.maximum(of_units.error**2 - interaction, 0)
         # Splits share rows, so their correction already holds what the blocks show.
         corrected = of_units.error**2 * (1 + n * overlap)
-        units = np.where(overlap > 0, np.maximum(units, corrected - rows), units)
-        share = np.where(rows > 0, rows / (rows + units), 0)
-        degrees = 1 / (np.where(rows > 0, share**2 / row_degrees, 0) + (1 - share) ** 2 / (n - 1))
-    error = np.sqrt(rows + units)
-    return of_units._replace(error=error, degrees=degrees), of_units._replace(
-        error=np.sqrt(rows), degrees=row_degrees
-    )
+        unit_variance = np.where(
+            overlap > 0, np.maximum(unit_variance, corrected - row_variance), unit_variance
+        )
+        row_share = np.where(row_variance > 0, row_variance / (row_variance + unit_variance), 0)
+        row_term = np.where(row_variance > 0, row_share**2 / row_degrees, 0)
+        unit_term = (1 - row_share) ** 2 / (n - 1)
+        degrees = 1 / (row_term + unit_term)
+    total = of_units._replace(error=np.sqrt(row_variance + unit_variance), degrees=degrees)
+    of_rows = of_units._replace(error=np.sqrt(row_variance), degrees=row_degrees)
+    return total, of_rows
 
 
-def _where(condition: np.ndarray, these: Estimate, others: Estimate) -> Estimate:
-    return Estimate(*(np.where(condition, a, b) for a, b in zip(these, others, strict=True)))
+def _where(condition: np.ndarray, if_true: Estimate, if_false: Estimate) -> Estimate:
+    """Picks one of two estimates for each group, as `np.where` does."""
+    return Estimate(*(np.where(condition, *fields) for fields in zip(if_true, if_false, strict=True)))

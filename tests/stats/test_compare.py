@@ -254,7 +254,8 @@ def nested(tmp_path_factory):
     }
     axes["recipe"]["a"]["init"] = "he"
     grid = {"task": "polynomial", "n_train": 16, "n_test": 16, "epochs": 0, "seeds": 3, "axes": axes}
-    sweep.run(grid, out=(out := tmp_path_factory.mktemp("nested")), progress=False)
+    out = tmp_path_factory.mktemp("nested")
+    sweep.run(grid, out=out, progress=False)
     assert sweep.load(out).attrs == pd.read_parquet(out / "runs.parquet").attrs != {}
     return sweep.load(out)
 
@@ -283,7 +284,7 @@ def test_shares_follow_the_grids_nesting_when_a_cell_is_missing(nested):
     assert {row.source: row.within for row in shares.itertuples() if row.within} == {
         "init_scale": ("recipe",)
     }
-    assert {"width", "depth"} < {*shares["source"]} and shares["share"].sum() == pytest.approx(1)
+    assert {"width", "depth"} < set(shares["source"]) and shares["share"].sum() == pytest.approx(1)
 
 
 def test_values_with_no_cell_in_common_are_not_compared(nested):

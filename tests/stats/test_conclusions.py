@@ -62,7 +62,7 @@ def test_each_split_chooses_for_itself(tmp_path, capsys):
     runs = run({"data": frame, "hidden": 0, "epochs": 5, "axes": axes}, tmp_path)
     highest = runs.groupby("split_seed")["val_accuracy"].transform("max")
     leaders = sweep.summarize(runs).query("rank == 1")
-    assert leaders["split_seed"].tolist() == [*range(6)]
+    assert leaders["split_seed"].tolist() == list(range(6))
     chosen = runs[runs["run_id"].isin(model.run_id for model in sweep.model(tmp_path).models)]
     assert chosen["val_accuracy"].tolist() == highest[chosen.index].tolist() and len(chosen) == 6
     assert f"a mean test_accuracy of {chosen['test_accuracy'].mean():.4f}" in shown(runs, capsys)
@@ -98,7 +98,8 @@ def test_cells_that_still_improve_are_named(tmp_path, capsys):
     text = shown(runs, capsys)
     assert "Not converged: 2 of 4 cells, among them all with learning_rate = 1e-05 and all with" in text
     assert "tried" not in text
-    assert "the largest tried, 0.03" in (text := shown(runs.query("learning_rate < 0.1"), capsys))
+    text = shown(runs.query("learning_rate < 0.1"), capsys)
+    assert "the largest tried, 0.03" in text
     assert "Not converged" not in shown(runs.query("learning_rate == 0.03"), capsys)
 
 
@@ -115,7 +116,8 @@ def test_a_class_of_one_row_leaves_the_others_validated():
 def test_an_older_folder_claims_no_more_than_it_knows(tmp_path):
     out = shutil.copytree(Path(__file__).parents[1] / "format-1", tmp_path / "copy") / "folder"
     runs, curves = sweep.load(out), sweep.load(out, "curves").query("epoch == epochs")
-    [row] = (summary := sweep.summarize(runs, metric="test_accuracy")).itertuples()
+    summary = sweep.summarize(runs, metric="test_accuracy")
+    [row] = summary.itertuples()
     n_rows = runs["rows_test"][0]
     wilson = stats.binomtest(round(row.mean * n_rows), n_rows).proportion_ci(method="wilson")
     assert (row.ci_low, row.ci_high) == pytest.approx(tuple(wilson), abs=0.03)

@@ -92,7 +92,7 @@ def test_a_condition_runs_no_code(call, tmp_path):
     for where in (call, f"seed == {call}", f"seed.isin([{call}])", f"({call}).isna()"):
         with pytest.raises(sweep.InputError):
             select(RUNS, where.replace("FILE", repr(str(tmp_path / "written"))))
-    assert not [*tmp_path.iterdir()]
+    assert not list(tmp_path.iterdir())
 
 
 @given(st.text(min_size=1), st.text())

@@ -30,15 +30,15 @@ def four_data_sets(units=UNITS):
 def test_the_data_set_is_the_unit_and_differences_are_relative():
     runs = four_data_sets()
     table = sweep.compare(runs, "method", "old")
-    *each, pooled = table.itertuples()
-    assert [row.degree for row in each] == [*range(4)] and pd.isna(pooled.degree)
-    for row in each:
+    *by_degree, pooled = table.itertuples()
+    assert [row.degree for row in by_degree] == list(range(4)) and pd.isna(pooled.degree)
+    for row in by_degree:
         old, new = (
             runs.query(f"degree == {row.degree} and method == '{name}'")["test_rmse"]
             for name in ("old", "new")
         )
         assert row.p_value == pytest.approx(stats.ttest_rel(new, old).pvalue) and row.n == 8
-    relative = [2 * row.difference / (row.mean + row.baseline_mean) for row in each]
+    relative = [2 * row.difference / (row.mean + row.baseline_mean) for row in by_degree]
     test = stats.ttest_1samp(relative, 0)
     assert (pooled.ci_low, pooled.ci_high, pooled.p_value) == pytest.approx(
         (*test.confidence_interval(), test.pvalue)
@@ -97,7 +97,7 @@ def peaked():
     runs = crossed(
         lambda activation, learning_rate, hidden, seed: errors[activation][learning_rate - 1] + seed / 100,
         metric="val_rmse",
-        activation=[*errors],
+        activation=list(errors),
         learning_rate=[1, 2, 3],
         hidden=["4", "8"],
     )
@@ -118,7 +118,7 @@ def test_tuned_figures_and_summaries_agree_with_the_comparison():
     drawn = sweep.plot.heatmap(runs, "activation", "hidden", ax=image, tune="learning_rate")
     assert drawn.images[0].get_array()[0].tolist() == expected
     shares = sweep.variance_shares(runs, tune="learning_rate")
-    assert shares["source"][0] == "activation" and "learning_rate" not in {*shares["source"]}
+    assert shares["source"][0] == "activation" and "learning_rate" not in set(shares["source"])
 
 
 def test_an_edge_of_a_tuned_axis_is_named():

@@ -157,8 +157,8 @@ def test_splits_are_the_unit_where_they_vary(shares, overlap):
     margin = stats.t.ppf(0.975, 4) * by_split.std(ddof=1) * np.sqrt(1 / 5 + overlap)
     assert summary[["n", "ci_over"]].values.tolist() == [[15, "5 splits"]] * 2
     assert summary["ci_high"].tolist() == pytest.approx([0.75 + margin] * 2)
-    each = sweep.summarize(runs, by=["split_seed"])
-    assert {*each["ci_over"]} == {"nothing"} and {*each["rank"]} == {1}
+    alone = sweep.summarize(runs, by=["split_seed"])
+    assert set(alone["ci_over"]) == {"nothing"} and set(alone["rank"]) == {1}
 
 
 def test_validation_rows_choose_the_best():

@@ -29,8 +29,9 @@ def calls_something_best(text):
 
 @pytest.fixture(scope="module", params=GRIDS)
 def diverged(request, tmp_path_factory):
-    runs = sweep.run(WILD | GRIDS[request.param], out=(out := tmp_path_factory.mktemp("out")), progress=False)
-    assert {*runs["status"]} == {"diverged"}
+    out = tmp_path_factory.mktemp("out")
+    runs = sweep.run(WILD | GRIDS[request.param], out=out, progress=False)
+    assert set(runs["status"]) == {"diverged"}
     return out
 
 
@@ -39,7 +40,9 @@ def test_every_command_when_every_run_diverged(diverged, tmp_path, monkeypatch):
     TABLE.to_csv(tmp_path / "new.csv", index=False)
     tables = [["show"], ["show", "--by", "bias_scale"], ["show", "--variance"]]
     tables.append(["compare", "bias_scale", "--tune", "weight_decay"])
-    commands = [[*each, "--format", form] for each in tables for form in ("text", "csv", "markdown", "latex")]
+    commands = [
+        [*table, "--format", form] for table in tables for form in ("text", "csv", "markdown", "latex")
+    ]
     commands += [["report"], ["export", "--out", tmp_path / "m.onnx"]]
     commands.append(["predict", tmp_path / "new.csv", "--out", tmp_path / "p.csv"])
     for name, *options in commands:
@@ -72,7 +75,7 @@ def test_an_estimator_when_every_run_diverged():
 def test_diverged_runs_refute_no_paper(tmp_path):
     overrides = {"learning_rate": 1e25, "weight_decay": 1, "epochs": 2, "seeds": 2, "n_train": 4, "n_test": 4}
     assert {*sweep.run("hara", overrides, out=tmp_path, progress=False)["status"]} == {"diverged"}
-    assert {*sweep.verdicts(tmp_path)["check_verdict"]} == {"cannot be told"}
+    assert set(sweep.verdicts(tmp_path)["check_verdict"]) == {"cannot be told"}
 
 
 def test_equal_results_have_no_best(capsys):

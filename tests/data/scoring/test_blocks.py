@@ -78,7 +78,7 @@ def test_a_group_stays_in_one_block_and_ordered_blocks_are_stretches(tmp_path):
     frame = amounts(300).assign(shop=np.arange(300) % 60)
     table, rows = table_of({"data": frame, "target": "spend", "group": "shop"}, tmp_path)
     [blocks] = blocks_of(table, [np.arange(300)], is_ordered=False)
-    assert (pd.Series(blocks).groupby(frame["shop"]).nunique() == 1).all() and len({*blocks}) == N_BLOCKS
+    assert (pd.Series(blocks).groupby(frame["shop"]).nunique() == 1).all() and len(set(blocks)) == N_BLOCKS
     table, rows = table_of({"data": frame, "target": "spend", "split": "ordered"}, tmp_path)
     [blocks] = blocks_of(table, [rows["test"]], is_ordered=True)
     assert blocks.tolist() == np.repeat(range(6), 10).tolist()
@@ -90,7 +90,7 @@ def test_each_half_is_scored_at_the_epoch_that_the_other_picked(layout, force_pl
     frame, epochs = amounts(120), range(1, 7)
     grid = {"data": frame, "target": "spend", "hidden": 0, "learning_rate": 0.7, "batch_size": 8, "seeds": 3}
     kept = sweep.run(grid | {"epochs": epochs[-1], "keep": "best"}, out=tmp_path, progress=False)
-    stopped = sweep.run(grid | {"axes": {"epochs": [*epochs]}}, out=tmp_path, progress=False)
+    stopped = sweep.run(grid | {"axes": {"epochs": list(epochs)}}, out=tmp_path, progress=False)
     table, rows = table_of(grid, tmp_path)
     [blocks] = blocks_of(table, [rows["val"]], is_ordered=False)
     is_second, validation = blocks >= np.unique(blocks)[len(np.unique(blocks)) // 2], frame.iloc[rows["val"]]
