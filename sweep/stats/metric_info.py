@@ -8,8 +8,7 @@ import math
 import numpy as np
 
 from sweep.settings.columns import HELD_OUT, is_metric
-from sweep.settings.metrics import DEFAULT_SCORES, METRICS, Metric, find_metric
-from sweep.settings.registry import REGRESSION
+from sweep.settings.metrics import METRICS, Metric, find_metric
 
 
 class UserMetric(str):
@@ -18,7 +17,8 @@ class UserMetric(str):
     sign: int
 
 
-_USER_METRICS = {
+# What stands in for the declaration of a column that has none, by its direction.
+_UNDECLARED = {
     1: Metric(problem=None, perfect=0.0, worst=-math.inf, compute=None),
     -1: Metric(problem=None, perfect=0.0, worst=math.inf, compute=None),
 }
@@ -52,8 +52,8 @@ def declaration_of(metric: str) -> Metric:
     A user's own metric gets one with the given direction, and any other unknown name that of an error.
     """
     if isinstance(metric, UserMetric):
-        return _USER_METRICS[metric.sign]
-    return find_metric(measure_of(metric)) or METRICS[DEFAULT_SCORES[REGRESSION]]
+        return _UNDECLARED[metric.sign]
+    return find_metric(measure_of(metric)) or _UNDECLARED[-1]
 
 
 def direction(metric: str) -> int:
