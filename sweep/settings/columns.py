@@ -86,5 +86,7 @@ def _per_output_metrics(problem: str) -> list[str]:
     return [name for name, metric in metrics_of(problem).items() if metric.per_output]
 
 
-# A metric of one target as parts name it, such as `val_rmse_0`. The groups are `val_rmse` and `0`.
-TARGET_COLUMN = re.compile(rf"((?:{'|'.join(SPLITS)})_(?:{'|'.join(_per_output_metrics(REGRESSION))}))_(\d+)")
+# A metric of one target as parts name it, such as `val_rmse_0`.
+TARGET_COLUMN = re.compile(
+    rf"(?P<metric>(?:{'|'.join(SPLITS)})_(?:{'|'.join(_per_output_metrics(REGRESSION))}))_(?P<index>\d+)"
+)
