@@ -16,7 +16,6 @@ from benchmarks.workloads import WORKLOADS, Workload
 from sweep.runtime import scheduler
 from sweep.runtime.launch import Where, launched
 from sweep.runtime.workers import stop_workers
-from sweep.settings.model import count_params
 from sweep.spec.hardware import Hardware
 from sweep.spec.program import Program
 from sweep.store import Writer, origin_here
@@ -106,7 +105,7 @@ def _report_steps(steps: dict[tuple[str, int], StepTiming], hardware: Hardware) 
         for (name, runs), step in steps.items():
             problem, losses = problems[name]
             problem = problem._replace(rates=np.resize(problem.rates, runs // problem.seeds))
-            work = runs * count_params(step.program.spec.widths) * step.steps_per_epoch
+            work = runs * step.program.spec.model.n_params * step.steps_per_epoch
             if work <= _MAX_PEER_WORK or runs == fewest_runs:
                 for peer in _PEERS:
                     timings[name, peer] += peers.time_on_accelerator(peer, problem)

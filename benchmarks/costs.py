@@ -11,6 +11,7 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import scipy.optimize
@@ -19,53 +20,65 @@ from benchmarks.drawing import draw_workloads
 from sweep.data.tasks.table import supplier
 from sweep.grid import read_grid
 from sweep.planning import cpu
-from sweep.planning.groups import Group, lots_of
+from sweep.planning.groups import Group, Lot, lots_of
 from sweep.planning.step_time import terms
 from sweep.planning.work import work_of
 from sweep.runtime.workers.environment import environment_for
-from sweep.spec.program import CompileKey, LayoutConfig, Program, StepSpec
+from sweep.spec.program import LayoutConfig, Program, StepSpec
 from sweep.spec.tile import Tile
 
 _MOST_LANES_PRODUCTS = 3000
 _LEAST_SECONDS = 0.01
+_RATES = 4
 
 
-def tiles(seed: int, count: int) -> Iterator[tuple[str, Tile, dict]]:
-    """Of each random workload, in each arrangement that it might get."""
+def tiles(seed: int, count: int) -> Iterator[tuple[str, Tile, dict[str, Any]]]:
+    """Yields each random workload's name, tile and tables, in each layout that it might get."""
     rng = np.random.default_rng(seed)
     for name, workload in draw_workloads(seed, count).items():
-        grid = read_grid(workload._replace(seeds=32, rates=4).grid(epochs=0))
-        lots, supply = lots_of(grid.cells), supplier(grid.data)
-        spec, timeline = StepSpec.of(lots[0].cell, lots[0].shape), lots[0].timeline
-        configs = [each._replace(runs=2) for each in cpu.serial_configs(spec)]
-        if work_of(spec).products < _MOST_LANES_PRODUCTS:
-            lanes = [each for each in cpu.Cpu().configs(spec, ()) if each.layout == "lanes"]
-            lanes = [each for each in lanes if not (each.rows_per_run and spec.compile_key.is_table)]
-            configs += [lanes[index] for index in rng.choice(len(lanes), 2, replace=False)]
-        for each in configs:
-            yield name, *_tile(spec, each, lots, timeline, supply)
+        grid = read_grid(workload._replace(seeds=32, rates=_RATES).grid(epochs=0))
+        lots = lots_of(grid.cells)
+        supply = supplier(grid.data)
+        spec = StepSpec.of(lots[0].cell, lots[0].shape)
+        for config in _configs(spec, rng):
+            tile = _tile(spec, config, lots)
+            yield name, tile, {source: supply(source) for source in tile.sources if isinstance(source, str)}
 
 
-def _tile(spec: StepSpec, config: LayoutConfig, lots, timeline, supply) -> tuple[Tile, dict]:
-    sources = 1 if spec.compile_key.is_table else -(-config.runs // 4)
-    room = {"sources": sources, "n_rows": spec.n_train, "n_splits": 1, "eval_runs": 1, "eval_rows": 256}
-    program = Program.of(spec, "cpu", config, **room)
+def _configs(spec: StepSpec, rng: np.random.Generator) -> list[LayoutConfig]:
+    """Lists all serial layouts, and for a small network two of those in lanes."""
+    configs = [config._replace(runs=2) for config in cpu.serial_configs(spec)]
+    if work_of(spec).products < _MOST_LANES_PRODUCTS:
+        lanes = [config for config in cpu.Cpu().configs(spec, ()) if config.layout == "lanes"]
+        if spec.compile_key.is_table:
+            lanes = [config for config in lanes if not config.rows_per_run]
+        configs += [lanes[index] for index in rng.choice(len(lanes), 2, replace=False)]
+    return configs
+
+
+def _tile(spec: StepSpec, config: LayoutConfig, lots: list[Lot]) -> Tile:
+    sources = 1 if spec.compile_key.is_table else -(-config.runs // _RATES)
+    program = Program.of(
+        spec, "cpu", config, sources=sources, n_rows=spec.n_train, n_splits=1, eval_runs=1, eval_rows=256
+    )
     group = Group(program.spec, lots)
-    tile = group.tile(program, timeline, group.runs[timeline][: program.runs], span=1 << 30)
-    return tile, {each: supply(each) for each in tile.sources if isinstance(each, str)}
+    timeline = lots[0].timeline
+    return group.tile(program, timeline, group.runs[timeline][: program.runs], span=1 << 30)
 
 
-def step_nanoseconds(tile: Tile, supplied: dict) -> float:
-    import jax
+def step_nanoseconds(tile: Tile, supplied: dict[str, Any]) -> float:
+    """Times one run's step, in this process."""
+    import jax  # after the workers' flags are set
 
     from sweep.engine.loop import prepare
 
     trainer = prepare(tile, supplied, ())
-    state = trainer.standing(None).state
+    state = trainer.start(None).state
 
     def seconds(steps: int) -> float:
         nonlocal state
-        began, step = time.perf_counter(), 0
+        began = time.perf_counter()
+        step = 0
         while step < steps:
             state, step = trainer.advance(state, step, steps)
         jax.block_until_ready(state)
@@ -78,36 +91,36 @@ def step_nanoseconds(tile: Tile, supplied: dict) -> float:
 
 
 def measure(seed: int, count: int) -> None:
+    """Prints a line of JSON for each tile, with its time and the terms that should explain it."""
     os.environ.update(environment_for("cpu"))
     for name, tile, supplied in tiles(seed, count):
-        row = name, step_nanoseconds(tile, supplied), tile.program.spec, tile.program.config
-        print(json.dumps(row), flush=True)
-
-
-def timings(path: str) -> Iterator[tuple[str, float, LayoutConfig, dict[str, float]]]:
-    def frozen(item):
-        return tuple(map(frozen, item)) if isinstance(item, list) else item
-
-    for line in Path(path).read_text().splitlines():
-        name, nanoseconds, (compile_key, *spec), fields = frozen(json.loads(line))
-        config = LayoutConfig(*fields)
-        yield name, nanoseconds, config, terms(StepSpec(CompileKey(*compile_key), *spec), config)
+        program = tile.program
+        timing = {
+            "workload": name,
+            "layout": program.layout,
+            "nanoseconds": step_nanoseconds(tile, supplied),
+            "terms": terms(program.spec, program.config),
+        }
+        print(json.dumps(timing), flush=True)
 
 
 def fit(path: str) -> None:
-    """By least squares of the relative errors, with no constant below 0."""
+    """Prints the constants with the least squared relative error, none of them below 0."""
     by_layout = defaultdict(list)
-    for _, nanoseconds, (layout, *_), counts in timings(path):
-        by_layout[layout].append(defaultdict(float, {name: n / nanoseconds for name, n in counts.items()}))
+    for timing in map(json.loads, Path(path).read_text().splitlines()):
+        per_nanosecond = {name: count / timing["nanoseconds"] for name, count in timing["terms"].items()}
+        by_layout[timing["layout"]].append(per_nanosecond)
     for layout, rows in by_layout.items():
         names = sorted({name for row in rows for name in row})
-        counts = np.array([[row[name] for name in names] for row in rows])
-        constants = scipy.optimize.nnls(counts, np.ones(len(rows)))[0]
-        print(
-            f'"{layout}":', {name: float(f"{each:.2g}") for name, each in zip(names, constants, strict=True)}
-        )
+        counts = np.array([[row.get(name, 0) for name in names] for row in rows])
+        constants, _ = scipy.optimize.nnls(counts, np.ones(len(rows)))
+        rounded = {name: float(f"{constant:.2g}") for name, constant in zip(names, constants, strict=True)}
+        print(f'"{layout}":', rounded)
         print("# estimate over time, 5% to 95%:", np.percentile(counts @ constants, [5, 50, 95]).round(2))
 
 
 if __name__ == "__main__":
-    measure(*map(int, sys.argv[2:])) if sys.argv[1] == "time" else fit(sys.argv[2])
+    if sys.argv[1] == "time":
+        measure(*map(int, sys.argv[2:]))
+    else:
+        fit(sys.argv[2])

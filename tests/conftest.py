@@ -50,9 +50,9 @@ def force_plan(monkeypatch):
 
         def configs(model, spec, counts):
             if layout != "serial" or model.platform != "cpu":
-                return [LayoutConfig(layout.replace("serial", "matrix"), runs, **options)]
-            turned = min(options.get("turned", 1), spec.compile_key.depth + 1)
-            return [LayoutConfig(layout, runs, **options | {"turned": turned})]
+                return [LayoutConfig(layout.replace("serial", "vmap"), runs, **options)]
+            transposed_from = min(options.get("transposed_from", 1), spec.compile_key.depth + 1)
+            return [LayoutConfig(layout, runs, **options | {"transposed_from": transposed_from})]
 
         for model in (Cpu, Accelerator):
             monkeypatch.setattr(model, "configs", configs)

@@ -29,15 +29,16 @@ class Blocks:
     """A tile's batches. Each block is made while the one before it trains."""
 
     def __init__(self, tile: Tile, device: Any) -> None:
-        spec, n_train = tile.program.spec, tile.timeline.data.n_train
-        self.steps = _block_steps(spec.compile_key.batch_size)
-        self._make = functools.partial(
-            batch_block, n_train, spec.compile_key.batch_size, tile.program.batch_capacity, device
-        )
+        spec = tile.program.spec
+        n_train = tile.timeline.data.n_train
+        batch_size = spec.compile_key.batch_size
+        self.steps = _block_steps(batch_size)
+        self._make = functools.partial(batch_block, n_train, batch_size, tile.program.batch_capacity, device)
         self._last = (tile.timeline.epochs * spec.steps_per_epoch(n_train) - 1) // self.steps
         self._coming: dict[int, Future[Batches]] = {}
 
     def get(self, block: int) -> Batches:
+        """Returns a block of batches, and starts on the next."""
         batches = self._coming.pop(block).result() if block in self._coming else self._make(block)
         if block < self._last and block + 1 not in self._coming:
             self._coming[block + 1] = _ahead.submit(self._make, block + 1)
@@ -45,11 +46,12 @@ class Blocks:
 
 
 def batch_rows(n_rows: int, batch_size: int, first: int, count: int) -> UInt32[np.ndarray, "step batch"]:
-    """The rows of `count` steps from step `first` on. A short batch repeats its last row."""
-    per_epoch = -(-n_rows // batch_size)
-    per_stream, parts = per_epoch * _epochs_per_stream(n_rows), []
-    for index in range(first // per_stream, (first + count - 1) // per_stream + 1):
-        start = first - index * per_stream
+    """Returns the rows of `count` steps from step `first` on. A short batch repeats its last row."""
+    steps_per_epoch = -(-n_rows // batch_size)
+    steps_per_stream = steps_per_epoch * _epochs_per_stream(n_rows)
+    parts = []
+    for index in range(first // steps_per_stream, (first + count - 1) // steps_per_stream + 1):
+        start = first - index * steps_per_stream
         parts.append(_stream_batches(n_rows, batch_size, index)[max(start, 0) : start + count])
     return np.concatenate(parts)
 
@@ -57,16 +59,19 @@ def batch_rows(n_rows: int, batch_size: int, first: int, count: int) -> UInt32[n
 @cachetools.cached(
     cachetools.LRUCache(64 << 20, getsizeof=lambda block: 2 * block.rows.nbytes), lock=threading.Lock()
 )
-def batch_block(n_rows: int, batch_size: int, room: int, device: Any, block: int) -> Batches:
-    """Consecutive steps, as many in every block and each of `room` rows, on `device`."""
+def batch_block(n_rows: int, batch_size: int, capacity: int, device: Any, block: int) -> Batches:
+    """Puts the batches of consecutive steps on `device`, each filled up to `capacity` rows."""
     steps = _block_steps(batch_size)
-    if batch_size == FULL:  # it is read as it lies
-        rows, sizes = np.zeros((steps, 1), np.uint32), np.full(steps, n_rows)
+    if batch_size == FULL:  # it is read in stored order
+        rows = np.zeros((steps, 1), np.uint32)
+        sizes = np.full(steps, n_rows)
     else:
         rows = batch_rows(n_rows, batch_size, block * steps, steps)
-        rows = rows if room == batch_size else np.pad(rows, [(0, 0), (0, room - batch_size)], "edge")
-        done = np.arange(block * steps, (block + 1) * steps) % -(-n_rows // batch_size) * batch_size
-        sizes = np.minimum(n_rows - done, batch_size)
+        if capacity > batch_size:
+            rows = np.pad(rows, [(0, 0), (0, capacity - batch_size)], "edge")
+        steps_per_epoch = -(-n_rows // batch_size)
+        step_in_epoch = np.arange(block * steps, (block + 1) * steps) % steps_per_epoch
+        sizes = np.minimum(n_rows - step_in_epoch * batch_size, batch_size)
     with jax.default_device(device):
         return Batches(*jax.device_put((rows, sizes.astype(np.uint32))))
 
@@ -79,7 +84,7 @@ def _block_steps(batch_size: int) -> int:
     cachetools.LRUCache(32 << 20, getsizeof=lambda order: order.nbytes + 400), lock=threading.Lock()
 )
 def seed_order(n_rows: int, seed: int) -> UInt32[np.ndarray, "row"]:
-    """Seeds share a table's rows, so each reads the shared order through a permutation of its own."""
+    """Draws a seed's permutation of a table's rows, which all seeds share."""
     return stream("rows", seed).permutation(np.arange(n_rows, dtype=np.uint32))
 
 
@@ -89,11 +94,15 @@ def _epochs_per_stream(n_rows: int) -> int:
 
 @cachetools.cached(cachetools.LRUCache(2), lock=threading.Lock())
 def _stream_batches(n_rows: int, batch_size: int, index: int) -> UInt32[np.ndarray, "step batch"]:
-    """Sorts random keys whose low half is the row, so that no tie is left to the sorting algorithm."""
+    """Shuffles the rows for each epoch of one random stream.
+
+    It sorts random keys whose low half is the row, so that no tie is left to the sorting algorithm.
+    """
     keys = bit_stream("epochs", n_rows, index).random_raw((_epochs_per_stream(n_rows), n_rows))
     keys <<= np.uint64(32)
     keys |= np.arange(n_rows, dtype=np.uint64)
     keys.sort()
     rows = np.empty((len(keys), -(-n_rows // batch_size) * batch_size), np.uint32)
-    rows[:, :n_rows], rows[:, n_rows:] = keys, keys[:, -1:]
+    rows[:, :n_rows] = keys  # the cast keeps the low half
+    rows[:, n_rows:] = keys[:, -1:]
     return rows.reshape(-1, batch_size)

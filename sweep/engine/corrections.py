@@ -8,30 +8,31 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import optax
-from jax import Array
 from jax.extend.core import JaxprEqn
 
-from sweep.engine.interpreter import replayed
+from sweep.engine.interpreter import bind, replayed
 
 
 def with_quick_corrections(optimizer: optax.GradientTransformation) -> optax.GradientTransformation:
-    """The same operations, but for those two. It is for built-in optimizers, which take no other power."""
+    """Replaces an optimizer's powers, and its divisions by a scalar.
+
+    It is only for built-in optimizers: the new power is NaN for a negative base.
+    """
 
     def update(*arguments: Any) -> Any:
         traced, shapes = jax.make_jaxpr(lambda: optimizer.update(*arguments), return_shape=True)()
-        return jax.tree.unflatten(jax.tree.structure(shapes), replayed(traced, [], _quickly))
+        return jax.tree.unflatten(jax.tree.structure(shapes), replayed(traced, [], _quick_rule))
 
     return optax.GradientTransformation(optimizer.init, update)
 
 
-def _quickly(step: JaxprEqn, operands: list[Any]) -> Any:
-    if step.primitive.name == "pow":
-        return _power(*operands)
-    if step.primitive.name == "div" and jnp.ndim(operands[0]) > jnp.ndim(operands[1]):
-        return operands[0] * (1 / operands[1])
-    return step.primitive.bind(*operands, **step.params)
-
-
-def _power(decay: Array, count: Array) -> Array:
-    """Rounded once near 1, where the correction needs every digit. The logarithm leaves the loop."""
-    return 1 + jnp.expm1(count * jnp.log(decay))
+def _quick_rule(equation: JaxprEqn, operands: list[Any]) -> Any:
+    if equation.primitive.name == "pow":
+        # It rounds once near 1, where the correction needs every digit. The logarithm leaves the loop.
+        decay, count = operands
+        return 1 + jnp.expm1(count * jnp.log(decay))
+    if equation.primitive.name == "div":
+        numerator, denominator = operands
+        if jnp.ndim(numerator) > jnp.ndim(denominator):
+            return numerator * (1 / denominator)
+    return bind(equation, operands)

@@ -1,6 +1,6 @@
 """The evaluation program: sums over each split's rows, from which the host derives every metric.
 
-It works on few runs and many rows at a time, with rows on the last axis, whatever the layout of training.
+It works on few runs and one chunk of rows at a time, with rows last, whatever the layout of training.
 """
 
 from __future__ import annotations
@@ -11,9 +11,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from sweep.engine import matrices
-from sweep.engine.objective import Objective, Wiring
-from sweep.nn.network import Params
+from sweep.engine.layouts import rows_last, run_axis
+from sweep.engine.objective import Constants, Objective
+from sweep.nn.model import Params
+from sweep.spec.program import Program
 
 if TYPE_CHECKING:
     from jaxtyping import Bool, Float, Int
@@ -24,16 +25,27 @@ class Evaluator(NamedTuple):
 
     objective: Objective
     has_classes: bool
-    is_table: bool
     has_units_last: bool
     n_splits: int
     run_axis: int
     runs_at_once: int
     is_on_cpu: bool
 
+    @classmethod
+    def of(cls, program: Program) -> Evaluator:
+        return cls(
+            objective=Objective.for_evaluation(program.spec),
+            has_classes=program.spec.compile_key.has_classes,
+            has_units_last=program.spec.holds_one_copy,
+            n_splits=program.n_splits,
+            run_axis=run_axis(program),
+            runs_at_once=program.eval_runs,
+            is_on_cpu=program.platform == "cpu",
+        )
+
 
 class EvaluationRows(NamedTuple):
-    """A large table has its units last instead, as training needs them."""
+    """All rows of a tile's data sets. A large table has its units last instead, as training needs them."""
 
     inputs: Float[Array, "source chunk unit row"]
     targets: Float[Array, "source chunk unit row"]
@@ -42,7 +54,10 @@ class EvaluationRows(NamedTuple):
 
 
 class Evaluated(NamedTuple):
-    """A row's terms are its loss, and then each output's error, or else its hit and its score for the AUC."""
+    """What evaluation finds.
+
+    A row's terms are its loss, and then each output's error, or else its hit and its score for the AUC.
+    """
 
     sums: Float[Array, "run chunk split sum"]
     is_finite: Bool[Array, "run"]  # its weights
@@ -50,90 +65,133 @@ class Evaluated(NamedTuple):
     row_terms: Float[Array, "at_once chunk term row"] | None  # of the runs that were evaluated last
 
 
-_Found = tuple[Array, Array | None, Array | None]  # sums, half losses and row terms
+class _Totals(NamedTuple):
+    """The parts of `Evaluated` that are filled in chunk by chunk."""
+
+    sums: Any
+    half_losses: Any
+    row_terms: Any
 
 
 def evaluate(
-    evaluator: Evaluator, params: Params, wiring: Wiring, source: Array, rows: EvaluationRows, span: Array
+    evaluator: Evaluator,
+    params: Params,
+    constants: Constants,
+    source: Array,
+    rows: EvaluationRows,
+    span: Array,
 ) -> Evaluated:
-    """Of the runs `start` to `stop`, on the first `n_chunks` chunks of rows."""
+    """Evaluates the runs `start` to `stop` of a tile on the first `n_chunks` chunks of rows."""
     start, stop, n_chunks = span
-    params, wiring = jax.tree.map(lambda leaf: jnp.moveaxis(leaf, evaluator.run_axis, 0), (params, wiring))
-    n_runs, at_once, n_splits = len(source), evaluator.runs_at_once, evaluator.n_splits
-    n_outputs = params[-1]["b"].shape[1]
-    n_terms = 1 + n_outputs * (1 if evaluator.has_classes else 2)
-    n_row_terms = 2 + (n_outputs == 2) if evaluator.has_classes else 1 + n_outputs
-    how = {"dense": matrices.turned_dense} if evaluator.is_on_cpu else {}
-    params = [layer | {"w": layer["w"].mT} for layer in params]
+    params, constants = jax.tree.map(
+        lambda leaf: jnp.moveaxis(leaf, evaluator.run_axis, 0), (params, constants)
+    )
+    n_runs = len(source)
+    at_once = evaluator.runs_at_once
 
-    def of_run(chunk: Array, params: Params, wiring: Wiring, source: Array) -> _Found:
-        layers, wiring = matrices.as_columns(params, wiring, turned=0)
-        inputs, targets = (each[source, chunk] for each in rows[:2])
-        if evaluator.has_units_last:
-            inputs, targets = inputs.mT, targets.mT
-        outputs, losses = evaluator.objective.outputs_and_losses(layers, wiring, inputs, targets, 0, **how)
-        terms = _summed_terms(evaluator.has_classes, losses[None], outputs, targets)
-        masks = [rows.split[chunk] == split for split in range(n_splits)]
-        sums = [jnp.concatenate([jnp.where(mask, each, 0).sum(-1) for each in terms]) for mask in masks]
-        if not evaluator.is_table:
-            return jnp.stack(sums), None, None
-        assert rows.half is not None
-        halves = [jnp.where(rows.half[source, chunk] == half, losses, 0).sum() for half in (0, 1)]
-        if evaluator.has_classes:
-            own = jnp.stack([losses, terms[1].sum(0), outputs[-1] - outputs[0]][:n_row_terms])
-        else:
-            own = jnp.concatenate([losses[None], outputs - targets])
-        return jnp.stack(sums), jnp.stack(halves), own
+    def evaluate_chunk(chunk: Array, *some_runs: Any) -> _Totals:
+        def of_one_run(*run: Any) -> _Totals:
+            return _evaluate_chunk(evaluator, rows, chunk, *run)
 
-    def fill_runs(index: Array, found: _Found) -> _Found:
+        if at_once > 1:
+            return jax.vmap(of_one_run)(*some_runs)
+        only_run = jax.tree.map(lambda leaf: leaf[0], some_runs)  # plain matrix products, not batched ones
+        return jax.tree.map(lambda leaf: leaf[None], of_one_run(*only_run))
+
+    def fill_runs(index: Array, totals: _Totals) -> _Totals:
         # The last runs overlap the ones before them rather than run past the tile's end.
         first = jnp.minimum(start + index * at_once, n_runs - at_once)
-        some: Any = jax.tree.map(
-            lambda leaf: jax.lax.dynamic_slice_in_dim(leaf, first, at_once), (params, wiring, source)
+        some_runs = jax.tree.map(
+            lambda leaf: jax.lax.dynamic_slice_in_dim(leaf, first, at_once), (params, constants, source)
         )
-        if at_once == 1:  # plain matrix products, not batched ones
-            some = jax.tree.map(lambda leaf: leaf[0], some)
 
-        def fill_chunk(chunk: Array, found: _Found) -> _Found:
-            if at_once == 1:
-                new = jax.tree.map(lambda leaf: leaf[None], of_run(chunk, *some))
-            else:
-                new = jax.vmap(of_run, (None, 0, 0, 0))(chunk, *some)
-            return (
-                _inserted(found[0], new[0], first, chunk),
-                _inserted(found[1], new[1], first, chunk),
-                _inserted(found[2], new[2], 0, chunk),
+        def fill_chunk(chunk: Array, totals: _Totals) -> _Totals:
+            new = evaluate_chunk(chunk, *some_runs)
+            return _Totals(
+                _insert(totals.sums, new.sums, first, chunk),
+                _insert(totals.half_losses, new.half_losses, first, chunk),
+                _insert(totals.row_terms, new.row_terms, 0, chunk),
             )
 
-        return jax.lax.fori_loop(0, n_chunks, fill_chunk, found)
+        return jax.lax.fori_loop(0, n_chunks, fill_chunk, totals)
 
-    all_chunks, chunk_rows = rows.split.shape
-    empty = (
-        jnp.zeros((n_runs, all_chunks, n_splits, n_terms)),
-        jnp.zeros((n_runs, all_chunks, 2)) if evaluator.is_table else None,
-        jnp.zeros((at_once, all_chunks, n_row_terms, chunk_rows)) if evaluator.is_table else None,
-    )
-    sums, half_losses, row_terms = jax.lax.fori_loop(0, -((start - stop) // at_once), fill_runs, empty)
-    finite = [jnp.isfinite(leaf).reshape(n_runs, -1).all(1) for leaf in jax.tree.leaves(params)]
-    return Evaluated(sums, jnp.stack(finite).all(0), half_losses, row_terms)
+    n_rounds = -((start - stop) // at_once)
+    totals = jax.lax.fori_loop(0, n_rounds, fill_runs, _empty_totals(evaluator, rows, n_runs))
+    is_finite = [jnp.isfinite(leaf).reshape(n_runs, -1).all(axis=1) for leaf in jax.tree.leaves(params)]
+    return Evaluated(totals.sums, jnp.stack(is_finite).all(axis=0), totals.half_losses, totals.row_terms)
 
 
-def _inserted(whole: Any, part: Any, first_run: Array | int, chunk: Array) -> Any:
+def _evaluate_chunk(
+    evaluator: Evaluator,
+    rows: EvaluationRows,
+    chunk: Array,
+    params: Params,
+    constants: Constants,
+    source: Array,
+) -> _Totals:
+    """Evaluates one run on one chunk of rows."""
+
+    def outputs_and_losses(params: Params, constants: Constants, inputs: Array, targets: Array) -> Any:
+        outputs, losses = evaluator.objective.outputs_and_losses(params, constants, inputs.T, targets.T)
+        return outputs.T, losses
+
+    inputs = rows.inputs[source, chunk]
+    targets = rows.targets[source, chunk]
+    if evaluator.has_units_last:
+        inputs, targets = inputs.T, targets.T
+    forward = rows_last.transform(outputs_and_losses, evaluator.is_on_cpu)
+    outputs, losses = forward(params, constants, inputs, targets)
+
+    terms = [losses[None], *_terms_to_sum(evaluator.has_classes, outputs, targets)]
+    sums = []
+    for split in range(evaluator.n_splits):
+        is_in_split = rows.split[chunk] == split
+        sums.append(jnp.concatenate([jnp.where(is_in_split, term, 0).sum(axis=-1) for term in terms]))
+    if rows.half is None:
+        return _Totals(jnp.stack(sums), None, None)
+
+    half_losses = [jnp.where(rows.half[source, chunk] == half, losses, 0).sum() for half in (0, 1)]
+    if not evaluator.has_classes:
+        row_terms = jnp.concatenate([losses[None], outputs - targets])
+    else:
+        hits = terms[1].sum(axis=0)
+        scores = [outputs[1] - outputs[0]] if len(outputs) == 2 else []
+        row_terms = jnp.stack([losses, hits, *scores])
+    return _Totals(jnp.stack(sums), jnp.stack(half_losses), row_terms)
+
+
+def _terms_to_sum(
+    has_classes: bool, outputs: Float[Array, "unit row"], targets: Float[Array, "unit row"]
+) -> list[Float[Array, "unit row"]]:
+    """Returns a hit for each class, or else each output's squared and absolute error."""
+    if not has_classes:
+        return [jnp.square(outputs - targets), jnp.abs(outputs - targets)]
+    unit = jax.lax.broadcasted_iota(jnp.int32, outputs.shape, 0)
+    is_largest = outputs == outputs.max(axis=0)
+    predicted = jnp.where(is_largest, unit, len(outputs)).min(axis=0)  # argmax is slower
+    return [jnp.where(unit == predicted, targets, 0)]
+
+
+def _empty_totals(evaluator: Evaluator, rows: EvaluationRows, n_runs: int) -> _Totals:
+    n_chunks, chunk_size = rows.split.shape
+    n_outputs = rows.targets.shape[-1 if evaluator.has_units_last else -2]
+    if evaluator.has_classes:
+        n_sums = 1 + n_outputs
+        n_row_terms = 3 if n_outputs == 2 else 2
+    else:
+        n_sums = 1 + 2 * n_outputs
+        n_row_terms = 1 + n_outputs
+    sums = jnp.zeros((n_runs, n_chunks, evaluator.n_splits, n_sums))
+    if rows.half is None:
+        return _Totals(sums, None, None)
+    half_losses = jnp.zeros((n_runs, n_chunks, 2))
+    row_terms = jnp.zeros((evaluator.runs_at_once, n_chunks, n_row_terms, chunk_size))
+    return _Totals(sums, half_losses, row_terms)
+
+
+def _insert(whole: Any, part: Any, first_run: Array | int, chunk: Array) -> Any:
     """Writes one chunk of some runs into an array of all chunks, if there is such an array."""
     if whole is None:
         return None
-    return jax.lax.dynamic_update_slice(whole, part[:, None], (first_run, chunk, *[0] * (whole.ndim - 2)))
-
-
-def _summed_terms(
-    has_classes: bool,
-    loss: Float[Array, "1 row"],
-    outputs: Float[Array, "unit row"],
-    targets: Float[Array, "unit row"],
-) -> list[Float[Array, "_ row"]]:
-    """The loss, then either a hit for each class, or each output's squared and absolute error."""
-    if not has_classes:
-        return [loss, jnp.square(outputs - targets), jnp.abs(outputs - targets)]
-    unit = jax.lax.broadcasted_iota(jnp.int32, outputs.shape, 0)
-    first_largest = jnp.where(outputs == outputs.max(0), unit, len(outputs)).min(0)  # argmax is slower
-    return [loss, jnp.where(unit == first_largest, targets, 0)]
+    other_starts = [0] * (whole.ndim - 2)
+    return jax.lax.dynamic_update_slice(whole, part[:, None], (first_run, chunk, *other_starts))

@@ -1,40 +1,60 @@
-"""A network's outputs and each row's loss, for training and evaluation alike."""
+"""One run's outputs and losses on some rows, for training and evaluation alike."""
 
-from typing import Any, NamedTuple
+from __future__ import annotations
 
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import jax
 from jax import Array
 
 from sweep.nn import plugged
-from sweep.nn.network import Params, forward
+from sweep.nn.dropout import RowKey
+from sweep.nn.model import Model, Params, build_model
 from sweep.plugins.packing import Bound
 from sweep.spec.program import StepSpec
 
+if TYPE_CHECKING:
+    from jaxtyping import Float
 
-class Wiring(NamedTuple):
-    """What a run's loss depends on besides its weights. The per-unit arrays are shaped like biases."""
 
-    choices: list[Array]
+class Constants(NamedTuple):
+    """What a run's loss depends on besides its weights and its rows."""
+
+    model: Any  # from `Model.constants`
     options: plugged.Options
-    class_weights: Array | None
+    class_weights: Float[Array, "unit"] | None
 
 
 class Objective(NamedTuple):
-    activations: tuple[tuple[str, ...], ...]
+    model: Model
     loss: str
-    plugins: tuple[Bound, ...]
+    plugins: tuple[Bound, ...]  # of the model and the loss
 
     @classmethod
-    def of(cls, spec: StepSpec) -> Objective:
-        plugins = tuple(each for each in spec.plugins if each.fingerprint != spec.compile_key.optimizer)
-        return cls(spec.activations, spec.compile_key.loss, plugins)
+    def for_evaluation(cls, spec: StepSpec) -> Objective:
+        """Leaves out all that only training needs, so that more programs share an evaluation."""
+        optimizer = spec.compile_key.optimizer
+        plugins = tuple(plugin for plugin in spec.plugins if plugin.fingerprint != optimizer)
+        return cls(build_model(spec.model, plugins), spec.compile_key.loss, plugins)
+
+    @classmethod
+    def for_training(cls, spec: StepSpec) -> Objective:
+        objective = cls.for_evaluation(spec)
+        return objective._replace(model=objective.model.for_training(spec.features))
 
     def outputs_and_losses(
-        self, params: Params, wiring: Wiring, inputs: Array, targets: Array, unit_axis: int, **how: Any
-    ) -> tuple[Array, Array]:
-        """`unit_axis` is that of the targets. `how` goes to `forward`."""
-        functions = plugged.activations(self.plugins, wiring.options)
-        outputs = forward(self.activations, functions, params, wiring.choices, inputs, **how)[-1].outputs
-        losses = plugged.loss_function(self.loss, self.plugins, wiring.options)(outputs, targets, unit_axis)
-        if wiring.class_weights is not None:
-            losses *= (targets * wiring.class_weights).sum(unit_axis)
+        self,
+        params: Params,
+        constants: Constants,
+        inputs: Float[Array, "row input"],
+        targets: Float[Array, "row unit"],
+        keys: RowKey | None = None,
+    ) -> tuple[Float[Array, "row unit"], Float[Array, "row"]]:
+        """Applies the model to each row. `keys` are for training, and differ only in their `row`."""
+        apply = self.model.bind(constants.model, constants.options)
+        key_axes = None if keys is None else RowKey(seed=None, step=None, row=0)  # type: ignore[arg-type]
+        outputs = jax.vmap(apply, (None, 0, key_axes))(params, inputs, keys)
+        losses = plugged.loss_function(self.loss, self.plugins, constants.options)(outputs, targets)
+        if constants.class_weights is not None:
+            losses *= (targets * constants.class_weights).sum(axis=1)
         return outputs, losses

@@ -1,87 +1,104 @@
-"""Optax optimizers, built inside the traced step so that their numbers are data."""
+"""One run's Optax optimizer. It is built inside the traced step, so that its hyperparameters are data."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import optax
 from jax import Array
 
 from sweep.engine.corrections import with_quick_corrections
 from sweep.engine.plugged_optimizer import PluggedOptimizer
+from sweep.engine.state import Hyperparams, Run, State
 from sweep.nn import plugged
 from sweep.nn.activations import cospi
-from sweep.nn.network import Params
+from sweep.nn.model import Params, build_model
 from sweep.settings.registry import OPTIMIZERS, SCHEDULES
-from sweep.spec.program import SHAREABLE, StepSpec
-
-Numbers = Mapping[str, Array]
+from sweep.spec.program import StepSpec
 
 
 def build_optimizer(
-    spec: StepSpec,
-    numbers: Numbers,
-    options: plugged.Options,
-    step: Array,
-    loss: Callable[[Params], Array] | None = None,
+    spec: StepSpec, run: Run, step: Array, batch_loss: Callable[[Params], Array] | None = None
 ) -> optax.GradientTransformation:
-    """One run's optimizer: clipping, then the L2 term, then the rule itself. `loss` is that of its batch."""
-    name = spec.compile_key.optimizer
-    plugin = None if name in OPTIMIZERS else plugged.find(name, spec.plugins)
-    own = {*plugin.fixed, *plugin.traced} if plugin else {*OPTIMIZERS[name].defaults}
-    has_l2 = "weight_decay" in spec.features and "weight_decay" not in own
-    before = [optax.clip_by_global_norm(numbers["clip_norm"])] if spec.compile_key.clipped else []
+    """Chains clipping, the L2 term and the optimizer's own rule. Only `update` needs `batch_loss`."""
+    hyperparams = run.hyperparams
+    decay_mask = build_model(spec.model, spec.plugins).decay_mask
+    has_l2 = "weight_decay" in spec.features and "weight_decay" not in _own_arguments(spec)
+    rate_factor = _schedule_factor(hyperparams, step) if "schedule" in spec.features else 1.0
+
+    def regularised_loss(params: Params) -> Array:
+        assert batch_loss is not None
+        if not has_l2:
+            return batch_loss(params)
+        pairs = zip(jax.tree.leaves(params), jax.tree.leaves(decay_mask(params)), strict=True)
+        squares = sum(jnp.square(array).sum() for array, is_decayed in pairs if is_decayed)
+        return batch_loss(params) + hyperparams["weight_decay"] / 2 * squares
+
+    chain = []
+    if spec.compile_key.is_clipped:
+        chain.append(optax.clip_by_global_norm(hyperparams["clip_norm"]))
     if has_l2:
-        before.append(optax.add_decayed_weights(numbers["weight_decay"], mask=_weights_only))
-    factor = _schedule_factor(numbers, step) if "schedule" in spec.features else 1.0
-    if not plugin:
-        return optax.chain(*before, _built_in(spec, numbers, numbers["learning_rate"] * factor))
-
-    def objective(params: Params) -> Array:
-        assert loss is not None
-        squares = sum(jnp.square(layer["w"]).sum() for layer in params)
-        return loss(params) + (numbers["weight_decay"] / 2 * squares if has_l2 else 0)
-
-    rule = PluggedOptimizer(plugin, options, factor)
-
-    def update(gradients: Params, state: Any, params: Params) -> tuple[Params, Any]:
-        # What a line search needs. The compiler drops it where the rule does not look at it.
-        return rule.update(
-            gradients, state, params, value=objective(params), grad=gradients, value_fn=objective
-        )
-
-    return optax.chain(*before, optax.GradientTransformation(rule.init, update))
+        chain.append(optax.add_decayed_weights(hyperparams["weight_decay"], mask=decay_mask))
+    if spec.has_plugged_optimizer:
+        chain.append(_with_loss(_plugged(spec, run, rate_factor), regularised_loss))
+    else:
+        chain.append(_built_in(spec, hyperparams, rate_factor, decay_mask))
+    return optax.chain(*chain)
 
 
-def evaluated_params(spec: StepSpec, options: plugged.Options, state: Any, params: Params) -> Params:
-    """Of one run, under a plugged optimizer that has weights of its own for evaluation."""
-    plugin = plugged.find(spec.compile_key.optimizer, spec.plugins)
-    return PluggedOptimizer(plugin, options).evaluated(state[-1], params)
+def evaluated_params(spec: StepSpec, run: Run, state: State) -> Params:
+    """Returns the weights that a plugged optimizer keeps for evaluation, apart from those that it trains."""
+    return _plugged(spec, run).evaluated(state.optimizer[-1], state.params)
 
 
-def _built_in(spec: StepSpec, numbers: Numbers, rate: Array) -> optax.GradientTransformation:
+def _own_arguments(spec: StepSpec) -> set[str]:
+    """Names the settings that the optimizer's own rule takes."""
     name = spec.compile_key.optimizer
-    own = OPTIMIZERS[name].defaults
-    options: dict[str, object] = {key: numbers[key] for key in SHAREABLE if key in own}
+    if not spec.has_plugged_optimizer:
+        return set(OPTIMIZERS[name].defaults)
+    plugin = plugged.find(name, spec.plugins)
+    return {*plugin.fixed, *plugin.traced}
+
+
+def _built_in(
+    spec: StepSpec, hyperparams: Hyperparams, rate_factor: Array | float, decay_mask: Callable[[Params], Any]
+) -> optax.GradientTransformation:
+    own = _own_arguments(spec)
+    arguments: dict[str, Any] = {name: value for name, value in hyperparams.items() if name in own}
+    arguments["learning_rate"] *= rate_factor
     if "momentum" in own and "momentum" not in spec.features:
-        options["momentum"] = None  # keeps no trace
+        arguments["momentum"] = None  # keeps no trace
     if "nesterov" in own:
-        options["nesterov"] = spec.compile_key.nesterov
+        arguments["nesterov"] = spec.compile_key.nesterov
     if "weight_decay" in own:
-        options |= {"weight_decay": numbers["weight_decay"], "mask": _weights_only}
-    rule = getattr(optax, name)(rate, **options)
-    return with_quick_corrections(rule) if {"b1", "eps"} <= own.keys() else rule
+        arguments["mask"] = decay_mask
+    optimizer = getattr(optax, spec.compile_key.optimizer)(**arguments)
+    has_bias_correction = {"b1", "eps"} <= own
+    return with_quick_corrections(optimizer) if has_bias_correction else optimizer
 
 
-def _weights_only(params: Params) -> list[dict[str, bool]]:
-    return [{"w": True, "b": False} for _ in params]
+def _plugged(spec: StepSpec, run: Run, rate_factor: Array | float = 1.0) -> PluggedOptimizer:
+    plugin = plugged.find(spec.compile_key.optimizer, spec.plugins)
+    return PluggedOptimizer(plugin, run.constants.options, rate_factor)
 
 
-def _schedule_factor(numbers: Numbers, step: Array) -> Array:
-    """Optax's warm-up and decay curves, with the kind and the lengths as data."""
-    done, warmup = step.astype(jnp.float32) / numbers["total_steps"], numbers["warmup"]
-    decayed = (done - warmup) / (1 - warmup)
-    factor = jnp.ones_like(decayed)
-    for name, curve in {"cosine": (1 + cospi(decayed)) / 2, "linear": 1 - decayed}.items():
-        factor = jnp.where(numbers["schedule"] == SCHEDULES.index(name), curve, factor)
-    return jnp.where(done < warmup, done / warmup, factor)
+def _with_loss(optimizer: PluggedOptimizer, loss: Callable[[Params], Array]) -> optax.GradientTransformation:
+    """Passes what a line search needs. The compiler drops it where the optimizer does not look at it."""
+
+    def update(gradient: Params, state: Any, params: Params) -> tuple[Params, Any]:
+        return optimizer.update(gradient, state, params, value=loss(params), grad=gradient, value_fn=loss)
+
+    return optax.GradientTransformation(optimizer.init, update)
+
+
+def _schedule_factor(hyperparams: Hyperparams, step: Array) -> Array:
+    """Computes Optax's warm-up and decay curves, with the kind of curve and its lengths as data."""
+    progress = step.astype(jnp.float32) / hyperparams["total_steps"]
+    warmup = hyperparams["warmup"]
+    decay_progress = (progress - warmup) / (1 - warmup)
+    curves = {"cosine": (1 + cospi(decay_progress)) / 2, "linear": 1 - decay_progress}
+    factor = jnp.ones_like(decay_progress)
+    for name, curve in curves.items():
+        factor = jnp.where(hyperparams["schedule"] == SCHEDULES.index(name), curve, factor)
+    return jnp.where(progress < warmup, progress / warmup, factor)

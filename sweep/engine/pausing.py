@@ -1,4 +1,4 @@
-"""Where a tile stands, as plain named arrays with runs first, and back again.
+"""A tile's loop state as plain named arrays with runs first, and back again.
 
 The arrays say nothing of the layout, and padding is cut or added on the way back. So the runs can go on in
 tiles of another size, on other hardware, or in a grid that has grown.
@@ -11,8 +11,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import jax
 import numpy as np
 
+from sweep.engine.layouts import run_axis
 from sweep.engine.staging import filled
-from sweep.engine.state import State, run_axis
+from sweep.engine.state import State
 from sweep.spec.results import Paused
 from sweep.spec.tile import Tile
 
@@ -24,6 +25,8 @@ _BESTS = ("best", "first_half", "second_half")
 
 
 class Record(NamedTuple):
+    """What evaluation found at one recorded epoch."""
+
     sums: Float[np.ndarray, "run split sum"]
     is_finite: Bool[np.ndarray, "run"]  # and has been at every record so far
 
@@ -37,66 +40,89 @@ class Best(NamedTuple):
 
 
 class LoopState(NamedTuple):
+    """All that a tile's host loop carries from one span to the next."""
+
     step: int
     state: State
     records: list[Record]
     bests: list[Best]  # with `keep = "best"`: on all validation rows, and on each half of them
 
 
-def pause(tile: Tile, standing: LoopState, progress: float) -> Paused:
-    (step, state, records, bests), n_runs = standing, len(tile.seeds)
+def pause(tile: Tile, loop: LoopState, progress: float) -> Paused:
+    """Copies a tile's state to the host, without the runs that only fill it up."""
+    n_runs = len(tile.seeds)
 
     def by_run(leaf: np.ndarray) -> np.ndarray:
-        leaf = (
-            leaf.astype(np.float32) if leaf.dtype.kind == "V" else leaf
-        )  # bfloat16, which NumPy cannot name
-        return np.moveaxis(leaf, run_axis(tile.program), 0)[:n_runs] if leaf.ndim else leaf.repeat(n_runs)
+        if leaf.dtype.kind == "V":  # bfloat16, which NumPy cannot name
+            leaf = leaf.astype(np.float32)
+        if not leaf.ndim:
+            return leaf.repeat(n_runs)
+        return np.moveaxis(leaf, run_axis(tile.program), 0)[:n_runs]
 
-    leaves = _leaves("state", jax.device_get(state))
-    for name, best in zip(_BESTS, bests, strict=False):
-        leaves |= _leaves(name, State(best.params, ()))
+    bests = dict(zip(_BESTS, loop.bests, strict=False))
+    leaves = _named_leaves("state", jax.device_get(loop.state))
+    for name, best in bests.items():
+        leaves |= _named_leaves(name, State(best.params, ()))
     arrays = {name: by_run(np.asarray(leaf)) for name, leaf in leaves.items()}
-    if records:
-        arrays["sums"], arrays["is_finite"] = (np.stack(each, axis=1) for each in zip(*records, strict=True))
-    for name, best in zip(_BESTS, bests, strict=False):
-        arrays[f"{name}_record"], arrays[f"{name}_loss"] = best.record, best.loss
-    return Paused(step, progress, arrays)
+    if loop.records:
+        arrays["sums"] = np.stack([record.sums for record in loop.records], axis=1)
+        arrays["is_finite"] = np.stack([record.is_finite for record in loop.records], axis=1)
+    for name, best in bests.items():
+        arrays[f"{name}_record"] = best.record
+        arrays[f"{name}_loss"] = best.loss
+    return Paused(loop.step, progress, arrays)
 
 
 def resume(tile: Tile, paused: Paused, blank: State) -> LoopState | None:
-    """None if the state has another form than `blank`, as it may after an upgrade of sweep or Optax."""
-    arrays, program = paused.arrays, tile.program
-    names = {*_leaves("state", blank)} ^ {name for name in arrays if name.startswith("state")}
+    """Reads a paused state into arrays shaped like `blank`.
+
+    Returns None if it has other arrays than `blank`, as it may after an upgrade of sweep or Optax.
+    """
+    arrays = paused.arrays
+    saved_names = {name for name in arrays if name.startswith("state")}
+    unmatched = saved_names.symmetric_difference(_named_leaves("state", blank))
     saved_bests = [name for name in _BESTS if f"{name}_record" in arrays]
-    if any(_MOMENTUM not in name for name in names) or 0 < len(saved_bests) < len(_BESTS):
+    if any(_MOMENTUM not in name for name in unmatched) or 0 < len(saved_bests) < len(_BESTS):
         return None
 
-    def overlaid(name: str, leaf: Any) -> np.ndarray:
-        values = np.array(leaf)
-        if name in arrays and values.ndim:
-            saved, own = filled(arrays[name], program.runs), np.moveaxis(values, run_axis(program), 0)
-            corner = tuple(map(slice, map(min, saved.shape, own.shape, strict=True)))
-            own[corner] = saved[corner]
-        elif name in arrays:
-            values[...] = arrays[name][0]
-        return values
+    def restore(prefix: str, like: State) -> State:
+        leaves = _named_leaves(prefix, like)
+        restored = [_overlay(tile, leaf, arrays.get(name)) for name, leaf in leaves.items()]
+        return jax.tree.unflatten(jax.tree.structure(like), restored)
 
-    def restored(prefix: str, like: State) -> State:
-        leaves = (overlaid(*each) for each in _leaves(prefix, like).items())
-        return jax.tree.unflatten(jax.tree.structure(like), leaves)
-
-    records, bests = [], []
+    records = []
     if "sums" in arrays:
-        records = [*map(Record, arrays["sums"].swapaxes(0, 1), arrays["is_finite"].T, strict=True)]
+        records = list(map(Record, arrays["sums"].swapaxes(0, 1), arrays["is_finite"].T, strict=True))
+    bests = []
     for name in saved_bests:
-        params = restored(name, State(blank.params, ())).params
+        params = restore(name, State(blank.params, ())).params
         bests.append(Best(arrays[f"{name}_record"].copy(), arrays[f"{name}_loss"].copy(), params))
-    return LoopState(paused.step, jax.device_put(restored("state", blank)), records, bests)
+    return LoopState(paused.step, jax.device_put(restore("state", blank)), records, bests)
 
 
-def _leaves(prefix: str, state: State) -> dict[str, Any]:
-    """Named without their place in the optimizer's chain, which depends on what other runs need."""
-    return {
-        prefix + jax.tree_util.keystr(path[:1] + path[1 + (path[0].name == "optimizer") :]): leaf
-        for path, leaf in jax.tree.leaves_with_path(state)
-    }
+def _overlay(tile: Tile, blank: Any, saved: np.ndarray | None) -> np.ndarray:
+    """Copies saved values into a copy of `blank`, as far as both reach. What lies beyond is padding."""
+    values = np.array(blank)
+    if saved is None:
+        return values
+    if not values.ndim:
+        values[...] = saved[0]
+        return values
+    saved = filled(saved, tile.program.runs)
+    runs_first = np.moveaxis(values, run_axis(tile.program), 0)
+    corner = tuple(slice(min(lengths)) for lengths in zip(saved.shape, runs_first.shape, strict=True))
+    runs_first[corner] = saved[corner]
+    return values
+
+
+def _named_leaves(prefix: str, state: State) -> dict[str, Any]:
+    """Names a state's arrays by their paths. These names are part of the checkpoints' format.
+
+    The place in the optimizer's chain is left out, since it depends on what other runs need.
+    """
+    leaves = {}
+    for (field, *rest), leaf in jax.tree.leaves_with_path(state):
+        if field.name == "optimizer":
+            rest = rest[1:]
+        leaves[prefix + jax.tree_util.keystr((field, *rest))] = leaf
+    return leaves

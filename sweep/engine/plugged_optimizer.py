@@ -9,14 +9,14 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-from sweep.nn.network import Params
+from sweep.nn.model import Params
 from sweep.nn.plugged import Options
 from sweep.plugins.faults import ContractError
 from sweep.plugins.packing import Bound
 from sweep.plugins.plugin import Function, call_with_rate
 
 
-class _Slow(NamedTuple):
+class _LookaheadState(NamedTuple):
     """The state under lookahead. The network has the fast weights."""
 
     weights: Params
@@ -24,7 +24,10 @@ class _Slow(NamedTuple):
 
 
 class PluggedOptimizer(NamedTuple):
-    """Its state is a list of plain arrays, so that no class of the user's ever leaves the worker."""
+    """Wraps a user's optimizer.
+
+    Its state is a list of plain arrays, so that no class of the user's ever leaves the worker.
+    """
 
     plugin: Bound
     options: Options
@@ -32,54 +35,62 @@ class PluggedOptimizer(NamedTuple):
 
     def init(self, params: Any) -> list[Array]:
         with self.plugin.packed.opened() as function:
-            return _flattened(self._made_by(function).init(params))
+            return _to_arrays(self._build(function).init(params))
 
     def update(
         self, gradients: Any, leaves: list[Array], params: Any, **extra: Any
     ) -> tuple[Params, list[Array]]:
-        """A schedule scales the changes, since the rate may be kept in the state.
+        """Takes one step.
 
+        A schedule scales the updates, since the rate may be kept in the state.
         That would pull two sets of weights apart, so there it scales the rate.
         """
         with self.plugin.packed.opened() as function:
-            made, factor = self._made_by(function), self.factor
-            state = _unflattened(leaves, like=made.init(params))
-            if _with_own_weights(state):
-                made, factor = self._made_by(function, factor), 1.0
-                state = _with_numbers_of(made.init(params), state)
-            changes, after = _called(functools.partial(made.update, gradients, state, params), extra)
-            after = _flattened(after)
-            if _form(changes) != _form(params) or _form(after) != _form(leaves):
+            optimizer = self._build(function)
+            state = _from_arrays(leaves, like=optimizer.init(params))
+            factor = self.factor
+            if _parts_with_own_weights(state):
+                optimizer = self._build(function, factor)
+                state = _with_hyperparams_of(optimizer.init(params), state)
+                factor = 1.0
+            updates, state = _call_update(
+                functools.partial(optimizer.update, gradients, state, params), extra
+            )
+            new_leaves = _to_arrays(state)
+            if _shapes(updates) != _shapes(params) or _shapes(new_leaves) != _shapes(leaves):
                 raise ContractError(
                     "its update must return changes shaped like the weights, and a state like init's."
                 )
-            after = [new.astype(old.dtype) for new, old in zip(after, leaves, strict=True)]
-            return optax.tree.scale(factor, changes), after
+            new_leaves = [new.astype(old.dtype) for new, old in zip(new_leaves, leaves, strict=True)]
+            return optax.tree.scale(factor, updates), new_leaves
 
     def has_own_weights(self, params: Any) -> bool:
+        """Whether it takes gradients at one set of weights, and has another for evaluation."""
         with self.plugin.packed.opened() as function:
-            state = jax.eval_shape(lambda params: self._made_by(function).init(params), params)
-            return bool(_with_own_weights(state))
+            state = jax.eval_shape(lambda params: self._build(function).init(params), params)
+            return bool(_parts_with_own_weights(state))
 
     def evaluated(self, leaves: list[Array], params: Params) -> Params:
-        """The weights to score and keep."""
+        """Returns the weights to score and keep."""
         with self.plugin.packed.opened() as function:
-            state = _unflattened(leaves, like=self._made_by(function).init(params))
-            for part in _with_own_weights(state):
+            state = _from_arrays(leaves, like=self._build(function).init(params))
+            for part in _parts_with_own_weights(state):
                 params = _EVALUATED[type(part)](part, params)
             return params
 
-    def _made_by(self, function: Function, factor: Array | float | None = None) -> Any:
+    def _build(self, function: Function, factor: Array | float | None = None) -> Any:
+        """Calls the user's function, with the rate scaled by `factor`, and returns its transformation."""
         arguments = self.plugin.fixed | {name: self.options[name] for name in self.plugin.traced}
         rate = arguments.pop("learning_rate")
-        made = call_with_rate(function, function, rate if factor is None else rate * factor, **arguments)
-        if not (hasattr(made, "init") and hasattr(made, "update")):
-            raise ContractError(f"it must return an Optax transformation, not {type(made).__name__}.")
-        is_lookahead = getattr(made.init, "__qualname__", "").startswith("lookahead.")
-        return _on_plain_weights(made) if is_lookahead else made
+        optimizer = call_with_rate(function, function, rate if factor is None else rate * factor, **arguments)
+        if not (hasattr(optimizer, "init") and hasattr(optimizer, "update")):
+            raise ContractError(f"it must return an Optax transformation, not {type(optimizer).__name__}.")
+        is_lookahead = getattr(optimizer.init, "__qualname__", "").startswith("lookahead.")
+        return _on_plain_weights(optimizer) if is_lookahead else optimizer
 
 
-def _called(update: Callable[..., Any], extra: dict[str, Any]) -> Any:
+def _call_update(update: Callable[..., Any], extra: dict[str, Any]) -> Any:
+    """Calls `update` with a line search's arguments, or without them if it takes none."""
     try:
         return update(**extra)
     except TypeError as error:
@@ -89,17 +100,20 @@ def _called(update: Callable[..., Any], extra: dict[str, Any]) -> Any:
 
 
 def _on_plain_weights(lookahead: Any) -> optax.GradientTransformation:
-    def update(gradients: Any, state: _Slow, fast: Any) -> tuple[Any, _Slow]:
-        changes, inner = lookahead.update(gradients, state.inner, optax.LookaheadParams(fast, state.weights))
-        return changes.fast, _Slow(optax.apply_updates(state.weights, changes.slow), inner)
+    """Adapts Optax's lookahead, which wants a pair of weights, by keeping the slow ones in its state."""
+
+    def update(gradients: Any, state: _LookaheadState, fast: Any) -> tuple[Any, _LookaheadState]:
+        updates, inner = lookahead.update(gradients, state.inner, optax.LookaheadParams(fast, state.weights))
+        return updates.fast, _LookaheadState(optax.apply_updates(state.weights, updates.slow), inner)
 
     return optax.GradientTransformation(
-        lambda params: _Slow(params, lookahead.init(optax.LookaheadParams.init_synced(params))), update
+        lambda params: _LookaheadState(params, lookahead.init(optax.LookaheadParams.init_synced(params))),
+        update,
     )
 
 
 def _averaged(state: Any, params: Params) -> Params:
-    """Under a mask, the state has only some of the weights."""
+    """Returns a schedule-free optimizer's averaged weights. Under a mask, its state has only some of them."""
 
     def of_array(trained: Array, z: Any) -> Array:
         if isinstance(z, optax.MaskedNode):
@@ -110,20 +124,20 @@ def _averaged(state: Any, params: Params) -> Params:
 
 
 def _unperturbed(state: Any, params: Params) -> Params:
-    """Between two of SAM's outer steps, the network is at an adversarial point."""
+    """Returns SAM's true weights. Between two of its outer steps, the network is at an adversarial point."""
     return optax.tree.where(state.steps_since_sync == 0, params, state.cache)
 
 
 # By its state, each optimizer that takes gradients at one set of weights and has another for evaluation.
 _EVALUATED: dict[type, Callable[[Any, Params], Params]] = {
-    _Slow: lambda state, _: state.weights,
+    _LookaheadState: lambda state, _: state.weights,
     optax.contrib.ScheduleFreeState: _averaged,
     optax.contrib.SAMState: _unperturbed,
 }
 
 
-def _with_numbers_of(fresh: Any, state: Any) -> Any:
-    """`optax.inject_hyperparams` reads its numbers from the state, and not from its arguments."""
+def _with_hyperparams_of(fresh: Any, state: Any) -> Any:
+    """Copies a fresh state's hyperparameters, since `optax.inject_hyperparams` reads them from the state."""
 
     def is_injected(part: Any) -> bool:
         return isinstance(part, optax.InjectStatefulHyperparamsState)
@@ -134,7 +148,7 @@ def _with_numbers_of(fresh: Any, state: Any) -> Any:
     return jax.tree.map(renewed, state, fresh, is_leaf=is_injected)
 
 
-def _with_own_weights(state: Any) -> list[Any]:
+def _parts_with_own_weights(state: Any) -> list[Any]:
     parts = jax.tree.leaves(state, is_leaf=lambda part: type(part) in _EVALUATED)
     return [part for part in parts if type(part) in _EVALUATED]
 
@@ -143,13 +157,13 @@ def _is_key(leaf: Any) -> bool:
     return jnp.issubdtype(jnp.asarray(leaf).dtype, jax.dtypes.prng_key)
 
 
-def _flattened(state: Any) -> list[Array]:
-    """A Python number in a state becomes a float, since it may not stay whole."""
+def _to_arrays(state: Any) -> list[Array]:
+    """Turns a state into plain arrays. A Python integer becomes a float, since it may not stay whole."""
     leaves = (jax.random.key_data(leaf) if _is_key(leaf) else leaf for leaf in jax.tree.leaves(state))
     return [jnp.asarray(leaf, jnp.float32 if type(leaf) is int else jnp.result_type(leaf)) for leaf in leaves]
 
 
-def _unflattened(leaves: list[Array], like: Any) -> Any:
+def _from_arrays(leaves: list[Array], like: Any) -> Any:
     examples, structure = jax.tree.flatten(like)
     restored = (
         jax.random.wrap_key_data(leaf, impl=jax.random.key_impl(example)) if _is_key(example) else leaf
@@ -158,5 +172,5 @@ def _unflattened(leaves: list[Array], like: Any) -> Any:
     return jax.tree.unflatten(structure, restored)
 
 
-def _form(tree: Any) -> Any:
+def _shapes(tree: Any) -> Any:
     return jax.tree.map(jnp.shape, tree)

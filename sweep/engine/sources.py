@@ -18,9 +18,11 @@ from sweep.data.tasks.generated import Drawn
 from sweep.data.tasks.source import CacheMiss, Source
 from sweep.engine.cpu_device import on_cpu
 from sweep.engine.evaluation import EvaluationRows
+from sweep.engine.layouts import run_axis
 from sweep.engine.rows import TableRows
-from sweep.engine.state import TrainingRows
-from sweep.spec.program import FULL, Program
+from sweep.engine.staging import filled
+from sweep.engine.training_rows import CopyPerRun, Shuffled, SourcesFirst, SourcesLast, TrainingRows
+from sweep.spec.program import Program
 from sweep.spec.tile import Tile
 
 if TYPE_CHECKING:
@@ -30,6 +32,8 @@ _ALIGNMENT = 64  # bytes. A CPU device uses an array so aligned without copying 
 
 
 class Placed(NamedTuple):
+    """A tile's data sets on its device, and what the host keeps of them."""
+
     training: TrainingRows
     evaluation: EvaluationRows
     facts: TargetFacts  # this and the rest have an entry per source
@@ -38,30 +42,30 @@ class Placed(NamedTuple):
     tables: list[TableRows]  # none for a generated task
 
 
-_sources: cachetools.LRUCache[Hashable, Source] = cachetools.LRUCache(128 << 20, lambda each: each.nbytes)
+_sources: cachetools.LRUCache[Hashable, Source] = cachetools.LRUCache(128 << 20, lambda source: source.nbytes)
 _sources_lock = threading.Lock()
 # Those of the last tiles on each device. A large table is held here and nowhere else.
 _placed: defaultdict[Any, dict[Any, Placed]] = defaultdict(dict)
 
 
 def place(tile: Tile, supplied: dict[str, Any], foreign: Collection[str], device: Any) -> Placed | CacheMiss:
-    """`foreign` are the plugged tasks that this machine cannot draw as they were hashed."""
-    program, placed = tile.program, _placed[device]
-    form = program.spec.widths[0], program.sources, program.n_rows, program.eval_rows
-    key = (
-        tile.sources,
-        form if program.spec.holds_one_copy else program,
-        program.config.rows_per_run and tile.source_of_run.tobytes(),
-    )
+    """Puts a tile's data sets on its device, unless they are there already.
+
+    `foreign` are the plugged tasks that this machine cannot draw as they were hashed.
+    """
+    placed = _placed[device]
+    key = _placement_key(tile)
     if key not in placed:
-        sources = _found(tile, supplied, foreign)
-        if wanted := [str(each) for each, source in sources.items() if source is None]:
-            return CacheMiss(wanted)
-        while len(placed) > (program.platform != "cpu"):  # an accelerator has two tiles at a time
+        sources = _find_sources(tile, supplied, foreign)
+        missing = [str(reference) for reference, source in sources.items() if source is None]
+        if missing:
+            return CacheMiss(missing)
+        n_kept = 0 if tile.program.platform == "cpu" else 1  # an accelerator has two tiles at a time
+        while len(placed) > n_kept:
             del placed[next(iter(placed))]
-        placed[key] = _place(tile, [*filter(None, sources.values())])
+        placed[key] = _place(tile, [source for source in sources.values() if source])
     supplied.clear()  # the caller would keep a large table alive while it trains
-    placed[key] = placed.pop(key)
+    placed[key] = placed.pop(key)  # it is now the latest
     return placed[key]
 
 
@@ -71,58 +75,110 @@ def draw(references: Sequence[Drawn], platform: str = "cpu") -> list[Source]:
         return drawing.draw(references) if platform == "cpu" else drawing.draw_on_all_cores(references)
 
 
-def _found(tile: Tile, supplied: dict[str, Any], foreign: Collection[str]) -> dict[Hashable, Source | None]:
+def _placement_key(tile: Tile) -> Hashable:
+    """Returns a key that is equal for tiles whose arrays on the device are the same."""
+    program = tile.program
+    form: Hashable = program
+    if program.spec.holds_one_copy:  # a large table serves any program that pads it alike
+        form = (program.spec.model.n_inputs, program.sources, program.n_rows, program.eval_rows)
+    source_of_run = tile.source_of_run.tobytes() if program.config.rows_per_run else None
+    return tile.sources, form, source_of_run
+
+
+def _find_sources(
+    tile: Tile, supplied: dict[str, Any], foreign: Collection[str]
+) -> dict[Hashable, Source | None]:
+    """Takes each data set from the cache or from what was sent along, or else draws it if it can."""
     with _sources_lock:
-        sources = {each: _sources.get(each) or supplied.get(str(each)) for each in tile.sources}
-    lacking = [each for each, source in sources.items() if source is None and isinstance(each, Drawn)]
-    own = [each for each in lacking if each.data.content["task"] not in foreign]
-    sources.update(zip(own, draw(own, tile.program.platform), strict=True))
+        sources = {
+            reference: _sources.get(reference) or supplied.get(str(reference)) for reference in tile.sources
+        }
+    to_draw = [
+        reference
+        for reference, source in sources.items()
+        if source is None and isinstance(reference, Drawn) and reference.data.content["task"] not in foreign
+    ]
+    sources.update(zip(to_draw, draw(to_draw, tile.program.platform), strict=True))
     with _sources_lock:
-        _sources.update(
-            {key: each for key, each in sources.items() if each and each.nbytes <= _sources.maxsize}
-        )
+        for reference, source in sources.items():
+            if source and source.nbytes <= _sources.maxsize:
+                _sources[reference] = source
     return sources
 
 
 def _place(tile: Tile, sources: list[Source]) -> Placed:
-    program, data, widths = tile.program, tile.timeline.data, tile.program.spec.widths
+    program = tile.program
+    data = tile.timeline.data
+    model = program.spec.model
     n_rows = -(-program.n_rows // program.eval_rows) * program.eval_rows
-    training, evaluation = [], []
-    for part, width in [("inputs", widths[0]), ("targets", widths[-1])]:
-        arrays = [getattr(each, part) for each in sources]
-        if program.spec.holds_one_copy:
-            values = _stacked([each.T for each in arrays], (program.sources, n_rows, width))
-            training.append(
-                jax.device_put(values.reshape(len(values), -1, program.eval_rows, width), may_alias=True)
-            )
-            evaluation.append(training[-1])
-        else:
-            values = _stacked(arrays, (program.sources, width, n_rows))
-            training.append(jax.device_put(_training_rows(tile, values)))
-            evaluation.append(
-                jax.device_put(values.reshape(len(values), width, -1, program.eval_rows).swapaxes(1, 2))
-            )
+
+    inputs = _place_columns(tile, [source.inputs for source in sources], model.n_inputs, n_rows)
+    targets = _place_columns(tile, [source.targets for source in sources], model.n_outputs, n_rows)
     split_of_row = np.full(n_rows, -1, np.int32)
     for index, rows in enumerate(data.slices().values()):
         split_of_row[rows] = index
-    evaluation.append(jax.device_put(split_of_row.reshape(-1, program.eval_rows)))
     tables = [TableRows.of(source, data) for source in sources] if data.is_table else []
-    evaluation.append(jax.device_put(_halves(program, tables, n_rows)) if tables else None)
-    scalers = {
-        f"{side}_{part}": _stacked(
-            [getattr(getattr(each, f"{side}_scaler"), part) for each in sources], (len(sources), width)
-        )
-        for side, width in [("input", widths[0]), ("target", widths[-1])]
-        for part in ("center", "spread")
-    }
-    return Placed(
-        TrainingRows(*training),
-        EvaluationRows(*evaluation),
-        TargetFacts(*map(np.stack, zip(*(each.facts for each in sources), strict=True))),
-        np.array([len(each.inputs) for each in sources]),
-        scalers,
-        tables,
+    evaluation = EvaluationRows(
+        inputs.evaluation,
+        targets.evaluation,
+        split=jax.device_put(split_of_row.reshape(-1, program.eval_rows)),
+        half=jax.device_put(_halves(program, tables, n_rows)) if tables else None,
     )
+
+    scalers = {}
+    for side, width in [("input", model.n_inputs), ("target", model.n_outputs)]:
+        of_sources = [getattr(source, f"{side}_scaler") for source in sources]
+        for part in ("center", "spread"):
+            arrays = [getattr(scaler, part) for scaler in of_sources]
+            scalers[f"{side}_{part}"] = _stack_padded(arrays, (len(sources), width))
+    facts = zip(*(source.facts for source in sources), strict=True)
+    return Placed(
+        training=_training_form(program)(inputs.training, targets.training),
+        evaluation=evaluation,
+        facts=TargetFacts(*map(np.stack, facts)),
+        n_inputs=np.array([len(source.inputs) for source in sources]),
+        scalers=scalers,
+        tables=tables,
+    )
+
+
+class _Columns(NamedTuple):
+    """The inputs or the targets of a tile's data sets, on its device."""
+
+    training: jax.Array
+    evaluation: jax.Array
+
+
+def _place_columns(
+    tile: Tile, arrays: list[Float[np.ndarray, "unit row"]], width: int, n_rows: int
+) -> _Columns:
+    program = tile.program
+    if program.spec.holds_one_copy:
+        values = _stack_padded([array.T for array in arrays], (program.sources, n_rows, width))
+        only_copy = jax.device_put(values.reshape(len(values), -1, program.eval_rows, width), may_alias=True)
+        return _Columns(only_copy, only_copy)
+    values = _stack_padded(arrays, (program.sources, width, n_rows))
+    in_chunks = values.reshape(len(values), width, -1, program.eval_rows).swapaxes(1, 2)
+    return _Columns(jax.device_put(_training_part(tile, values)), jax.device_put(in_chunks))
+
+
+def _training_form(program: Program) -> type[TrainingRows]:
+    if program.spec.compile_key.is_shuffled:
+        return Shuffled
+    if run_axis(program) == 0:
+        return SourcesFirst
+    return CopyPerRun if program.config.rows_per_run else SourcesLast
+
+
+def _training_part(tile: Tile, values: Float[np.ndarray, "source unit row"]) -> np.ndarray:
+    """Takes the training rows. Spare capacity holds the last of them, never a row of another split."""
+    program = tile.program
+    n_train = tile.timeline.data.n_train
+    capacity = program.batch_capacity if program.spec.is_full_batch else program.spec.n_train
+    values = values[..., :n_train]
+    if n_train < capacity:
+        values = values.take(np.arange(capacity), axis=-1, mode="clip")
+    return _training_form(program).arrange(values, filled(tile.source_of_run, program.runs))
 
 
 def _halves(program: Program, tables: list[TableRows], n_rows: int) -> np.ndarray:
@@ -133,25 +189,13 @@ def _halves(program: Program, tables: list[TableRows], n_rows: int) -> np.ndarra
     return halves.reshape(program.sources, -1, program.eval_rows)
 
 
-def _stacked(arrays: list[np.ndarray], shape: tuple[int, ...]) -> np.ndarray:
-    """Each in the corner of its own slice, among zeros."""
-    size = math.prod(shape) * arrays[0].itemsize
-    memory = np.zeros(size + _ALIGNMENT, np.uint8)
-    stacked = memory[-memory.ctypes.data % _ALIGNMENT :][:size].view(arrays[0].dtype).reshape(shape)
+def _stack_padded(arrays: list[np.ndarray], shape: tuple[int, ...]) -> np.ndarray:
+    """Stacks arrays in aligned memory, each in the corner of its own slice of zeros."""
+    n_bytes = math.prod(shape) * arrays[0].itemsize
+    memory = np.zeros(n_bytes + _ALIGNMENT, np.uint8)
+    start = -memory.ctypes.data % _ALIGNMENT
+    stacked = memory[start : start + n_bytes].view(arrays[0].dtype).reshape(shape)
     for index, array in enumerate(arrays):
-        stacked[index][tuple(map(slice, array.shape))] = array
+        corner = tuple(map(slice, array.shape))
+        stacked[index][corner] = array
     return stacked
-
-
-def _training_rows(tile: Tile, values: Float[np.ndarray, "source unit row"]) -> np.ndarray:
-    """Room that is left over holds the last training row, never a row of another split."""
-    program, n_train = tile.program, tile.timeline.data.n_train
-    room = program.batch_capacity if program.spec.compile_key.batch_size == FULL else program.spec.n_train
-    values = values[..., :n_train]
-    if n_train < room:
-        values = values.take(np.arange(room), axis=-1, mode="clip")
-    if program.layout != "lanes" or program.spec.compile_key.is_shuffled:
-        return values.swapaxes(1, 2)
-    if program.config.rows_per_run:
-        return values.T.take(tile.source_of_run.take(np.arange(program.runs), mode="clip"), axis=-1)
-    return values.T

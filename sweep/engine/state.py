@@ -1,48 +1,69 @@
-"""The arrays that a tile's compiled functions take and give."""
+"""The pytrees that the training step takes and gives.
+
+The step sees one run's arrays. A tile has the same pytrees with an axis of runs, where a scalar is shared.
+"""
 
 from __future__ import annotations
 
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import jax
 from jax import Array
 
-from sweep.engine.objective import Wiring
-from sweep.engine.optimizers import Numbers
-from sweep.nn.network import Params
-from sweep.spec.program import Program
+from sweep.engine.objective import Constants
+from sweep.nn.model import Params
 
 if TYPE_CHECKING:
     from jaxtyping import UInt32
 
+Hyperparams = Mapping[str, Array]  # the settings that are declared as traced, by name, and `total_steps`
+
 
 class State(NamedTuple):
+    """What training changes. Checkpoints name their arrays by these fields."""
+
     params: Params
     optimizer: Any
 
 
-class Runs(NamedTuple):
-    """What tells the runs of a tile apart and does not change while they train."""
+class Run(NamedTuple):
+    """What tells a run from the others of its tile, and stays the same while it trains."""
 
-    wiring: Wiring
-    numbers: Numbers
+    constants: Constants
+    hyperparams: Hyperparams
     seed: Array
     source: Array  # an index into the tile's data sets
     order: Array | None  # its seed's permutation of a table's training rows
 
 
-class TrainingRows(NamedTuple):
-    """Axes "source *row unit", or "row unit source" where all lanes read the same rows."""
-
-    inputs: Array
-    targets: Array
+Runs = Run  # with an axis of runs
 
 
 class Batches(NamedTuple):
-    """Those of consecutive steps, or of one."""
+    """The batches of consecutive steps, or of one step. All runs share them."""
 
     rows: UInt32[Array, "*step row"]
-    sizes: UInt32[Array, "*step"]  # how many of those rows count
+    sizes: UInt32[Array, "*step"]  # how many of those rows count. The rest fill up a short batch
 
 
-def run_axis(program: Program) -> int:
-    return -1 if program.layout == "lanes" else 0
+# A span is an array of four numbers: the step at which its block of batches begins, the first step to take
+# in that block, the step to stop at, and how many of the tile's runs are real.
+N_LIVE = 3
+
+# From a state, a run, the training rows, a block of batches and a span, to the state after that span.
+TakeSteps = Callable[..., State]
+
+
+def run_axes(tree: Any, axis: int) -> Any:
+    """Returns the `in_axes` of a tile's pytree."""
+    return jax.tree.map(lambda leaf: axis if leaf.ndim else None, tree)
+
+
+def entry(tree: Any, index: Array) -> Any:
+    """Indexes the first axis of every array. A scalar stays as it is."""
+
+    def of_leaf(leaf: Array) -> Array:
+        return jax.lax.dynamic_index_in_dim(leaf, index, keepdims=False) if leaf.ndim else leaf
+
+    return jax.tree.map(of_leaf, tree)

@@ -23,7 +23,8 @@ class _Turns:
     """
 
     def __init__(self) -> None:
-        self._changed, self._n_preparing = threading.Condition(), 0
+        self._changed = threading.Condition()
+        self._n_preparing = 0
 
     @contextlib.contextmanager
     def preparing(self) -> Iterator[None]:
@@ -52,7 +53,7 @@ def step_seconds(tile: Tile, supplied: dict[str, Any], foreign: Collection[str])
         trainer = prepare(tile, supplied, foreign)
         if isinstance(trainer, CacheMiss):
             return trainer
-        state = trainer.standing(None).state
+        state = trainer.start(None).state
         state, _ = jax.block_until_ready(trainer.advance(state, 0, 1))  # it compiles
 
     def timed(most_steps: int) -> tuple[float, int]:

@@ -22,29 +22,31 @@ _SHORT_GRAPHS = ("xla_gpu_graph_min_graph_size", 1)
 _NO_AUTOTUNING = ("xla_gpu_autotune_level", 0)  # it compiles and times many variants of each product
 _OPTIONS: dict[tuple[str, str], list[tuple[str, Any]]] = {
     ("cpu", "lanes"): [_WIDE_VECTORS, _NO_LIBRARY_FUSION],
-    ("cpu", "matrix"): [_WIDE_VECTORS],
+    ("cpu", "vmap"): [_WIDE_VECTORS],
     ("cpu", "serial"): _INLINED_PRODUCTS,
     ("cpu", "evaluation"): _INLINED_PRODUCTS,
     ("virtual", "lanes"): [_WIDE_VECTORS, _NO_LIBRARY_FUSION],
     ("gpu", "lanes"): [_LOOP_ON_GPU, _SHORT_GRAPHS],
-    ("gpu", "matrix"): [_LOOP_ON_GPU, _SHORT_GRAPHS],
+    ("gpu", "vmap"): [_LOOP_ON_GPU, _SHORT_GRAPHS],
     ("gpu", "evaluation"): [_NO_AUTOTUNING],
 }
 
 
 def options_for(platform: str, use: str) -> dict[str, Any]:
-    """`use` is a layout, or "evaluation"."""
+    """Returns the compiler options for a layout, or for "evaluation"."""
     return known(_OPTIONS.get((platform, use), []))
 
 
 def known(options: Sequence[tuple[str, Any]]) -> dict[str, Any]:
     """Leaves out the options that this XLA rejects."""
-    return dict(options if not options or are_known(*options) else filter(are_known, options))
+    if not options or are_known(*options):
+        return dict(options)
+    return dict(filter(are_known, options))
 
 
 @functools.cache
 def are_known(*options: tuple[str, Any]) -> bool:
-    """XLA's options are no stable interface: one that has gone must cost speed, not the sweep."""
+    """Whether XLA accepts these options. One that has gone must cost speed, and not the sweep."""
     try:
         jax.jit(lambda: None, compiler_options=dict(options)).lower().compile()
     except jax.errors.JaxRuntimeError:

@@ -1,4 +1,4 @@
-"""Losses: outputs and targets have their units on the axis given, and the result has a value per row."""
+"""The built-in losses. Each takes (rows, units) of outputs and targets, and gives a value per row."""
 
 from collections.abc import Callable
 
@@ -7,11 +7,24 @@ import jax.numpy as jnp
 import optax
 from jax import Array
 
-Loss = Callable[[Array, Array, int], Array]
+Loss = Callable[[Array, Array], Array]
 
-LOSSES: dict[str, Loss] = {
-    "cross_entropy": lambda outputs, targets, axis: -(jax.nn.log_softmax(outputs, axis) * targets).sum(axis),
-    "mse": lambda outputs, targets, axis: jnp.square(outputs - targets).mean(axis),
-    "mae": lambda outputs, targets, axis: (jnp.sign(outputs - targets) * (outputs - targets)).mean(axis),
-    "huber": lambda outputs, targets, axis: optax.huber_loss(outputs, targets).mean(axis),
-}
+
+def cross_entropy(outputs: Array, targets: Array) -> Array:
+    return -(jax.nn.log_softmax(outputs, axis=1) * targets).sum(axis=1)
+
+
+def mse(outputs: Array, targets: Array) -> Array:
+    return jnp.square(outputs - targets).mean(axis=1)
+
+
+def mae(outputs: Array, targets: Array) -> Array:
+    errors = outputs - targets
+    return (jnp.sign(errors) * errors).mean(axis=1)  # unlike that of `abs`, its gradient at 0 is 0
+
+
+def huber(outputs: Array, targets: Array) -> Array:
+    return optax.huber_loss(outputs, targets).mean(axis=1)
+
+
+LOSSES: dict[str, Loss] = {"cross_entropy": cross_entropy, "mse": mse, "mae": mae, "huber": huber}

@@ -1,4 +1,4 @@
-"""Users' activations and losses, made to fit every layout without ever seeing two runs."""
+"""Users' activations and losses, called with their options and checked."""
 
 import functools
 from collections.abc import Iterable, Mapping
@@ -15,70 +15,72 @@ from sweep.nn.losses import LOSSES, Loss
 from sweep.plugins.faults import ContractError
 from sweep.plugins.packing import Bound
 
-Options = Mapping[str, Array]  # each is a scalar, or has a value for every lane
+Options = Mapping[str, Array]  # one run's values of the options that are traced
+
+_PROBES = 128  # points of each of the two kinds
 
 
 def activations(plugins: Iterable[Bound], options: Options) -> dict[str, Activation]:
-    """Every activation by name: sweep's own, and these by their tokens."""
-    return ACTIVATIONS | {each.fingerprint: functools.partial(activate, each, options) for each in plugins}
+    """Returns the built-in activations by name, and these plug-ins by fingerprint."""
+    return ACTIVATIONS | {
+        plugin.fingerprint: functools.partial(activate, plugin, options) for plugin in plugins
+    }
 
 
 def loss_function(name: str, plugins: Iterable[Bound], options: Options) -> Loss:
-    return LOSSES.get(name) or functools.partial(loss, find(name, plugins), options)
+    """Returns a built-in loss by name, or a plug-in by fingerprint."""
+    if name in LOSSES:
+        return LOSSES[name]
+    return functools.partial(loss, find(name, plugins), options)
 
 
 def find(fingerprint: str, plugins: Iterable[Bound]) -> Bound:
-    return next(each for each in plugins if each.fingerprint == fingerprint)
+    return next(plugin for plugin in plugins if plugin.fingerprint == fingerprint)
 
 
 def activate(plugin: Bound, options: Options, x: Array) -> Array:
-    """The function sees one number at a time. Mapped over the array, it compiles to the same code."""
+    """Applies a user's activation to one number at a time, so that it cannot mix units or rows."""
     with plugin.packed.opened() as function:
 
-        def of_one(x: Array, *values: Array) -> Array:
+        def of_one_number(x: Array, *values: Array) -> Array:
             y = function(x, **plugin.fixed, **dict(zip(plugin.traced, values, strict=True)))
             return _checked(y, [()], "it must return one number for each number in x")
 
-        return jnp.vectorize(of_one)(x, *(options[name] for name in plugin.traced))
+        return jnp.vectorize(of_one_number)(x, *(options[name] for name in plugin.traced))
 
 
 def probe(plugin: Bound, traced: Mapping[str, float]) -> list[float | None]:
-    """An activation's values at fixed points, as JSON can hold them. Any version of JAX agrees on these.
+    """Returns an activation's values at fixed points, for JSON. Any version of JAX agrees on these.
 
     Half of the points are far apart, with these options. The rest are near 0, with options all around them.
     """
-    sizes, draws = np.geomspace(1e-3, 1e3, 64), stream("probe", 0).uniform
-    x = np.concatenate([-sizes, sizes, draws(-4, 4, 128)]).astype(np.float32)
+    uniform = stream("probe", 0).uniform
+    magnitudes = np.geomspace(1e-3, 1e3, _PROBES // 2)
+    x = np.concatenate([-magnitudes, magnitudes, uniform(-4, 4, _PROBES)]).astype(np.float32)
     options = {}
     for name, value in sorted(traced.items()):
-        around = (value or 1) * 10 ** draws(-1.5, 1.5, 128) * np.sign(draws(-1, 3, 128))
-        options[name] = np.concatenate([np.full(128, value), around]).astype(np.float32)
+        around = (value or 1) * 10 ** uniform(-1.5, 1.5, _PROBES) * np.sign(uniform(-1, 3, _PROBES))
+        options[name] = np.concatenate([np.full(_PROBES, value), around]).astype(np.float32)
     values = jax.jit(functools.partial(activate, plugin))(options, x)
     return [value if np.isfinite(value) else None for value in np.asarray(values).tolist()]
 
 
-def loss(plugin: Bound, options: Options, outputs: Array, targets: Array, axis: int = 1) -> Array:
-    """The function sees (rows, units), whichever `axis` the units are on here."""
-    if axis == 0:
-        return loss(plugin, options, outputs[None], targets[None])[0]
-    own = {name: options[name] for name in plugin.traced}
-    if outputs.ndim > 2:
-        axes = {name: 0 if jnp.ndim(value) else None for name, value in own.items()}
-        return jax.vmap(functools.partial(loss, plugin), (axes, -1, -1), -1)(own, outputs, targets)
+def loss(plugin: Bound, options: Options, outputs: Array, targets: Array) -> Array:
+    """Applies a user's loss to (rows, units) of outputs and targets."""
+    own_options = {name: options[name] for name in plugin.traced}
+    n_rows = len(outputs)
     with plugin.packed.opened() as function:
-        rows, rule = len(outputs), "it must return one value for each row, as with .mean(axis=1)"
-        return _checked(
-            function(outputs, targets, **plugin.fixed, **own), [(rows,), (rows, 1)], rule
-        ).reshape(rows)
+        losses = function(outputs, targets, **plugin.fixed, **own_options)
+        rule = "it must return one value for each row, as with .mean(axis=1)"
+        return _checked(losses, [(n_rows,), (n_rows, 1)], rule).reshape(n_rows)
 
 
 def _checked(value: Any, shapes: list[tuple[int, ...]], rule: str) -> Array:
+    """Returns a plug-in's result as float32, if it is real numbers in one of these shapes."""
     is_numeric = isinstance(value, int | float) or hasattr(value, "dtype")
-    if not is_numeric or jnp.shape(value) not in shapes or jnp.iscomplexobj(value):
-        got = (
-            f"{jnp.result_type(value)} of the shape {jnp.shape(value)}"
-            if is_numeric
-            else type(value).__name__
-        )
-        raise ContractError(f"{rule}, but gave {got} where {shapes[0]} was due.")
-    return jnp.asarray(value, jnp.float32)
+    if is_numeric and jnp.shape(value) in shapes and not jnp.iscomplexobj(value):
+        return jnp.asarray(value, jnp.float32)
+    found = (
+        f"{jnp.result_type(value)} of the shape {jnp.shape(value)}" if is_numeric else type(value).__name__
+    )
+    raise ContractError(f"{rule}, but gave {found} where {shapes[0]} was due.")

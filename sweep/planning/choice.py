@@ -4,15 +4,17 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from sweep.data.tasks.source import Data
 from sweep.planning.costs import CostModel, source_bytes, tile_memory, tile_seconds
 from sweep.planning.groups import Lot
 from sweep.planning.work import work_of
+from sweep.spec.products import VECTOR
 from sweep.spec.program import CompileKey, LayoutConfig, Program, StepSpec
 from sweep.spec.tile import Timeline
 
-_NEIGHBOURS = 8  # groups that a recipe may join; the latest ones are the nearest in size
+_NEIGHBOURS = 8  # groups that a demand may join; the latest ones are the nearest in size
 
 
 @dataclass
@@ -29,101 +31,135 @@ class Demand:
         return Demand(spec, self.lots + other.lots, self.runs + other.runs, self.sources | other.sources)
 
 
+class _Estimate(NamedTuple):
+    seconds: float  # on one worker, with the compile
+    demand: Demand
+
+
 def choose_programs(lots: Sequence[Lot], model: CostModel, workers: int) -> list[tuple[Program, list[Lot]]]:
-    """The rows of `test_data` play no part here, so they cannot even change how runs round."""
-    families: defaultdict[CompileKey, dict[StepSpec, Demand]] = defaultdict(dict)
+    """Groups the lots, and gives each group its fastest program."""
+    groups = [group for demands in _demands_by_key(lots) for group in _merge(demands, model)]
+    total_seconds = sum(group.seconds for group in groups)
+    programs = []
+    for seconds, demand in groups:
+        own_workers = max(1, round(workers * seconds / total_seconds))
+        _, program = _fastest(demand, model, own_workers)
+        programs.append((program, sorted(demand.lots, key=lambda lot: lot.first_run)))
+    return programs
+
+
+def capacity_for(timelines: Collection[Timeline]) -> tuple[int, int]:
+    """Returns the most rows and the most splits."""
+    shapes = [timeline.data for timeline in timelines]
+    return max(shape.n_rows for shape in shapes), max(len(shape.splits) for shape in shapes)
+
+
+def _demands_by_key(lots: Sequence[Lot]) -> list[list[Demand]]:
+    """Gathers the lots that need nearly the same step, in a list for each compile key.
+
+    The rows of `test_data` play no part here, so they cannot even change how runs round.
+    """
+    by_key: defaultdict[CompileKey, dict[StepSpec, Demand]] = defaultdict(dict)
     for lot in lots:
-        spec, timeline, n_seeds = StepSpec.of(lot.cell, lot.shape), lot.timeline, len(lot.seeds)
+        spec = StepSpec.of(lot.cell, lot.shape)
         # Sizes share a program at once in bands, eight to a doubling: trying each pair takes too long.
         band = spec._replace(n_train=round(8 * math.log2(spec.n_train)))
-        demand = families[spec.compile_key].setdefault(band, Demand(spec))
-        demand.spec = spec if demand.spec == spec else demand.spec.union(spec)
+        demand = by_key[spec.compile_key].setdefault(band, Demand(spec))
+        if demand.spec != spec:
+            demand.spec = demand.spec.union(spec)
+
+        timeline = lot.timeline
         if "test_data" in lot.cell.settings:
-            splits = tuple(each for each in timeline.data.splits if each[0] != "test")
+            splits = tuple((split, count) for split, count in timeline.data.splits if split != "test")
             timeline = timeline._replace(data=timeline.data._replace(splits=splits))
         demand.lots.append(lot)
-        demand.runs[timeline] += n_seeds
-        data = lot.cell.data, lot.fold
-        demand.sources[data] = max(demand.sources[data], 1 if spec.compile_key.is_table else n_seeds)
-    groups = [group for demands in families.values() for group in _merge(list(demands.values()), model)]
-    total = sum(seconds for seconds, _ in groups)
-    return [
-        (
-            _fastest(demand, model, max(1, round(workers * seconds / total)))[1],
-            sorted(demand.lots, key=lambda lot: lot.first_run),
-        )
-        for seconds, demand in groups
-    ]
+        demand.runs[timeline] += len(lot.seeds)
+        data = (lot.cell.data, lot.fold)
+        n_sources = 1 if spec.compile_key.is_table else len(lot.seeds)
+        demand.sources[data] = max(demand.sources[data], n_sources)
+    return [list(demands.values()) for demands in by_key.values()]
 
 
-def room_for(timelines: Collection[Timeline]) -> tuple[int, int]:
-    """The most rows and the most splits."""
-    return max(each.data.n_rows for each in timelines), max(len(each.data.splits) for each in timelines)
+def _merge(demands: list[Demand], model: CostModel) -> list[_Estimate]:
+    """Merges demands into groups, largest first or smallest first, whichever comes out faster."""
+
+    def size_order(demand: Demand) -> tuple[object, ...]:
+        return -work_of(demand.spec).params, demand.spec.model.activations, -demand.spec.n_train
+
+    largest_first = sorted(demands, key=size_order)
+    both_ways = (_merge_in_turn(order, model) for order in (largest_first, largest_first[::-1]))
+    return min(both_ways, key=lambda groups: sum(group.seconds for group in groups))
 
 
-def _merge(demands: list[Demand], model: CostModel) -> list[tuple[float, Demand]]:
-    """Largest first or smallest first, whichever comes out faster."""
-    demands = sorted(
-        demands,
-        key=lambda each: (-work_of(each.spec).params, each.spec.activations, -each.spec.n_train),
-    )
-    both = (_merge_in_turn(order, model) for order in (demands, demands[::-1]))
-    return min(both, key=lambda groups: sum(seconds for seconds, _ in groups))
+def _merge_in_turn(demands: list[Demand], model: CostModel) -> list[_Estimate]:
+    """Adds each demand to the group where padding costs least, unless a compile of its own costs less."""
 
+    def estimate(demand: Demand) -> _Estimate:
+        seconds, _ = _fastest(demand, model, workers=1)
+        return _Estimate(seconds, demand)
 
-def _merge_in_turn(demands: list[Demand], model: CostModel) -> list[tuple[float, Demand]]:
-    """Each recipe joins the group where padding costs least, or else gets a compile."""
-    groups: list[tuple[float, Demand]] = []
+    groups: list[_Estimate] = []
     for demand in demands:
-        extra, place, best = (alone := _fastest(demand, model, 1)[0]), len(groups), (alone, demand)
-        for index in range(max(0, len(groups) - _NEIGHBOURS), len(groups)):
-            before, joined = groups[index][0], groups[index][1] + demand
-            if (after := _fastest(joined, model, 1)[0]) - before < extra:
-                extra, place, best = after - before, index, (after, joined)
-        groups[place : place + 1] = [best]
+        best = estimate(demand)
+        best_place = len(groups)
+        least_extra = best.seconds
+        for place in range(max(0, len(groups) - _NEIGHBOURS), len(groups)):
+            joined = estimate(groups[place].demand + demand)
+            extra = joined.seconds - groups[place].seconds
+            if extra < least_extra:
+                best, best_place, least_extra = joined, place, extra
+        groups[best_place : best_place + 1] = [best]
     return groups
 
 
 def _fastest(demand: Demand, model: CostModel, workers: int) -> tuple[float, Program]:
-    """The program that these workers would finish first, and in how many seconds."""
+    """Finds the program that these workers would finish first, and returns its seconds and itself."""
     configs = model.configs(demand.spec, demand.runs.values())
-    is_table = demand.spec.compile_key.is_table  # which is never copied for each run
-    programs = [_program(demand, model, each) for each in configs if not (each.rows_per_run and is_table)]
-    records = max(timeline.n_recorded for timeline in demand.runs)
-    sizes = [tile_memory(program, records) - source_bytes(program) for program in programs]
+    if demand.spec.compile_key.is_table:  # which is never copied for each run
+        configs = (config for config in configs if not config.rows_per_run)
+    programs = [_program(demand, model, config) for config in configs]
+    n_recorded = max(timeline.n_recorded for timeline in demand.runs)
+    sizes = [tile_memory(program, n_recorded) - source_bytes(program) for program in programs]
     allowed = max(model.tile_bytes, min(sizes))
     fitting = (program for program, size in zip(programs, sizes, strict=True) if size <= allowed)
     return min((_seconds(demand, model, program, workers), program) for program in fitting)
 
 
 def _program(demand: Demand, model: CostModel, config: LayoutConfig) -> Program:
-    spec, runs, n_sources = demand.spec, config.runs, demand.sources.total()
-    sources = min(runs, n_sources, 1 + math.ceil(runs * n_sources / max(demand.runs.values())))
-    n_rows, n_splits = room_for(demand.runs)
-    row_bytes = 4 * (spec.widths[0] + work_of(spec).units)
-    chunks = -(-n_rows // max(256, min(model.eval_rows, model.eval_bytes // row_bytes)))
-    eval_rows = -(-n_rows // (16 * chunks)) * 16
-    eval_runs = model.eval_runs(runs, eval_rows * row_bytes)
+    """Sizes a program's arrays for a demand."""
+    n_sources = demand.sources.total()
+    sources_per_tile = 1 + math.ceil(config.runs * n_sources / max(demand.runs.values()))
+    n_rows, n_splits = capacity_for(demand.runs)
+    row_bytes = 4 * (demand.spec.model.n_inputs + work_of(demand.spec).units)
+    most_eval_rows = max(256, min(model.eval_rows, model.eval_bytes // row_bytes))
+    n_chunks = -(-n_rows // most_eval_rows)
+    eval_rows = -(-n_rows // (VECTOR * n_chunks)) * VECTOR
     return Program.of(
-        spec,
+        demand.spec,
         model.platform,
         config,
-        sources=sources,
+        sources=min(config.runs, n_sources, sources_per_tile),
         n_rows=n_rows,
         n_splits=n_splits,
-        eval_runs=eval_runs,
+        eval_runs=model.eval_runs(config.runs, eval_rows * row_bytes),
         eval_rows=eval_rows,
     )
 
 
 def _seconds(demand: Demand, model: CostModel, program: Program, workers: int) -> float:
-    tiles = {timeline: -(-runs // program.runs) for timeline, runs in demand.runs.items()}
-    each = {
-        line: tile_seconds(model, program, line, demand.runs[line] / count) for line, count in tiles.items()
-    }
-    count, total = sum(tiles.values()), sum(tiles[line] * sum(each[line]) for line in tiles)
-    rounds = -(-count // workers)
-    # But for one round, an accelerator trains one tile while the host sees to another.
-    hidden = 0 if model.platform == "cpu" else sum(tiles[line] * min(each[line]) for line in tiles)
-    shared = (rounds * total - (rounds - 1) * hidden) / count
-    return model.compile_seconds(program) + max(shared, *map(sum, each.values()))
+    """Estimates how long these workers take to compile a program and train a demand with it."""
+    n_tiles = 0
+    total = 0.0
+    overlap = 0.0
+    longest = 0.0
+    for timeline, n_runs in demand.runs.items():
+        count = -(-n_runs // program.runs)
+        tile = tile_seconds(model, program, timeline, n_runs / count)
+        n_tiles += count
+        total += count * sum(tile)
+        longest = max(longest, sum(tile))
+        if model.platform != "cpu":  # an accelerator trains one tile while the host sees to another
+            overlap += count * min(tile)
+    rounds = -(-n_tiles // workers)
+    per_worker = (rounds * total - (rounds - 1) * overlap) / n_tiles
+    return model.compile_seconds(program) + max(per_worker, longest)

@@ -14,27 +14,30 @@ _NANOSECOND = 1e-9
 
 
 class CostModel(Protocol):
+    """What the planner knows of one kind of hardware."""
+
     platform: str
     tile_bytes: int  # the memory that a tile should stay within
     eval_bytes: int  # and one piece of an evaluation
     eval_rows: int  # the most in such a piece, which are summed in float32
 
     def configs(self, spec: StepSpec, counts: Collection[int]) -> Iterator[LayoutConfig]:
-        """Those worth trying for batches of so many runs."""
+        """Yields the layouts and tile sizes worth estimating, for groups of so many runs."""
 
-    def eval_runs(self, runs: int, bytes_per_run: int) -> int: ...
+    def eval_runs(self, runs: int, bytes_per_run: int) -> int:
+        """Returns how many of a tile's runs to evaluate at once."""
 
     def compile_seconds(self, program: Program) -> float: ...
 
     def step_seconds(self, program: Program) -> float:
-        """Of the whole tile."""
+        """Estimates one step of the whole tile."""
 
     def row_seconds(self, spec: StepSpec) -> float:
-        """To evaluate one run on one row."""
+        """Estimates the evaluation of one run on one row."""
 
 
 def cost_model(hardware: Hardware) -> CostModel:
-    """Virtual devices are planned for as GPUs without the kernel layout are."""
+    """Picks the hardware's cost model. Virtual devices count as GPUs without the kernel layout."""
     if hardware.platform == "cpu":
         return Cpu()
     return {"gpu": Gpu, "tpu": Tpu}.get(hardware.platform, Accelerator)(hardware)
@@ -48,49 +51,58 @@ class TileSeconds(NamedTuple):
 def tile_seconds(
     model: CostModel, program: Program, timeline: Timeline, live: float, timed_step: float | None = None
 ) -> TileSeconds:
-    """A tile with `live` runs in it. The others are not evaluated, and in the serial layout not trained."""
-    step_seconds = timed_step or model.step_seconds(program)
-    spec, data, work = program.spec, timeline.data, work_of(program.spec)
-    training = timeline.epochs * spec.steps_per_epoch(data.n_train) * step_seconds
-    training *= live / program.runs if program.layout == "serial" else 1
-    passes = timeline.n_recorded + data.is_table + 2 * timeline.keeps_best
-    evaluation = passes * (1e-4 + live * data.n_rows * model.row_seconds(spec))
-    values = program.sources * program.n_rows + program.runs * _own_rows(program)
-    staging = 2e-3 + live * 5e-6 + _NANOSECOND * (3 * values * work.columns + 20 * live * work.params)
+    """Estimates a tile with `live` real runs. The others are not evaluated, and in serial not trained."""
+    spec = program.spec
+    data = timeline.data
+    work = work_of(spec)
+
+    training = (
+        timeline.epochs * spec.steps_per_epoch(data.n_train) * (timed_step or model.step_seconds(program))
+    )
+    if program.layout == "serial":
+        training *= live / program.runs
+    n_evaluations = timeline.n_recorded + (1 if data.is_table else 0) + (2 if timeline.keeps_best else 0)
+    evaluation = n_evaluations * (1e-4 + live * data.n_rows * model.row_seconds(spec))
+    staged_rows = program.sources * program.n_rows + program.runs * _own_rows(program)
+    staging = 2e-3 + live * 5e-6 + _NANOSECOND * (3 * staged_rows * work.columns + 20 * live * work.params)
     pausing = training * live * work.params * 2e-9  # its state goes to the parent and back now and then
     return TileSeconds(training + evaluation, staging + pausing)
 
 
 def _own_rows(program: Program) -> int:
-    """The training rows that are copied for each run."""
+    """Counts the training rows that are copied for each run."""
     return program.spec.n_train if program.config.rows_per_run else 0
 
 
 def least_run_seconds(spec: StepSpec, timeline: Timeline) -> float:
-    """One run among many like it, on a CPU core."""
-    model, data = Cpu(), timeline.data
-    programs = (
-        Program.of(spec, "cpu", each, sources=1, n_rows=data.n_rows, n_splits=1, eval_runs=1, eval_rows=1)
-        for each in model.configs(spec, ())
-        if not each.rows_per_run
+    """Estimates one run among many like it, on a CPU core."""
+    model = Cpu()
+    capacities = {"sources": 1, "n_rows": timeline.data.n_rows, "n_splits": 1, "eval_runs": 1, "eval_rows": 1}
+    configs = (config for config in model.configs(spec, ()) if not config.rows_per_run)
+    programs = (Program.of(spec, "cpu", config, **capacities) for config in configs)
+    return min(
+        sum(tile_seconds(model, program, timeline, program.runs)) / program.runs for program in programs
     )
-    return min(sum(tile_seconds(model, each, timeline, each.runs)) / each.runs for each in programs)
 
 
 def source_seconds(program: Program) -> float:
-    """To generate or encode one data set."""
+    """Estimates generating or encoding one data set."""
     return 2e-4 + 20 * _NANOSECOND * program.n_rows * work_of(program.spec).columns
 
 
 def source_bytes(program: Program) -> int:
-    """One data set, in the copies that staging makes of it."""
-    return (8 if program.spec.holds_one_copy else 16) * program.n_rows * work_of(program.spec).columns
+    """Estimates the memory of one data set, in the copies that staging makes of it."""
+    bytes_per_value = 8 if program.spec.holds_one_copy else 16
+    return bytes_per_value * program.n_rows * work_of(program.spec).columns
 
 
 def tile_memory(program: Program, n_recorded: int) -> int:
-    spec, work = program.spec, work_of(program.spec)
-    run = 2 * step_bytes(spec, program.config.chunk) + n_recorded * 64 * (2 + spec.widths[-1])
-    run += 4 * spec.n_train * spec.compile_key.is_shuffled
+    """Estimates the bytes that a tile needs."""
+    spec = program.spec
+    work = work_of(spec)
+    run_bytes = 2 * step_bytes(spec, program.config.chunk) + n_recorded * 64 * (2 + spec.model.n_outputs)
+    if spec.compile_key.is_shuffled:
+        run_bytes += 4 * spec.n_train
     if program.layout == "lanes":
-        run += 4 * program.config.chunk * work.products + 8 * _own_rows(program) * work.columns
-    return program.runs * run + program.sources * source_bytes(program)
+        run_bytes += 4 * program.config.chunk * work.products + 8 * _own_rows(program) * work.columns
+    return program.runs * run_bytes + program.sources * source_bytes(program)

@@ -1,43 +1,49 @@
-"""The arrangements that suit a CPU core, and what they cost."""
+"""The layouts that suit a CPU core, and what they cost."""
 
 import functools
 import itertools
 from collections.abc import Collection, Iterator
 
 from sweep.planning.step_time import step_nanoseconds
-from sweep.planning.work import work_of
+from sweep.planning.work import even_chunk, work_of
 from sweep.spec.products import VECTOR, aligned
 from sweep.spec.program import LayoutConfig, Program, StepSpec
 
-# With fewer lanes LLVM unrolls the loop over runs, and then often fails to vectorise it.
-_LANES, _SERIAL_RUNS = (64, 96, 128), (1, 2, 4, 8, 16, 32)
-_LANES_CHUNK, _SERIAL_CHUNK = 8, 128  # rows, at most
+_LANES = (64, 96, 128)  # with fewer, LLVM unrolls the loop over runs, and then often fails to vectorise it
+_SERIAL_RUNS = (1, 2, 4, 8, 16, 32)
+_LANES_CHUNK = 8  # rows, at most
+_SERIAL_CHUNK = 128
+_VMAP_SLOWDOWN = 2  # against the serial layout
 
 
 class Cpu:
+    """Implements `CostModel`."""
+
     platform = "cpu"
     tile_bytes = 192 << 20
-    eval_bytes, eval_rows = 1 << 20, 1000
+    eval_bytes = 1 << 20
+    eval_rows = 1000
 
     def configs(self, spec: StepSpec, counts: Collection[int]) -> Iterator[LayoutConfig]:
-        chunk = _even_chunk(spec.batch_size, _LANES_CHUNK)
+        chunk = even_chunk(spec.batch_size, _LANES_CHUNK)
         for runs, rows_per_run in itertools.product(_LANES, (False, True)):
             yield LayoutConfig("lanes", runs, chunk, rows_per_run)
-        if any(plugin.traits.has_products for plugin in spec.plugins):  # XLA's library must see to those
-            yield from (LayoutConfig("matrix", runs) for runs in _SERIAL_RUNS)
-        else:
-            yield from (_fastest_serial(spec)._replace(runs=runs) for runs in _SERIAL_RUNS)
+        needs_library = any(plugin.traits.has_products for plugin in spec.plugins)
+        for runs in _SERIAL_RUNS:
+            yield LayoutConfig("vmap", runs) if needs_library else _fastest_serial(spec)._replace(runs=runs)
 
     def eval_runs(self, runs: int, bytes_per_run: int) -> int:
         return 1
 
     def compile_seconds(self, program: Program) -> float:
-        return 0.4 + 0.18 * program.spec.compile_key.depth
+        return 0.4 + 0.18 * program.spec.model.depth
 
     def step_seconds(self, program: Program) -> float:
-        if program.layout == "matrix":
-            return 2e-9 * program.runs * step_nanoseconds(program.spec, _fastest_serial(program.spec))
-        return 1e-9 * program.runs * step_nanoseconds(program.spec, program.config)
+        if program.layout == "vmap":
+            nanoseconds = _VMAP_SLOWDOWN * step_nanoseconds(program.spec, _fastest_serial(program.spec))
+        else:
+            nanoseconds = step_nanoseconds(program.spec, program.config)
+        return 1e-9 * program.runs * nanoseconds
 
     def row_seconds(self, spec: StepSpec) -> float:
         work = work_of(spec)
@@ -45,22 +51,24 @@ class Cpu:
 
 
 def serial_configs(spec: StepSpec) -> Iterator[LayoutConfig]:
-    """Hidden layers are turned all or none, or from the first narrow one on."""
-    depth, rest = spec.compile_key.depth, spec.n_train % spec.batch_size
-    narrow = next((layer for layer, width in enumerate(spec.widths[1:]) if width < VECTOR), depth)
-    limits = (_SERIAL_CHUNK, 2 * VECTOR) if rest else (_SERIAL_CHUNK,)  # a short batch skips its empty chunks
-    for chunk, turned in itertools.product(
-        {_even_chunk(spec.batch_size, most) for most in limits}, sorted({0, narrow, depth, depth + 1})
-    ):
-        if turned <= depth or chunk > 8:
-            chunk = aligned(chunk, VECTOR if turned <= depth else 8)
-        yield LayoutConfig("serial", 1, chunk, turned=turned)
+    """Yields the serial layouts worth estimating.
+
+    Hidden layers are transposed all, none, or from the first narrow one on.
+    """
+    depth = spec.model.depth
+    narrow_layers = (index for index, layer in enumerate(spec.model.layers) if layer.fan_out < VECTOR)
+    first_transposed = sorted({0, next(narrow_layers, depth), depth, depth + 1})
+    chunks = {even_chunk(spec.batch_size, _SERIAL_CHUNK)}
+    if spec.n_train % spec.batch_size:  # a short batch skips its empty chunks
+        chunks.add(even_chunk(spec.batch_size, 2 * VECTOR))
+    for chunk, transposed_from in itertools.product(chunks, first_transposed):
+        if transposed_from <= depth:  # some layer has its rows last
+            chunk = aligned(chunk, VECTOR)
+        elif chunk > VECTOR // 2:
+            chunk = aligned(chunk, VECTOR // 2)
+        yield LayoutConfig("serial", 1, chunk, transposed_from=transposed_from)
 
 
 @functools.lru_cache(4096)
 def _fastest_serial(spec: StepSpec) -> LayoutConfig:
-    return min(serial_configs(spec), key=lambda each: step_nanoseconds(spec.arranged(each), each))
-
-
-def _even_chunk(batch_size: int, most: int) -> int:
-    return -(-batch_size // -(-batch_size // most))
+    return min(serial_configs(spec), key=lambda config: step_nanoseconds(spec.padded_for(config), config))

@@ -1,31 +1,20 @@
-"""The shape of a GPU kernel: how threads share a run, and what each of them has to hold and do."""
+"""What each thread of a GPU kernel has to hold and do, and so which kernels fit on a card."""
 
 import functools
-import itertools
-from collections.abc import Iterator
 from typing import NamedTuple
 
-from sweep.planning.work import work_of
+from sweep.planning.work import even_chunk, work_of
 from sweep.spec.program import StepSpec
-
-WARP = 32
-QUAD = 4  # words that one instruction reads from shared memory
+from sweep.spec.threads import QUAD, block_threads, row_threads
 
 _THREADS = (1, 4, 8, 16, 32, 64, 128, 256, 512)  # for a run
-_MOST_REGISTERS, _BLOCK_REGISTERS = 255, 1 << 16
+_MOST_REGISTERS = 255  # of a thread
+_BLOCK_REGISTERS = 1 << 16
+_SPILLED_REGISTERS = 20  # so few cost little
 _MOST_INSTRUCTIONS = 6000  # in the code of a step. Compiling takes seconds from there on
 _SHARED_MARGIN = 1.4  # for what the estimate of shared memory leaves out
-_PER_ACTIVATION, _PER_UPDATE = 120, 65  # instructions for each nanosecond that a CPU needs
-
-
-def block_threads(run_threads: int) -> int:
-    """A run that fills more than a warp has a block to itself."""
-    return max(run_threads, WARP)
-
-
-def row_threads(columns: int, run_threads: int) -> int:
-    """How many threads share a row of an array. Whole quads keep the next row aligned."""
-    return min(run_threads, columns if columns <= 2 else -(-columns // QUAD) * QUAD)
+_PER_ACTIVATION = 120  # instructions for each nanosecond that a CPU needs
+_PER_UPDATE = 65
 
 
 class Footprint(NamedTuple):
@@ -45,55 +34,61 @@ class Footprint(NamedTuple):
 
 @functools.lru_cache(1 << 14)
 def footprint(spec: StepSpec, threads: int, chunk: int) -> Footprint:
+    """Estimates one thread's share, when `threads` train a run on chunks of so many rows."""
+
     def slots(rows: int, columns: int) -> int:
-        """The entries that a thread holds of such an array."""
+        """Counts the entries that a thread holds of such an array."""
         if columns == 1 and rows > 1:
             return slots(1, rows)
         width = row_threads(columns, threads)
         return -(-rows // (threads // width)) * -(-columns // width)
 
-    work, layers = work_of(spec), list(itertools.pairwise(spec.widths))
-    units = [slots(chunk, width) for width in spec.widths]
-    weights = sum(slots(*layer) + slots(1, layer[1]) for layer in layers)
-    forward = sum(slots(chunk, outs) * ins for ins, outs in layers)
-    backward = sum(slots(chunk, ins) * outs for ins, outs in layers[1:])
-    gradients = sum((slots(*layer) + slots(1, layer[1])) * chunk for layer in layers)
-    products = forward + backward + gradients
+    work = work_of(spec)
+    layers = spec.model.layers
+    inputs = slots(chunk, spec.model.n_inputs)
+    units = [slots(chunk, layer.fan_out) for layer in layers]
+    weights = sum(slots(layer.fan_in, layer.fan_out) + slots(1, layer.fan_out) for layer in layers)
+    values = inputs + sum(units)
+
+    forward = sum(slots(chunk, layer.fan_out) * layer.fan_in for layer in layers)
+    backward = sum(slots(chunk, layer.fan_in) * layer.fan_out for layer in layers[1:])
+    products = forward + backward + weights * chunk
     activations = sum(
-        count * (2 + _PER_ACTIVATION * cost) for count, cost in zip(units[1:], work.per_unit, strict=True)
+        count * (2 + _PER_ACTIVATION * cost) for count, cost in zip(units, work.per_unit, strict=True)
     )
     loss = units[-1] * (25 if work.classes else 5) + 3 * work.classes * slots(chunk, 1)
-    own_reads = sum(2 * ins + outs for ins, outs in layers) + chunk * len(layers)
-    is_shared, is_chunked = threads > 1, chunk < spec.batch_size
-    update = _PER_UPDATE * work.update / work.params
-    copies = 2 + is_chunked + (2 if update > 8 else "momentum" in spec.features)
+    own_reads = sum(2 * layer.fan_in + layer.fan_out + chunk for layer in layers)
+
+    is_shared = threads > 1
+    accumulators = weights if chunk < spec.batch_size else 0
+    per_weight = _PER_UPDATE * work.update / work.params
+    n_moments = 2 if per_weight > 8 else int("momentum" in spec.features)
     return Footprint(
         products=products,
-        elementwise=int(activations + loss + 3 * units[0] + is_chunked * weights + 30),
-        shared_reads=is_shared * (products // QUAD + own_reads // QUAD),
-        update=int(update * weights) + 40,
-        registers=copies * weights + 2 * sum(units) + 30,
-        shared_words=is_shared * (2 * sum(units) + weights),
+        elementwise=int(activations + loss + 3 * inputs + accumulators + 30),
+        shared_reads=products // QUAD + own_reads // QUAD if is_shared else 0,
+        update=int(per_weight * weights) + 40,
+        registers=(2 + n_moments) * weights + accumulators + 2 * values + 30,
+        shared_words=2 * values + weights if is_shared else 0,
     )
 
 
 @functools.lru_cache(4096)
 def kernel_shapes(spec: StepSpec, shared_bytes: int) -> list[tuple[int, int]]:
-    """The threads for a run and the rows in a chunk, for each count of threads that can hold a run."""
-    return [*_shapes(spec, shared_bytes)]
-
-
-def _shapes(spec: StepSpec, shared_bytes: int) -> Iterator[tuple[int, int]]:
-    batch = spec.batch_size
-    chunks = sorted({-(-batch // -(-batch // (1 << power))) for power in range(9)}, reverse=True)
+    """Pairs each count of threads that can hold a run with the largest chunk of rows that fits."""
+    chunks = sorted({even_chunk(spec.batch_size, 1 << power) for power in range(9)}, reverse=True)
+    shapes = []
     for threads in _THREADS:
-        fitting = (chunk for chunk in chunks if _fits(footprint(spec, threads, chunk), threads, shared_bytes))
-        yield from ((threads, chunk) for chunk in itertools.islice(fitting, 1))
+        for chunk in chunks:
+            if _fits(footprint(spec, threads, chunk), threads, shared_bytes):
+                shapes.append((threads, chunk))
+                break
+    return shapes
 
 
 def _fits(needs: Footprint, threads: int, shared_bytes: int) -> bool:
     return (
-        needs.registers <= min(_MOST_REGISTERS, _BLOCK_REGISTERS // threads) + 20
+        needs.registers <= min(_MOST_REGISTERS, _BLOCK_REGISTERS // threads) + _SPILLED_REGISTERS
         and needs.instructions <= _MOST_INSTRUCTIONS
         and _SHARED_MARGIN * 4 * needs.shared_words * block_threads(threads) <= shared_bytes
     )

@@ -15,7 +15,7 @@ from sweep.data.dataset import DataShape
 from sweep.data.tasks.table import TableData
 from sweep.errors import InputError
 from sweep.grid import Grid
-from sweep.planning.choice import choose_programs, room_for
+from sweep.planning.choice import capacity_for, choose_programs
 from sweep.planning.costs import cost_model, source_bytes, tile_memory
 from sweep.planning.groups import Group, Lot, lots_of
 from sweep.planning.jobs import Job, jobs_of
@@ -34,7 +34,8 @@ if TYPE_CHECKING:
 _START_SECONDS = 1.5  # for a worker to import JAX
 _ACCELERATOR_START_SECONDS = 3.5  # and to start a device
 _LEAST_COMPILE_SECONDS = 1.5  # for a program on an accelerator
-_RUN_BYTES, _CELL_BYTES = 1100, 3500  # that the parent needs for each, at the most
+_RUN_BYTES = 1100  # that the parent needs for each run, at the most
+_CELL_BYTES = 3500
 _BLOCK_BYTES = 600  # and for each validation or test metric of a table's run
 
 
@@ -64,7 +65,7 @@ class Plan:
 
     @property
     def n_resumed(self) -> int:
-        """Missing runs that go on from a checkpoint."""
+        """The missing runs that go on from a checkpoint."""
         return sum(len(job.runs) for job in self.jobs if job.progress)
 
     @property
@@ -77,12 +78,12 @@ class Plan:
 
     @property
     def startup_seconds(self) -> float:
-        """Until the first step."""
+        """The time until the first step."""
         return self._start_seconds + self.compile_seconds
 
     @property
     def workers(self) -> int:
-        """As many as there are tiles for, and memory."""
+        """The number of workers: as many as there are tiles for, and memory."""
         return min(self.hardware.usable(self.tile_bytes, self.parent_bytes), len(self.jobs))
 
     @property
@@ -91,7 +92,7 @@ class Plan:
 
     @property
     def tiles_at_once(self) -> int:
-        """How many a worker has. A device prepares one while another trains, and compiles several at once."""
+        """The tiles that a worker has. A device prepares one while another trains, and compiles several."""
         if self.hardware.platform == "cpu":
             return 1
         wanted = min(max(2, self.n_compiles, len(self.to_time)), MOST_TILES_AT_ONCE)
@@ -99,7 +100,7 @@ class Plan:
 
     @property
     def memory(self) -> int:
-        """Bytes, for the workers and the parent."""
+        """The bytes that the workers and the parent need."""
         worker = PROCESS_BYTES + self.tiles_at_once * self.tile_bytes
         return self.parent_bytes + self.workers * worker
 
@@ -134,28 +135,44 @@ def make_plan(
     Hardware and programs are chosen for the whole share, so a resumed sweep rounds as an unbroken one.
     Finding the hardware can take a worker's start, or a wait for a cluster, so it needs runs to train.
     """
-    n_done, lots = int((~missing).sum()), lots_of(grid.cells) if shard or missing.any() else []
+    lots = lots_of(grid.cells) if shard or missing.any() else []
     is_ours = np.full(len(missing), shard is None)
     if shard:
-        for lot in (lots := shard.share(lots)):
+        lots = shard.share(lots)
+        for lot in lots:
             is_ours[lot.positions] = True
-    missing = missing & is_ours
-    counts = int(is_ours.sum()), n_done, int(missing.sum())
-    empty = Plan(grid, Hardware("cpu", "cpu", 0, 0), shard, *counts, [], {}, 0, _parent_bytes(grid), [])
-    if not missing.any():
-        return empty
-    unsaved = Saved([], *np.full((2, len(missing)), NEVER))
-    saved, timings = saved or unsaved, timings or {}
-    if cores is None:
-        return _plan_on(find_hardware(), empty, lots, missing, saved, timings)
-    whole = _soonest(
-        lambda hardware: _plan_on(hardware, empty, lots, is_ours, unsaved, {}), cores, find_hardware
+    to_train = missing & is_ours
+    empty = Plan(
+        grid,
+        Hardware("cpu", "cpu", workers=0, memory=0),
+        shard,
+        n_share=int(is_ours.sum()),
+        n_done=int((~missing).sum()),
+        n_missing=int(to_train.sum()),
+        jobs=[],
+        compiles={},
+        tile_bytes=0,
+        parent_bytes=_parent_bytes(grid),
+        to_time=[],
     )
+    if not to_train.any():
+        return empty
+
+    unsaved = Saved([], *np.full((2, len(missing)), NEVER))
+    saved = saved or unsaved
+    timings = timings or {}
+    if cores is None:
+        return _plan_on(find_hardware(), empty, lots, to_train, saved, timings)
+
+    def plan_whole_share(hardware: Hardware) -> Plan:
+        return _plan_on(hardware, empty, lots, is_ours, unsaved, {})
+
+    whole = _plan_where_soonest(plan_whole_share, cores, find_hardware)
     is_untouched = empty.n_missing == empty.n_share and not saved.checkpoints and not timings
-    return whole if is_untouched else _plan_on(whole.hardware, empty, lots, missing, saved, timings)
+    return whole if is_untouched else _plan_on(whole.hardware, empty, lots, to_train, saved, timings)
 
 
-def _soonest(
+def _plan_where_soonest(
     plan_on: Callable[[Hardware], Plan], cores: Hardware, find_hardware: Callable[[], Hardware]
 ) -> Plan:
     """Picks the plan that ends first. A short sweep does not even start the accelerator."""
@@ -185,27 +202,34 @@ def _plan_on(
     timed_steps: Mapping[str, float],
 ) -> Plan:
     """Fills a plan that has only its counts."""
-    model, timings = cost_model(hardware), Timings(timed_steps, hardware, empty.shard)
-    jobs, to_time, tile_bytes, room = [], [], 0, hardware.memory
+    model = cost_model(hardware)
+    timings = Timings(timed_steps, hardware, empty.shard)
+    available = hardware.memory
     if hardware.platform == "cpu":  # the processes' own needs are generous guesses, and alone refuse nothing
-        room = max(room - PROCESS_BYTES - empty.parent_bytes, room // 4)
-    for estimated, its_lots in choose_programs(lots, model, hardware.workers):
-        group = Group(estimated.spec, its_lots)
-        n_rows, n_splits = room_for(group.runs)
-        records = max(timeline.n_recorded for timeline in group.runs)
-        programs = candidates(estimated._replace(n_rows=n_rows, n_splits=n_splits), model, records)
+        available = max(available - PROCESS_BYTES - empty.parent_bytes, available // 4)
+
+    jobs: list[Job] = []
+    to_time: list[Job] = []
+    tile_bytes = 0
+    for estimated, own_lots in choose_programs(lots, model, hardware.workers):
+        group = Group(estimated.spec, own_lots)
+        n_rows, n_splits = capacity_for(group.runs)
+        n_recorded = max(timeline.n_recorded for timeline in group.runs)
+        programs = candidates(estimated._replace(n_rows=n_rows, n_splits=n_splits), model, n_recorded)
         program, timed_step = timings.fastest(programs)
-        its_jobs = jobs_of(group, program, missing, saved, model, timed_step)
-        if not its_jobs:
+        own_jobs = jobs_of(group, program, missing, saved, model, timed_step)
+        if not own_jobs:
             continue
-        jobs += its_jobs
-        steps = sum(job.steps_left for job in its_jobs) / hardware.workers
-        if timings.of(program) is None and is_worth_timing(programs, steps, model):
-            to_time += [its_jobs[0].for_timing(each.config) for each in programs]
-        needed = tile_memory(its_jobs[0].program, records)
+        jobs += own_jobs
+
+        steps_per_worker = sum(job.steps_left for job in own_jobs) / hardware.workers
+        if timings.of(program) is None and is_worth_timing(programs, steps_per_worker, model):
+            to_time += [own_jobs[0].for_timing(candidate.config) for candidate in programs]
+
+        needed = tile_memory(own_jobs[0].program, n_recorded)
         if not program.spec.compile_key.is_table:  # generating, in float64, takes twice what holding does
             needed += 2 * source_bytes(program)
-        _check_memory(program, needed, room)
+        _check_memory(program, needed, available)
         tile_bytes = max(tile_bytes, needed)
     compiles = {program: model.compile_seconds(program) for program in {job.program for job in jobs}}
     return replace(
@@ -214,37 +238,41 @@ def _plan_on(
 
 
 def check_parent_memory(grid: Grid) -> None:
-    """A sweep must not train all night and then be killed as it writes its table."""
-    if (needed := _parent_bytes(grid)) > (there := machine_memory()):
+    """Refuses a grid whose results would not fit in memory, before it has trained all night."""
+    needed = _parent_bytes(grid)
+    available = machine_memory()
+    if needed > available:
         raise InputError(
             f"{grid.name}: its {counted(grid.n_runs, 'run')} and their data need about {gigabytes(needed)} "
-            f"of memory, and there are {gigabytes(there)}. Make the grid smaller, or give it more memory."
+            f"of memory, and there are {gigabytes(available)}. Make the grid smaller, or give it more memory."
         )
 
 
 def _parent_bytes(grid: Grid) -> int:
-    tables = [each for each in grid.data if isinstance(each, TableData)]
-    held = sum(8 * len(table) * len(table.inputs) for table in {each.table for each in tables})
-    shapes = (shape for each in tables for shape in each.shapes)
-    sent = max((8 * each.n_rows * (each.n_inputs + each.n_outputs) for each in shapes), default=0)  # 2 copies
-    run_bytes = _RUN_BYTES + _BLOCK_BYTES * max(
-        (_count_scored_metrics(each.shapes[0]) for each in tables), default=0
-    )
+    """Estimates the parent's memory: its tables, the fold that it is sending, and the results."""
+    table_tasks = [data for data in grid.data if isinstance(data, TableData)]
+    tables = {data.table for data in table_tasks}
+    held = sum(8 * len(table) * len(table.inputs) for table in tables)
+    shapes = (shape for data in table_tasks for shape in data.shapes)
+    largest_fold = max((shape.n_rows * (shape.n_inputs + shape.n_outputs) for shape in shapes), default=0)
+    sent = 2 * 4 * largest_fold  # two copies in float32
+    n_scored = max((_count_scored_metrics(data.shapes[0]) for data in table_tasks), default=0)
+    run_bytes = _RUN_BYTES + _BLOCK_BYTES * n_scored
     return PROCESS_BYTES // 2 + held + sent + run_bytes * grid.n_runs + _CELL_BYTES * len(grid.cells)
 
 
 def _count_scored_metrics(shape: DataShape) -> int:
-    of_targets = [] if shape.classes else target_measures(range(shape.n_outputs))
-    return (len(shape.splits) - 1) * len(
-        run_measures(shape.problem, shape.classes, shape.has_auc) + of_targets
-    )
+    """Counts the validation and test metrics of a run."""
+    measures = run_measures(shape.problem, shape.classes, shape.has_auc)
+    if not shape.classes:
+        measures += target_measures(range(shape.n_outputs))
+    return (len(shape.splits) - 1) * len(measures)
 
 
-def _check_memory(program: Program, needed: int, room: int) -> None:
-    if needed > room:
-        widths = "-".join(map(str, program.spec.widths))
+def _check_memory(program: Program, needed: int, available: int) -> None:
+    if needed > available:
         raise InputError(
-            f"A network of widths {widths} on {program.n_rows:,} rows, in "
+            f"A network of {program.spec.model} on {program.n_rows:,} rows, in "
             f"batches of {program.spec.batch_size:,}, needs about {gigabytes(needed)}, and there are "
-            f"{gigabytes(room)} for it. Lower hidden, n_train, batch_size or record."
+            f"{gigabytes(available)} for it. Lower hidden, n_train, batch_size or record."
         )

@@ -85,7 +85,7 @@ def _order_by_program(lots: Sequence[Lot], specs: Sequence[StepSpec]) -> list[in
     for lot, spec in zip(lots, specs, strict=True):
         compile_rank = compile_ranks.setdefault(spec.compile_key, len(compile_ranks))
         spec_rank = spec_ranks.setdefault((spec, lot.timeline), len(spec_ranks))
-        sort_keys.append((compile_rank, spec.widths, spec_rank))
+        sort_keys.append((compile_rank, spec.model.widths, spec_rank))
     return sorted(range(len(lots)), key=sort_keys.__getitem__)
 
 

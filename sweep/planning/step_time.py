@@ -5,16 +5,16 @@ where nine estimates in ten are between 0.55 and 1.3 times the truth.
 """
 
 import functools
-import itertools
 import math
 from collections import defaultdict
+from collections.abc import Iterable
 
 from sweep.planning.work import step_bytes, work_of
-from sweep.spec import products
-from sweep.spec.products import VECTOR, passes
-from sweep.spec.program import Layout, LayoutConfig, StepSpec
+from sweep.spec.model import Dense
+from sweep.spec.products import VECTOR, Effort, cheapest_way, moves, passes, product
+from sweep.spec.program import LayoutConfig, LayoutName, StepSpec
 
-NANOSECONDS: dict[Layout, dict[str, float]] = {
+NANOSECONDS: dict[LayoutName, dict[str, float]] = {
     "lanes": {
         "accumulating": 0.0049,
         "activation": 1.2,
@@ -54,10 +54,10 @@ NANOSECONDS: dict[Layout, dict[str, float]] = {
         "targets": 0.27,
         "tiny activation": 2.3,
         "tiny rows": 0.13,
-        "turned classes": 0.46,
-        "turned moves": 0.019,
-        "turned operations": 0.19,
-        "turned targets": 0.74,
+        "transposed classes": 0.46,
+        "transposed moves": 0.019,
+        "transposed operations": 0.19,
+        "transposed targets": 0.74,
         "update": 1.1,
         "whole activation": 18.0,
         "whole rows": 2.1,
@@ -70,76 +70,124 @@ _CACHE_BYTES = 1 << 20
 
 @functools.lru_cache(4096)
 def step_nanoseconds(spec: StepSpec, config: LayoutConfig) -> float:
+    """Estimates one run's step. `spec` must be padded for `config`."""
     constants = NANOSECONDS[config.layout]
     return sum(constants[name] * count for name, count in terms(spec, config).items())
 
 
 def terms(spec: StepSpec, config: LayoutConfig) -> dict[str, float]:
-    """Of one run's step. `recipe` is as `Recipe.arranged` leaves it."""
-    work, chunk = work_of(spec), config.chunk
+    """Counts each kind of work in one run's step."""
+    work = work_of(spec)
+    chunk = config.chunk
     is_lanes = config.layout == "lanes"
-    whole, rest = divmod(spec.n_train, spec.batch_size)
-    per_batch = -(-spec.batch_size // chunk)
-    chunks = (whole * per_batch + -(-rest // chunk)) / (whole + bool(rest))
-    spill = _spill((config.runs if is_lanes else 1) * step_bytes(spec, chunk))
-    per_chunk = (_lanes_terms if is_lanes else _serial_terms)(spec, config)
-    per_chunk["accumulating"] = work.params * (per_batch > 1)
+    runs_in_cache = config.runs if is_lanes else 1
+    spill = _spill(runs_in_cache * step_bytes(spec, chunk))
+
+    per_chunk = _lanes_terms(spec, config) if is_lanes else _serial_terms(spec, config)
+    per_chunk["accumulating"] = work.params if chunk < spec.batch_size else 0
     per_chunk["spilled products"] = spill * chunk * work.products
-    leftover = sum(count % VECTOR for a, b in itertools.pairwise(spec.widths) for count in (a * b, b))
+    past_last_vector = sum(
+        (layer.fan_in * layer.fan_out) % VECTOR + layer.fan_out % VECTOR for layer in spec.model.layers
+    )
     per_step = {
-        "leftover update": leftover * work.update / work.params,
+        "leftover update": past_last_vector * work.update / work.params,
         "update": work.update,
         "params": work.params,
         "spilled params": spill * work.params,
     }
-    return {name: chunks * count for name, count in per_chunk.items()} | per_step
+    n_chunks = _mean_chunks(spec, chunk)
+    return {name: n_chunks * count for name, count in per_chunk.items()} | per_step
+
+
+def _mean_chunks(spec: StepSpec, chunk: int) -> float:
+    """Returns the mean number of chunks in a batch. A short batch skips its empty ones."""
+    n_whole_batches, rest = divmod(spec.n_train, spec.batch_size)
+    per_epoch = n_whole_batches * -(-spec.batch_size // chunk) + -(-rest // chunk)
+    return per_epoch / spec.steps_per_epoch(spec.n_train)
 
 
 def _lanes_terms(spec: StepSpec, config: LayoutConfig) -> dict[str, float]:
-    work, compile_key, layers = work_of(spec), spec.compile_key, [*itertools.pairwise(spec.widths)]
+    """Counts the work on one chunk of rows."""
+    work = work_of(spec)
+    layers = spec.model.layers
+    is_gathered = not config.rows_per_run and not spec.compile_key.is_table
+    own_rows_spill = _spill(config.runs * 4 * spec.n_train * work.columns) if config.rows_per_run else 0
+
+    def n_products(some_layers: Iterable[Dense]) -> int:
+        return sum(layer.fan_in * layer.fan_out for layer in some_layers)
+
+    hidden_costs = zip(layers[:-1], work.per_unit, strict=False)
     per_row = {
         "products": work.products,
-        "later products": work.products - math.prod(layers[0]),
-        "long sums": sum(math.prod(layer) for layer in layers if layer[0] > _LONGEST_UNROLLED),
-        "long backward sums": sum(math.prod(layer) for layer in layers[1:] if layer[1] > _LONGEST_UNROLLED),
+        "later products": n_products(layers[1:]),
+        "long sums": n_products(layer for layer in layers if layer.fan_in > _LONGEST_UNROLLED),
+        "long backward sums": n_products(layer for layer in layers[1:] if layer.fan_out > _LONGEST_UNROLLED),
         "units": work.units,
         "classes": work.classes,
         "activation": work.activation,
-        "own rows": work.columns
-        * config.rows_per_run
-        * _spill(config.runs * 4 * spec.n_train * work.columns),
-        "bare units": sum(
-            width for width, cost in zip(spec.widths[1:-1], work.per_unit, strict=False) if not cost
-        ),
-        "gathered": work.columns * (not config.rows_per_run and not compile_key.is_table),
-        "shuffled": work.columns * compile_key.is_shuffled,
+        "own rows": work.columns * own_rows_spill,
+        "bare units": sum(layer.fan_out for layer, cost in hidden_costs if cost == 0),
+        "gathered": work.columns if is_gathered else 0,
+        "shuffled": work.columns if spec.compile_key.is_shuffled else 0,
     }
     counts = {name: config.chunk * count for name, count in per_row.items()}
     return counts | {"chunk": 1 / config.runs}
 
 
 def _serial_terms(spec: StepSpec, config: LayoutConfig) -> dict[str, float]:
-    work, rows, widths = work_of(spec), config.chunk, spec.widths
-    counts = defaultdict[str, float](float, layers=len(widths) - 1, gathered=rows * passes(widths[0]))
-    for layer, (fan_in, fan_out) in enumerate(itertools.pairwise(widths)):
-        is_turned, is_turning = layer >= config.turned, layer == config.turned
-        (m, n), kind = ((fan_out, rows), "turned ") if is_turned else ((rows, fan_out), "")
-        left, right = (effort for _, effort in products.gradients(m, fan_in, n, is_turning))
-        turning = is_turning * (2 if layer else 1) * products.moves((rows, fan_in))  # and back
-        gradients = [left, right] if layer else [left if is_turned else right]
-        for operations, moves, _ in [products.product(m, fan_in, n, turning), *gradients]:
-            counts[f"{kind}operations"] += operations
-            counts[f"{kind}moves"] += moves
-        if (fan_in if is_turned else fan_out) % 8 and min(fan_in, fan_out) > 1:
+    """Counts the work on one chunk of rows."""
+    work = work_of(spec)
+    model = spec.model
+    rows = config.chunk
+    counts = defaultdict[str, float](float, layers=len(model.layers), gathered=rows * passes(model.n_inputs))
+    for index, (fan_in, fan_out, _) in enumerate(model.layers):
+        is_transposed = index >= config.transposed_from
+        prefix = "transposed " if is_transposed else ""
+        for effort in _layer_efforts(index, fan_in, fan_out, config):
+            counts[f"{prefix}operations"] += effort.operations
+            counts[f"{prefix}moves"] += effort.moves
+        weights_last_axis = fan_in if is_transposed else fan_out
+        if weights_last_axis % (VECTOR // 2) and min(fan_in, fan_out) > 1:
             counts["ragged params"] += fan_in * fan_out
-        m, n = (1, m) if n == 1 else (m, n)
-        length = "tiny" if n < VECTOR else "short" if n == VECTOR else "ragged" if n % VECTOR else "whole"
-        count = m * (n if length == "tiny" else passes(n))  # LLVM unrolls the first two kinds
-        counts[f"{length} rows"] += count
-        counts[f"{length} activation"] += count * work.per_unit[layer]
-    return counts | {f"{kind}classes": rows * work.classes, f"{kind}targets": rows * widths[-1]}
+
+        outer, inner = (fan_out, rows) if is_transposed else (rows, fan_out)
+        if inner == 1:
+            outer, inner = 1, outer
+        length = _length_class(inner)
+        n_operations = outer * (inner if length == "tiny" else passes(inner))
+        counts[f"{length} rows"] += n_operations
+        counts[f"{length} activation"] += n_operations * work.per_unit[index]
+    # `prefix` is now that of the output layer.
+    return counts | {f"{prefix}classes": rows * work.classes, f"{prefix}targets": rows * model.n_outputs}
+
+
+def _layer_efforts(index: int, fan_in: int, fan_out: int, config: LayoutConfig) -> list[Effort]:
+    """Estimates a layer's product, and those for the gradients of its weights and its inputs."""
+    rows = config.chunk
+    is_transposed = index >= config.transposed_from
+    is_first_transposed = index == config.transposed_from
+    m, n = (fan_out, rows) if is_transposed else (rows, fan_out)
+
+    moved = 0
+    if is_first_transposed:  # its inputs are transposed, and their gradient is transposed back
+        moved = (2 if index else 1) * moves(rows, fan_in)
+    _, of_left = cheapest_way(m, n, fan_in, "plain", "either" if is_first_transposed else "transposed")
+    _, of_right = cheapest_way(fan_in, m, n, "transposed", "plain")
+    forward = product(m, fan_in, n, moved)
+    if index == 0:  # the rows need no gradient
+        return [forward, of_left if is_transposed else of_right]
+    return [forward, of_left, of_right]
+
+
+def _length_class(length: int) -> str:
+    """Names a last axis by how it fills vectors. LLVM unrolls the loops over a tiny or a short one."""
+    if length < VECTOR:
+        return "tiny"
+    if length == VECTOR:
+        return "short"
+    return "ragged" if length % VECTOR else "whole"
 
 
 def _spill(size: int) -> float:
-    """How far so many bytes are past a core's cache."""
+    """Measures how far so many bytes are past a core's cache, in doublings."""
     return math.log2(1 + size / _CACHE_BYTES)

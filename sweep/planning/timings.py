@@ -28,22 +28,22 @@ class Timings(NamedTuple):
         return digest(self.hardware.kind, str(self.shard), spec, fingerprints, program.config)
 
     def of(self, program: Program) -> float | None:
-        """None if it has not been timed."""
+        """Returns a program's seconds per step, or None if it has not been timed."""
         return self.seconds.get(self.key(program))
 
     def fastest(self, programs: Sequence[Program]) -> tuple[Program, float | None]:
-        """The fastest of those that were timed and worked, and its seconds per step. Or else the first."""
+        """Picks the fastest program that was timed and worked, with its time, or else the first."""
         measured = {program: self.of(program) or float("inf") for program in programs}
         best = min(programs, key=measured.__getitem__)
         return best, measured[best] if measured[best] < float("inf") else None
 
 
 def candidates(program: Program, model: CostModel, n_recorded: int) -> list[Program]:
-    """The program that the estimates chose, and then the same tile in the layouts that might beat it."""
+    """Lists the program that the estimates chose, and then its tile in the layouts that might beat it."""
     if model.platform == "cpu":
         return [program]
     configs = model.configs(program.spec, [program.runs])
-    others = {program.with_config(each) for each in configs if each.runs == program.runs} - {program}
+    others = {program.with_config(config) for config in configs if config.runs == program.runs} - {program}
     most_bytes = max(model.tile_bytes, tile_memory(program, n_recorded))
     most_seconds = _MOST_SLOWDOWN * model.step_seconds(program)
     rivals = [

@@ -1,13 +1,16 @@
 """The sizes that a run's costs depend on, on any hardware."""
 
 import functools
-import itertools
-import math
 from typing import NamedTuple
 
-from sweep.settings.model import count_params
 from sweep.settings.registry import activation_entry, optimizer_entry
-from sweep.spec.program import PADDING, StepSpec
+from sweep.spec.model import PADDING, Dense
+from sweep.spec.program import StepSpec
+
+# CPU nanoseconds for one unit and row, or for one weight and step.
+_CHOICE_COST = 0.06  # of selecting one of a layer's several activations
+_DROPOUT_COST = 0.3
+_EXTRA_UPDATE_COST = 0.02  # of momentum or weight decay. Clipping costs three times that
 
 
 class Work(NamedTuple):
@@ -24,28 +27,42 @@ class Work(NamedTuple):
 
 @functools.lru_cache(4096)
 def work_of(spec: StepSpec) -> Work:
-    compile_key, widths = spec.compile_key, spec.widths
-    layers, params = list(itertools.pairwise(widths)), count_params(widths)
+    """Counts what one run's step has to do."""
+    model, compile_key = spec.model, spec.compile_key
+    layers = model.layers
     per_unit = [
-        sum(activation_entry(name).cost + 0.06 * (len(names) > 1) for name in names if name != PADDING)
-        + 0.3 * ("dropout" in spec.features and index < compile_key.depth)
-        for index, names in enumerate(spec.activations)
+        _unit_cost(layer, has_dropout="dropout" in spec.features and index < model.depth)
+        for index, layer in enumerate(layers)
     ]
-    extras = 0.02 * (len({"momentum", "weight_decay"} & {*spec.features}) + 3 * compile_key.clipped)
+    n_extras = len({"momentum", "weight_decay"}.intersection(spec.features)) + (
+        3 if compile_key.is_clipped else 0
+    )
     return Work(
-        params=params,
-        products=sum(map(math.prod, layers)),
-        matrices=sum(min(*layer, spec.batch_size) > 1 for layer in layers),
-        units=sum(widths[1:]),
-        columns=widths[0] + widths[-1],
-        classes=compile_key.n_outputs * (compile_key.loss == "cross_entropy"),
+        params=model.n_params,
+        products=sum(layer.fan_in * layer.fan_out for layer in layers),
+        matrices=sum(min(layer.fan_in, layer.fan_out, spec.batch_size) > 1 for layer in layers),
+        units=sum(layer.fan_out for layer in layers),
+        columns=model.n_inputs + model.n_outputs,
+        classes=model.n_outputs if compile_key.loss == "cross_entropy" else 0,
         per_unit=per_unit,
-        activation=sum(cost * width for cost, width in zip(per_unit, widths[1:], strict=True)),
-        update=(optimizer_entry(compile_key.optimizer).cost + extras) * params,
+        activation=sum(cost * layer.fan_out for cost, layer in zip(per_unit, layers, strict=True)),
+        update=(optimizer_entry(compile_key.optimizer).cost + _EXTRA_UPDATE_COST * n_extras) * model.n_params,
     )
 
 
 def step_bytes(spec: StepSpec, chunk: int) -> int:
-    """What one run's step touches."""
+    """Estimates the memory that one run's step touches."""
     work = work_of(spec)
-    return 4 * (4 * work.params + chunk * (spec.widths[0] + 2 * work.units))
+    return 4 * (4 * work.params + chunk * (spec.model.n_inputs + 2 * work.units))
+
+
+def even_chunk(batch_size: int, most: int) -> int:
+    """Returns the rows in a chunk, for as few equal chunks of up to `most` rows as cover a batch."""
+    n_chunks = -(-batch_size // most)
+    return -(-batch_size // n_chunks)
+
+
+def _unit_cost(layer: Dense, has_dropout: bool) -> float:
+    choice_cost = _CHOICE_COST if len(layer.activations) > 1 else 0
+    cost = sum(activation_entry(name).cost + choice_cost for name in layer.activations if name != PADDING)
+    return cost + (_DROPOUT_COST if has_dropout else 0)

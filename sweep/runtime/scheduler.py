@@ -276,9 +276,8 @@ class _Scheduler:
     def _halve(self, job: Job, outcome: OutOfMemory) -> None:
         """Splits a tile that did not fit in memory, and the waiting tiles of its program."""
         if job.program.runs == 1:
-            widths = "-".join(map(str, job.program.spec.widths))
             raise SweepError(
-                f"A single network of widths {widths} does not fit in "
+                f"A single network of {job.program.spec.model} does not fit in "
                 f"memory. Free some, or lower hidden, n_train, batch_size or record. {outcome.message}"
             )
         _log.warning("A tile of %s runs did not fit in memory, and is halved.", f"{job.program.runs:,}")

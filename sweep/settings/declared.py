@@ -1,6 +1,6 @@
 """Every setting: its type, range, default, help text and where it applies.
 
-Validation, ids, the Parquet schema, `sweep init` and the reference page all read this table.
+Validation, ids, the Parquet schema, the planner, `sweep init` and the reference page all read this table.
 """
 
 from collections.abc import Callable, Iterable, Mapping
@@ -27,15 +27,31 @@ from sweep.settings.registry import (
 )
 from sweep.settings.values import Parser, Settings, Value, boolean, choice, integer, real
 
-DEFAULT_EPOCHS, DEFAULT_RECORD = 100, 50
+DEFAULT_EPOCHS = 100
+DEFAULT_RECORD = 50
+CLASS_WEIGHTS = ("none", "balanced")
 
 Default = Value | NoDefault | None  # None where the setting does not apply
 
 
 @dataclass(frozen=True)
-class Setting:
-    """`default` and `fit` see the settings declared before this one, already resolved.
+class Traced:
+    """Says that a setting reaches the training step as data, in `run.hyperparams[name]`.
 
+    A setting with an `idle` value is in `spec.features` only if some run of the program has another value.
+    So the step can leave its code out.
+    """
+
+    idle: Value | None = None
+    is_shareable: bool = False  # one scalar serves all runs, unless they differ in it
+    choices: tuple[str, ...] = ()  # the step gets an index into these
+
+
+@dataclass(frozen=True)
+class Setting:
+    """Declares one key of a grid.
+
+    `default` and `fit` see the settings declared before this one, already resolved.
     Those of the network and its training also see the data's `problem`, `full_batch` and `has_validation`.
     """
 
@@ -46,10 +62,14 @@ class Setting:
     applies: str = ""  # in words, if not to every cell
     fit: Callable[[Any, Settings], Value] = lambda value, _: value  # checks a value against the others
     off: Value | None = None  # does nothing and stays out of ids; a new setting needs one, or ids change
+    traced: Traced | None = None
 
 
-def _names(names: Iterable[str]) -> str:
+def _quoted(names: Iterable[str]) -> str:
     return ", ".join(f"`{name}`" for name in names)
+
+
+_SHAREABLE = Traced(is_shareable=True)
 
 
 def _of_task(
@@ -59,31 +79,44 @@ def _of_task(
     help: str,
     unless: tuple[str, Callable[[Settings], bool]] | None = None,
 ) -> dict[str, Setting]:
-    def default(cell: Settings) -> Default:
-        fallback = TASKS.get(cell["task"], PLUGGED_TASK).get(name)
-        if name == "test_noise" and fallback is not None:
-            return cell["noise"]
-        return None if unless and unless[1](cell) else fallback
+    """Declares a setting whose default is the task's.
 
-    owners = [task for task, defaults in TASKS.items() if name in defaults]
-    applies = _names(owners) + " and a task of your own" * (name in PLUGGED_TASK)
-    applies += f", unless {unless[0]}" if unless else ""
+    `unless` says where it does not apply, in words and as a test of a cell.
+    """
+    exception, is_exception = unless or ("", lambda cell: False)
+
+    def default(cell: Settings) -> Default:
+        task_default = TASKS.get(cell["task"], PLUGGED_TASK).get(name)
+        if name == "test_noise" and task_default is not None:
+            return cell["noise"]
+        return None if is_exception(cell) else task_default
+
+    applies = _quoted(task for task, defaults in TASKS.items() if name in defaults)
+    if name in PLUGGED_TASK:
+        applies += " and a task of your own"
+    if exception:
+        applies += f", unless {exception}"
     return {name: Setting(kind, parse, default, help, applies=applies)}
 
 
-def _of_optimizer(name: str, kind: type, parse: Parser, help: str) -> dict[str, Setting]:
+def _of_optimizer(
+    name: str, kind: type, parse: Parser, help: str, traced: Traced | None = _SHAREABLE
+) -> dict[str, Setting]:
+    """Declares a setting whose default is the optimizer's."""
+
     def default(cell: Settings) -> Value | None:
         has_no_effect = name == "nesterov" and cell.get("momentum") == 0
         return None if has_no_effect else optimizer_entry(cell["optimizer"]).defaults.get(name)
 
     owners = [optimizer for optimizer, entry in OPTIMIZERS.items() if name in entry.defaults]
-    applies = "" if len(owners) == len(OPTIMIZERS) else _names(owners)
+    applies = "" if len(owners) == len(OPTIMIZERS) else _quoted(owners)
     if name == "nesterov":
         applies += ", unless `momentum` is 0"
-    return {name: Setting(kind, parse, default, help, applies=applies)}
+    return {name: Setting(kind, parse, default, help, applies=applies, traced=traced)}
 
 
 def _with_hidden(default: Value) -> Callable[[Settings], Value | None]:
+    """Makes a default that does not apply to a linear model."""
     return lambda cell: None if cell["hidden"] == "0" else default
 
 
@@ -279,7 +312,7 @@ TRAINING_SETTINGS: dict[str, Setting] = {
         str,
         architecture.activation_mix,
         _with_hidden("relu"),
-        f"{_names(ACTIVATIONS)} or `module:function`. Default `relu`. "
+        f"{_quoted(ACTIVATIONS)} or `module:function`. Default `relu`. "
         '`"2*sigmoid+sinpi"` mixes units within a layer, `"relu/tanh"` gives one per layer.',
         applies=_HIDDEN,
         fit=lambda activation, cell: architecture.fit_activation(activation, cell["hidden"]),
@@ -297,14 +330,15 @@ TRAINING_SETTINGS: dict[str, Setting] = {
     ),
     "class_weight": Setting(
         str,
-        choice(("none", "balanced")),
+        choice(CLASS_WEIGHTS),
         lambda cell: "none" if _has_classes(cell) else None,
         "`none` (default), or `balanced`: each class weighs the same in the loss.",
         applies="classification",
         off="none",
+        traced=Traced(idle="none", choices=CLASS_WEIGHTS),
     ),
-    "init": Setting(str, choice(INITS), "glorot", f"Initial weights: {_names(INITS)}. Default `glorot`."),
-    "init_scale": Setting(float, real(0), 1.0, "Multiplies the initial weights. Default 1."),
+    "init": Setting(str, choice(INITS), "glorot", f"Initial weights: {_quoted(INITS)}. Default `glorot`."),
+    "init_scale": Setting(float, real(0), 1.0, "Multiplies the initial weights. Default 1.", traced=Traced()),
     "bias_scale": Setting(
         float,
         real(0),
@@ -312,18 +346,23 @@ TRAINING_SETTINGS: dict[str, Setting] = {
         "If not 0 (default), hidden biases start uniform within this bound.",
         applies=_HIDDEN,
         off=0.0,
+        traced=Traced(),
     ),
     "optimizer": Setting(
         str,
         named_or_plugged(OPTIMIZERS),
         "adam",
-        f"{_names(OPTIMIZERS)} or `module:function`. Default `adam`.",
+        f"{_quoted(OPTIMIZERS)} or `module:function`. Default `adam`.",
     ),
     **_of_optimizer(
-        "learning_rate", float, real(0), "Default 0.001; 0.01 for `sgd` and `adagrad`; 1 for `adadelta`."
+        "learning_rate",
+        float,
+        real(0),
+        "Default 0.001; 0.01 for `sgd` and `adagrad`; 1 for `adadelta`.",
+        Traced(),
     ),
-    **_of_optimizer("momentum", float, _FRACTION, "Default 0: none."),
-    **_of_optimizer("nesterov", bool, boolean, "Nesterov momentum. Default false."),
+    **_of_optimizer("momentum", float, _FRACTION, "Default 0: none.", Traced(idle=0.0, is_shareable=True)),
+    **_of_optimizer("nesterov", bool, boolean, "Nesterov momentum. Default false.", traced=None),
     **_of_optimizer("b1", float, _DECAY, "Decay of the mean gradient. Default 0.9."),
     **_of_optimizer("b2", float, _DECAY, "Decay of the second average. Default 0.999; 0.99 for `lion`."),
     **_of_optimizer(
@@ -338,9 +377,14 @@ TRAINING_SETTINGS: dict[str, Setting] = {
         "An L2 term on weights, not biases. Default 0. "
         "Decoupled for `adamw` (default 1e-4) and `lion` (default 1e-3).",
         off=0.0,
+        traced=Traced(idle=0.0),
     ),
     "schedule": Setting(
-        str, choice(SCHEDULES), "constant", "`constant` (default); `cosine` or `linear`, down to 0."
+        str,
+        choice(SCHEDULES),
+        "constant",
+        "`constant` (default); `cosine` or `linear`, down to 0.",
+        traced=Traced(idle="constant", choices=SCHEDULES),
     ),
     "warmup": Setting(
         float,
@@ -349,6 +393,7 @@ TRAINING_SETTINGS: dict[str, Setting] = {
         "The fraction of training over which the rate rises from 0. Default 0.",
         applies="`cosine` and `linear` schedules",
         off=0.0,
+        traced=Traced(),
     ),
     "dropout": Setting(
         float,
@@ -357,9 +402,10 @@ TRAINING_SETTINGS: dict[str, Setting] = {
         "The chance that a hidden unit is dropped. Default 0.",
         applies=_HIDDEN,
         off=0.0,
+        traced=Traced(idle=0.0),
     ),
     "clip_norm": Setting(
-        float, real(0), 0.0, "The largest norm of a run's gradient. Default 0: off.", off=0.0
+        float, real(0), 0.0, "The largest norm of a run's gradient. Default 0: off.", off=0.0, traced=Traced()
     ),
     "batch_size": Setting(
         int,
@@ -414,6 +460,6 @@ ROLES = {
 
 
 def settings_of(cell: Mapping[str, Any], options: Iterable[str] = ()) -> dict[str, Any]:
-    """The settings in a stored cell's row, and the options of plug-ins that are in these columns."""
+    """Returns the settings in a stored cell's row, and the options of plug-ins that are in these columns."""
     present = (column for column in (*SETTINGS, *options) if cell.get(column) is not None)
     return {column.removeprefix(OPTION_PREFIX): cell[column] for column in present}

@@ -8,6 +8,8 @@ MOST_TILES_AT_ONCE = 12  # on one device
 
 
 class Hardware(NamedTuple):
+    """Some cores or devices of one kind."""
+
     platform: str  # cpu, gpu, tpu or virtual
     kind: str  # JAX's name for the device
     workers: int  # cores or devices
@@ -17,18 +19,20 @@ class Hardware(NamedTuple):
 
     @classmethod
     def together(cls, machines: Sequence[Hardware]) -> Hardware:
-        """They must be of one platform."""
-        platform, memories = machines[0].platform, [each.memory for each in machines]
-        kinds = " or ".join(sorted({each.kind for each in machines}))
-        count = sum(each.workers for each in machines)
-        memory = sum(memories) if platform == "cpu" else min(memories)
-        multiprocessors = min(each.multiprocessors for each in machines)
+        """Adds up machines of one platform."""
+        platform = machines[0].platform
+        memories = [machine.memory for machine in machines]
         return cls(
-            platform, kinds, count, memory, multiprocessors, min(each.shared_bytes for each in machines)
+            platform,
+            kind=" or ".join(sorted({machine.kind for machine in machines})),
+            workers=sum(machine.workers for machine in machines),
+            memory=sum(memories) if platform == "cpu" else min(memories),
+            multiprocessors=min(machine.multiprocessors for machine in machines),
+            shared_bytes=min(machine.shared_bytes for machine in machines),
         )
 
     def usable(self, tile_bytes: int, reserved: int = 0) -> int:
-        """How many of its workers there is memory for, beside what the parent needs."""
+        """Counts the workers that there is memory for, beside the `reserved` bytes of the parent."""
         if self.platform != "cpu":
             return self.workers
         return min(self.workers, max(1, (self.memory - reserved) // (PROCESS_BYTES + tile_bytes)))

@@ -21,10 +21,13 @@ class Ragged(NamedTuple):
 
     @classmethod
     def of(cls, padded: np.ndarray, lengths: Int[np.ndarray, "run"]) -> Ragged:
+        """Takes the first `lengths` entries of each row."""
         return cls(padded[np.arange(padded.shape[1]) < lengths[:, None]], lengths)
 
 
 class RunNames(NamedTuple):
+    """The parts of each run's id."""
+
     cell_ids: list[str]
     seeds: Int[np.ndarray, "run"]
     folds: Int[np.ndarray, "run"]  # NEVER where a run has none
@@ -36,7 +39,7 @@ class RunNames(NamedTuple):
 
 
 class Results(NamedTuple):
-    """NaN marks a value that a run does not have."""
+    """What a finished tile hands back. NaN marks a value that a run does not have."""
 
     names: RunNames
     diverged_epoch: Int[np.ndarray, "run"]  # this and the next are NEVER where a run has none
@@ -53,13 +56,13 @@ class Results(NamedTuple):
             *self.metrics.values(),
             *self.blocks.values(),
             *self.curves.values(),
-            *(each.values for each in self.model.values()),
+            *(ragged.values for ragged in self.model.values()),
         ]
-        return sum(each.nbytes for each in arrays)
+        return sum(array.nbytes for array in arrays)
 
 
 class Paused(NamedTuple):
-    """A long tile hands back its state now and then. Its runs can go on anywhere, as if never paused."""
+    """The state that a long tile hands back now and then. Its runs can go on anywhere, as if never paused."""
 
     step: int
     progress: float  # 0 to 1
@@ -70,6 +73,8 @@ class Paused(NamedTuple):
 
 
 class Checkpoint(NamedTuple):
+    """A stored `Paused`, which is read only when its runs are sent out."""
+
     progress: float
     load: Callable[[Int[np.ndarray, "run"]], Paused | None]  # those of its rows
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
 from sweep.data.dataset import DataShape
-from sweep.settings.model import ModelSpec
 from sweep.settings.resolve import count_records
+from sweep.spec.model import RunModels
 from sweep.spec.program import Program
 from sweep.spec.results import RunNames
 
@@ -31,7 +31,10 @@ class Timeline(NamedTuple):
         return max(1, count_records(self.record, self.epochs))
 
     def recorded_epochs(self) -> list[int]:
-        """Consecutive at first, then further apart, up to about three times the mean gap."""
+        """Lists the epochs at which runs are evaluated.
+
+        They are consecutive at first, and then further apart, up to about three times the mean gap.
+        """
         count = self.n_recorded
         return [k + (self.epochs - count) * k**3 // count**3 for k in range(1, count + 1)]
 
@@ -43,10 +46,9 @@ class Tile:
     program: Program
     timeline: Timeline
     names: RunNames
-    numbers: dict[str, Float[np.ndarray, "*run"]]  # hyperparameters; a scalar holds for every run
+    hyperparams: dict[str, Float[np.ndarray, "*run"]]  # a scalar holds for every run
     options: dict[str, Float[np.ndarray, "run"]]  # those of plug-ins
-    blueprints: list[ModelSpec]
-    blueprint_of_run: Int[np.ndarray, "run"]
+    models: RunModels
     sources: tuple[Hashable, ...]  # references, never the rows
     source_of_run: Int[np.ndarray, "run"]
     span: int  # the most steps to take between two looks at the clock

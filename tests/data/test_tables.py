@@ -38,7 +38,7 @@ def weights(out, run_id):
     )
 
 
-@pytest.mark.parametrize("layout", ["lanes", "matrix", "serial", "kernel"])
+@pytest.mark.parametrize("layout", ["lanes", "vmap", "serial", "kernel"])
 @pytest.mark.parametrize("batch_size", [16, "full"])
 def test_folds_of_unequal_rows_and_inputs_share_a_program(layout, batch_size, force_plan, tmp_path):
     force_plan(layout, 8, merged=True)
@@ -74,7 +74,7 @@ def test_folds_of_unequal_rows_and_inputs_share_a_program(layout, batch_size, fo
         )
 
 
-@pytest.mark.parametrize("layout", ["lanes", "matrix", "serial"])
+@pytest.mark.parametrize("layout", ["lanes", "vmap", "serial"])
 def test_a_large_table_is_held_once_with_the_same_results(layout, force_plan, tmp_path):
     force_plan(layout)
     X = np.random.default_rng(0).normal(size=(70_000, 100))

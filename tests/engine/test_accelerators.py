@@ -73,7 +73,7 @@ def staged(tile, supply):
     return functions, {
         "start": (params, runs),
         "advance": (state, runs, placed.training, block, span),
-        "evaluate": (params, runs.wiring, runs.source, placed.evaluation, np.zeros(3, np.int32)),
+        "evaluate": (params, runs.constants, runs.source, placed.evaluation, np.zeros(3, np.int32)),
     }
 
 
@@ -87,7 +87,7 @@ def exported(tile, platform, supply):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-@pytest.mark.parametrize("layout", ["lanes", "matrix"])
+@pytest.mark.parametrize("layout", ["lanes", "vmap"])
 @pytest.mark.parametrize("platform", ["cuda", "tpu"])
 def test_every_kind_of_program_lowers_at_full_precision(platform, layout, kind, force_plan, monkeypatch):
     force_plan(layout, 128, merged=True, unroll=2 if (platform, layout) == ("cuda", "lanes") else 1)
@@ -183,7 +183,7 @@ def greedy(learning_rate):
 
 
 def test_a_single_run_that_does_not_fit_is_an_error(force_plan, tmp_path, caplog):
-    force_plan("matrix", 2)
+    force_plan("vmap", 2)
     with pytest.raises(sweep.SweepError, match=r"(?i)widths 10-32-2 does not fit in memory.*out of memory"):
         run({**BASE, "seeds": 2, "optimizer": greedy}, tmp_path, device="virtual")
     assert "A tile of 2 runs did not fit" in caplog.text

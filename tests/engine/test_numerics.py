@@ -8,12 +8,12 @@ from sklearn import metrics
 
 import sweep
 from sweep.settings.registry import ACTIVATIONS, LOSSES
-from sweep.spec.program import PADDING
+from sweep.spec.model import PADDING
 
 # 23 rows in batches of 5 end each epoch with a short batch.
 SIGNALS = {"task": "multifrequency", "frequencies": [[1], [2], [3, 4]], "samples": 4, "noise": 0.3}
 SHORT = {"n_train": 23, "n_test": 17, "batch_size": 5, "epochs": 3, "seeds": 2, "learning_rate": 0.02}
-LAYOUTS = pytest.mark.parametrize("layout", ["lanes", "matrix", "serial", "kernel"])
+LAYOUTS = pytest.mark.parametrize("layout", ["lanes", "vmap", "serial", "kernel"])
 PADDED = pytest.mark.parametrize("padded", [False, True], ids=["exact", "padded"])
 
 
@@ -21,8 +21,8 @@ def check_against(update_for, grid, out, padded=None):
     """Trains the grid, then trains each run again from its initial weights with `update_for(settings)`."""
     if padded is not None:
         for program in sweep.plan(grid, out=out).compiles:
-            is_aligned = program.layout == "serial" and not program.spec.compile_key.exact_widths
-            assert any(PADDING in names for names in program.spec.activations) == (padded or is_aligned)
+            is_aligned = program.layout == "serial" and not program.spec.has_plugged_optimizer
+            assert any(PADDING in names for names in program.spec.model.activations) == (padded or is_aligned)
     initial = sweep.run(grid, {"epochs": 0}, out=out, progress=False)
     runs = sweep.run(grid, out=out, progress=False)
     assert len(runs) and (runs["status"] == "ok").all()
@@ -68,11 +68,11 @@ def test_every_loss_with_sgd_rmsprop_and_adam(layout, padded, force_plan, tmp_pa
         ("lanes", {"runs": 48}),
         ("lanes", {"rows_per_run": True}),
         ("lanes", {"unroll": 2}),
-        ("matrix", {}),
+        ("vmap", {}),
         ("kernel", {"threads": 1}),
         ("kernel", {"threads": 64}),
     ],
-    ids=["vectorised", "own rows", "unrolled", "matrix", "a thread for a run", "a block for a run"],
+    ids=["vectorised", "own rows", "unrolled", "vmap", "a thread for a run", "a block for a run"],
 )
 def test_mixes_and_options_in_one_program(layout, options, force_plan, tmp_path):
     force_plan(layout, merged=True, **options)
@@ -108,11 +108,11 @@ def test_batch_sizes_and_depths(layout, force_plan, tmp_path):
     [
         ("lanes", {"chunk": 4}),
         ("kernel", {"chunk": 4, "threads": 32}),
-        *(("serial", {"chunk": 32, "turned": turned}) for turned in range(4)),
+        *(("serial", {"chunk": 32, "transposed_from": transposed_from}) for transposed_from in range(4)),
     ],
     ids=str,
 )
-def test_chunks_of_a_batch_add_up_whichever_layers_are_turned(layout, options, force_plan, tmp_path):
+def test_chunks_of_a_batch_add_up_whichever_layers_are_transposed(layout, options, force_plan, tmp_path):
     """Between them, these widths take every way to a gradient. The last batch leaves whole chunks empty."""
     force_plan(layout, **options)
     cases = {

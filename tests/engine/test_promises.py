@@ -62,8 +62,8 @@ def test_a_run_alone_equals_the_same_run_in_a_mixed_grid(settings, mixed, tmp_pa
 def test_dropout_is_the_same_in_every_layout_and_off_in_evaluation(force_plan, tmp_path):
     grid = {**BASE, "hidden": "5x4", "seeds": 2, "axes": {"dropout": [0, 0.5], "epochs": [0, 5]}}
     losses = []
-    ways = [("lanes", {}), ("lanes", {"chunk": 2}), ("matrix", {})]
-    ways += [("serial", {"turned": turned, "chunk": 4}) for turned in (0, 1, 3)]
+    ways = [("lanes", {}), ("lanes", {"chunk": 2}), ("vmap", {})]
+    ways += [("serial", {"transposed_from": transposed_from, "chunk": 4}) for transposed_from in (0, 1, 3)]
     for layout, options in [*ways, ("kernel", {"chunk": 3})]:
         force_plan(layout, merged=True, **options)
         losses.append(
@@ -96,7 +96,7 @@ def test_the_same_runs_diverge_in_every_layout(settings, force_plan, tmp_path):
     grid = {"target": "y", "hidden": 4, "activation": "tanh", "batch_size": 9, "epochs": 1, "seeds": 12}
     statuses = []
     for layout, options in [
-        ("matrix", {}),
+        ("vmap", {}),
         ("serial", {"chunk": 32}),
         ("lanes", {"chunk": 4}),
         ("kernel", {}),
@@ -112,7 +112,7 @@ def test_padding_does_not_spoil_a_test_row_that_overflows(first, force_plan, tmp
     grid |= {"hidden": [first, 5], "activation": "relu/tanh", "init_scale": 8, "epochs": 0}
     force_plan("lanes")
     exact = run(grid, tmp_path / "exact")["test_loss"]
-    force_plan("serial", turned=3)
+    force_plan("serial", transposed_from=3)
     np.testing.assert_allclose(run(grid, tmp_path / "padded")["test_loss"], exact, rtol=1e-5)
     assert first > 1 or exact.notna().all()
 
@@ -136,7 +136,7 @@ def test_recording_and_pausing_change_nothing(monkeypatch, force_plan, tmp_path)
     assert sweep.load(tmp_path, "curves")["epoch"].tolist() == [1, 2, 3, 4, 5] * 6
 
 
-@pytest.mark.parametrize("layout", ["lanes", "matrix", "serial", "kernel"])
+@pytest.mark.parametrize("layout", ["lanes", "vmap", "serial", "kernel"])
 def test_a_diverging_run_leaves_its_tile_unchanged(layout, force_plan, tmp_path):
     force_plan(layout, runs=48, merged=True)
     grid = {

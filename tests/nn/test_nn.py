@@ -12,11 +12,11 @@ from sweep.engine import xla_options
 from sweep.engine.batches import seed_order
 from sweep.engine.corrections import with_quick_corrections
 from sweep.nn import activations, losses
-from sweep.nn.dropout import dropout
+from sweep.nn.dropout import RowKey, dropout
 from sweep.nn.initial import initial_params
 from sweep.settings import registry
 from sweep.settings.model import ModelSpec
-from sweep.spec.program import PADDING
+from sweep.spec.model import PADDING
 
 
 def test_registries_agree():
@@ -45,7 +45,12 @@ def test_small_values_keep_their_digits(name):
 
 @pytest.mark.parametrize("name", registry.ACTIVATIONS)
 def test_a_padded_unit_gives_nothing(name):
-    assert activations.activate(activations.unmasked((PADDING, name)), jnp.zeros(1, int), jnp.zeros(1)) == 0
+    assert (
+        activations.activate(
+            activations.without_needless_padding((PADDING, name)), jnp.zeros(1, int), jnp.zeros(1)
+        )
+        == 0
+    )
 
 
 def test_sinpi_is_zero_at_integers_however_large():
@@ -62,8 +67,8 @@ def test_unchosen_activation_lets_no_overflow_through():
 
 
 def start(init, activation="tanh", widths=(300, 200, 100), seed=0, init_scale=1.0, bias_scale=0.0):
-    blueprint = ModelSpec(widths, activation, "identity", init)
-    layers = initial_params(blueprint, np.array([seed]), np.array([init_scale]), np.array([bias_scale]))
+    spec = ModelSpec(widths, activation, "identity", init)
+    layers = initial_params(spec, np.array([seed]), np.array([init_scale]), np.array([bias_scale]))
     return jax.tree.map(lambda leaf: leaf[0], layers)
 
 
@@ -108,10 +113,10 @@ def test_midpoint_of_a_mix():
 
 
 def dropped(seed=0, step=0, layer=1, shape=(400, 300)):
-    row, unit = jnp.indices(shape, jnp.uint32, sparse=True)
-    return np.asarray(
-        dropout(jnp.float32(0.3), jnp.uint32(seed), jnp.uint32(step), row, unit, layer, jnp.ones(shape))
-    )
+    def of_row(row, x):
+        return dropout(jnp.float32(0.3), RowKey(jnp.uint32(seed), jnp.uint32(step), row), layer, x)
+
+    return np.asarray(jax.vmap(of_row)(jnp.arange(shape[0], dtype=jnp.uint32), jnp.ones(shape)))
 
 
 def test_dropout_keeps_the_mean():

@@ -60,7 +60,7 @@ def test_narrow_networks_get_lanes_and_wide_ones_train_one_by_one():
     plan = plan_of(
         {"task": "multifrequency", "seeds": 256, "epochs": 2000, "axes": {"hidden": ["3x3", "128x128"]}}
     )
-    assert {program.spec.widths[1]: program.layout for program in plan.compiles} == {
+    assert {program.spec.model.widths[1]: program.layout for program in plan.compiles} == {
         3: "lanes",
         128: "serial",
     }
@@ -78,7 +78,7 @@ def test_short_runs_share_a_program_and_long_ones_do_not():
 
 def test_options_that_are_off_are_not_in_the_program():
     [program] = plan_of({"task": "polynomial", "optimizer": "sgd"}).compiles
-    assert program.spec.features == () and not program.spec.compile_key.clipped
+    assert program.spec.features == () and not program.spec.compile_key.is_clipped
 
 
 @pytest.mark.parametrize("workers", [2, 8])

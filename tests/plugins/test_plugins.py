@@ -127,7 +127,7 @@ def free_weights(learning_rate):
 
 @pytest.mark.parametrize(
     ("layout", "optimizer"),
-    [("lanes", optax.contrib.schedule_free_sgd), ("serial", ranger), ("matrix", free_weights)],
+    [("lanes", optax.contrib.schedule_free_sgd), ("serial", ranger), ("vmap", free_weights)],
 )
 def test_an_optimizer_with_two_sets_of_weights_is_scored_on_those_for_evaluation(
     layout, optimizer, force_plan, tmp_path
@@ -179,7 +179,7 @@ def test_a_line_search_gets_the_loss(tmp_path):
 
 
 def test_only_optimizers_with_matrix_products_need_the_library_for_them(tmp_path):
-    layouts = {"optax:lamb": "serial", "optax:lbfgs": "matrix", "optax.contrib:muon": "matrix"}
+    layouts = {"optax:lamb": "serial", "optax:lbfgs": "vmap", "optax.contrib:muon": "vmap"}
     for optimizer, layout in layouts.items():
         grid = {"task": "polynomial", "hidden": "64x64", "optimizer": optimizer, "learning_rate": 0.01}
         assert [each.layout for each in sweep.plan(grid, out=tmp_path, device="cpu").compiles] == [layout]

@@ -13,7 +13,7 @@ from sweep.engine.interpreter import replayed
 from sweep.engine.kernel.memory import InMemory
 from sweep.engine.kernel.threads import Threads, ctype_of
 from sweep.engine.kernel.translator import Translator
-from sweep.planning.kernels import block_threads
+from sweep.spec.threads import block_threads
 
 KERNEL_NAME = "apply"
 

@@ -20,7 +20,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from sweep.engine.kernel.code import CodeBuilder, Register, SharedRead, Unsupported
-from sweep.planning.kernels import QUAD, block_threads, row_threads
+from sweep.spec.threads import QUAD, block_threads, row_threads
 
 if TYPE_CHECKING:
     from jaxtyping import Bool, Int

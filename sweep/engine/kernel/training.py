@@ -1,4 +1,4 @@
-"""Advances a tile with a kernel, once that has been seen to agree with `vmap`."""
+"""The `kernel` layout: advances a tile with one GPU kernel, once that has been seen to agree with `vmap`."""
 
 import threading
 from collections.abc import Callable, Hashable, Sequence
@@ -13,11 +13,14 @@ from sweep._util.memory import is_out_of_memory
 from sweep._util.randomness import stream
 from sweep.engine.cpu_device import on_cpu
 from sweep.engine.kernel.launching import Kernel
-from sweep.engine.state import Batches, Runs, State, TrainingRows
+from sweep.engine.state import Batches, Runs, State, TakeSteps
+from sweep.engine.training_rows import TrainingRows
 from sweep.engine.xla_options import known
+from sweep.spec.program import Program
 
 _UNOPTIMISED = [("xla_backend_optimization_level", 0)]
-_TRIAL_RUNS, _TRIAL_STEPS = 13, 2
+_TRIAL_RUNS = 13
+_TRIAL_STEPS = 2
 _JITTER = 0.1  # of the trial's weights. From equal weights, gradients cancel and leave only their rounding
 _OF_CHANGE, _OF_VALUE = 1e-2, 1e-6  # the difference allowed in an array, as shares of these norms
 _MOST_DIFFERING = 3  # runs. Rounding can flip a sign or cross a kink in a few
@@ -27,11 +30,16 @@ class KernelError(Exception):
     """A kernel could not be built or launched, or cannot be trusted. The text says why."""
 
 
+def transform(take_steps: TakeSteps, program: Program) -> TakeSteps:
+    return KernelTraining(take_steps, program.config.threads)
+
+
 class KernelTraining:
-    """Stands in for the jitted `advance`. `take_steps` is a function of one run."""
+    """Advances a tile, as a jitted function would. Like one, it builds a kernel on its first call."""
 
     def __init__(self, take_steps: Callable[..., State], threads: int) -> None:
-        self._take_steps, self._threads = take_steps, threads
+        self._take_steps = take_steps
+        self._threads = threads
         self._kernels: dict[Hashable, Kernel | str] = {}  # or why there is none
         self._building = threading.Lock()
 
@@ -55,6 +63,7 @@ class KernelTraining:
             raise KernelError(_reason(error)) from error
 
     def _build(self, arguments: tuple[Any, ...], device: Any) -> Kernel | str:
+        """Builds a kernel and tries it out. Returns the reason if it cannot be used."""
         traced, is_per_run = trace(self._take_steps, *arguments)
         trial = _trial_arguments(*arguments)
         before = trial[: len(traced.out_avals)]
@@ -76,7 +85,7 @@ def _reason(error: Exception) -> str:
 
 
 def trace(take_steps: Callable[..., State], state: State, runs: Runs, *shared: Any) -> tuple[Any, list[bool]]:
-    """The jaxpr of one run, and which of its arguments have a value for each run."""
+    """Returns the jaxpr of one run, and which of its arguments have a value for each run."""
 
     def of_one_run(leaf: Any) -> jax.ShapeDtypeStruct:
         return jax.ShapeDtypeStruct(leaf.shape[1:], leaf.dtype)
@@ -87,7 +96,7 @@ def trace(take_steps: Callable[..., State], state: State, runs: Runs, *shared: A
 
 
 def count_differing(before: Sequence[Any], these: Sequence[Any], expected: Sequence[Any]) -> int:
-    """How many runs' states changed in another way than expected. A run that diverges must do so in both."""
+    """Counts the runs whose states changed otherwise than expected. One that diverges must do so in both."""
     old, ours, theirs = (
         [np.asarray(array, np.float64).reshape(len(array), -1) for array in arrays]
         for arrays in (before, these, expected)
@@ -108,9 +117,10 @@ def _norm(values: np.ndarray) -> np.ndarray:
 def _trial_arguments(
     state: State, runs: Runs, rows: TrainingRows, block: Batches, span: np.ndarray
 ) -> list[Any]:
-    """A few steps of runs from all over the tile, each with its weights moved a little."""
+    """Picks a few steps of runs from all over the tile, each with its weights moved a little."""
     offset, first, _, n_runs = span.tolist()
-    some, draw = np.linspace(0, n_runs - 1, _TRIAL_RUNS).astype(int), stream("trial", 0).standard_normal
+    some = np.linspace(0, n_runs - 1, _TRIAL_RUNS).astype(int)
+    draw = stream("trial", 0).standard_normal
     state, runs = jax.tree.map(lambda leaf: leaf[some] if leaf.ndim else leaf, jax.device_get((state, runs)))
     params = jax.tree.map(lambda leaf: leaf + _JITTER * draw(leaf.shape).astype(leaf.dtype), state.params)
     span = np.array([offset, first, min(first + _TRIAL_STEPS, len(block.sizes)), _TRIAL_RUNS], np.uint32)
@@ -119,7 +129,7 @@ def _trial_arguments(
 
 def _under_vmap(traced: Any, is_per_run: list[bool], arguments: list[Any]) -> list[Any]:
     """Computes the expected results, on the CPU and unoptimised, since that compiles soonest."""
-    mapped = jax.vmap(jaxpr_as_fun(traced), [0 if each else None for each in is_per_run])
+    mapped = jax.vmap(jaxpr_as_fun(traced), [0 if has_runs else None for has_runs in is_per_run])
     with on_cpu():
         return jax.device_get(
             jax.jit(mapped, compiler_options=known(_UNOPTIMISED))(*jax.device_get(arguments))

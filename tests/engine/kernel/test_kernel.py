@@ -11,9 +11,9 @@ from kernels import KERNEL_DEVICE
 from planning.test_planning import GPU
 
 from sweep.data.tasks.table import supplier
+from sweep.engine.compiling import steps_of_one_run
 from sweep.engine.kernel.source import generate
 from sweep.engine.kernel.training import count_differing, trace
-from sweep.engine.step import take_steps
 from sweep.grid import read_grid
 from sweep.planning import jobs, planner
 from sweep.planning.accelerators import Gpu
@@ -31,7 +31,7 @@ def test_every_kind_of_program_agrees_with_vmap(kind, force_plan, tmp_path):
     grid = {**KINDS[kind], "seeds": 3, "epochs": 2}
     force_plan("kernel", threads=32, chunk=8, merged=True)
     found = run(grid, tmp_path / "kernel")
-    force_plan("matrix", merged=True)
+    force_plan("vmap", merged=True)
     assert_same_runs(found, run(grid, tmp_path / "vmap"), rtol=1e-4)
 
 
@@ -45,7 +45,7 @@ def test_every_kind_of_program_compiles_for_an_h100(kind, monkeypatch):
     for job in {job.program: job for job in plan.jobs}.values():
         assert job.program.layout == "kernel"
         _, arguments = staged(job.tile(), supplier(grid.data))
-        traced = trace(lambda *each, job=job: take_steps(job.program, *each), *arguments["advance"])
+        traced = trace(steps_of_one_run(job.program), *arguments["advance"])
         source = generate(*traced, job.program.config.threads)
         assert cuda.compile_cubin(source, "sm_90").startswith(b"\x7fELF")
         assert source.shared_bytes <= GPU.shared_bytes
@@ -75,7 +75,7 @@ def test_an_operation_without_a_rule_is_reported_once(force_plan, tmp_path, capl
     force_plan("kernel", may_fall_back=True)
     found = run(grid, tmp_path / "kernel")
     assert caplog.text.count("kernel cannot be used") == 1 and 'gamma"' in caplog.text
-    force_plan("matrix")
+    force_plan("vmap")
     assert_same_runs(found, run(grid, tmp_path / "vmap"), rtol=1e-4)
 
 
@@ -140,4 +140,4 @@ def test_narrow_networks_get_kernels_and_very_wide_ones_do_not():
         plan = planner.make_plan(grid, np.ones(grid.n_runs, bool), lambda: GPU)
         return {each.layout for each in plan.compiles}
 
-    assert [*map(layouts, ["8x8", "64x64", "512x512"])] == [{"kernel"}, {"kernel"}, {"matrix"}]
+    assert [*map(layouts, ["8x8", "64x64", "512x512"])] == [{"kernel"}, {"kernel"}, {"vmap"}]
