@@ -21,7 +21,8 @@ from sweep.predict.loading import load_models
 from sweep.predict.networks import Ensemble
 from sweep.settings.registry import CLASSIFICATION, REGRESSION
 from sweep.stats.design import cell_keys, codes, first_rows, repeats_of
-from sweep.stats.scores import direction, is_diverged, scored, split_of, values_of
+from sweep.stats.metric_info import direction, split_of
+from sweep.stats.scores import is_diverged, scored, values_of
 from sweep.store import Folder
 
 with missing_extra("sklearn"):

@@ -14,6 +14,7 @@ from jax import Array
 from sweep.engine.layouts import rows_last, run_axis
 from sweep.engine.objective import Constants, Objective
 from sweep.nn.model import Params
+from sweep.settings.metrics import has_auc
 from sweep.spec.program import Program
 
 if TYPE_CHECKING:
@@ -25,6 +26,7 @@ class Evaluator(NamedTuple):
 
     objective: Objective
     has_classes: bool
+    has_auc: bool
     has_units_last: bool
     n_splits: int
     run_axis: int
@@ -33,9 +35,11 @@ class Evaluator(NamedTuple):
 
     @classmethod
     def of(cls, program: Program) -> Evaluator:
+        key = program.spec.compile_key
         return cls(
             objective=Objective.for_evaluation(program.spec),
-            has_classes=program.spec.compile_key.has_classes,
+            has_classes=key.has_classes,
+            has_auc=has_auc(key.is_table, n_classes=key.n_outputs if key.has_classes else 0),
             has_units_last=program.spec.holds_one_copy,
             n_splits=program.n_splits,
             run_axis=run_axis(program),
@@ -155,7 +159,7 @@ def _evaluate_chunk(
         row_terms = jnp.concatenate([losses[None], outputs - targets])
     else:
         hits = terms[1].sum(axis=0)
-        scores = [outputs[1] - outputs[0]] if len(outputs) == 2 else []
+        scores = [outputs[1] - outputs[0]] if evaluator.has_auc else []
         row_terms = jnp.stack([losses, hits, *scores])
     return _Totals(jnp.stack(sums), jnp.stack(half_losses), row_terms)
 
@@ -177,7 +181,7 @@ def _empty_totals(evaluator: Evaluator, rows: EvaluationRows, n_runs: int) -> _T
     n_outputs = rows.targets.shape[-1 if evaluator.has_units_last else -2]
     if evaluator.has_classes:
         n_sums = 1 + n_outputs
-        n_row_terms = 3 if n_outputs == 2 else 2
+        n_row_terms = 3 if evaluator.has_auc else 2
     else:
         n_sums = 1 + 2 * n_outputs
         n_row_terms = 1 + n_outputs

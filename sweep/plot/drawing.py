@@ -13,7 +13,7 @@ from matplotlib.transforms import ScaledTranslation, Transform
 from sweep.plot import style
 from sweep.plot.scales import MetricScale
 from sweep.stats.design import as_numbers, codes, first_rows
-from sweep.stats.scores import direction
+from sweep.stats.metric_info import direction
 
 _MAX_NAME_LENGTH = 26
 

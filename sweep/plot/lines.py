@@ -13,8 +13,9 @@ from sweep.plot.scales import MetricScale, set_x_scale
 from sweep.stats.design import Names, as_numbers, axes_of, codes, column_names, count, first_rows
 from sweep.stats.effects import Effect, lines_for
 from sweep.stats.intervals import quantiles
+from sweep.stats.metric_info import direction
 from sweep.stats.sampling import binned
-from sweep.stats.scores import direction, is_diverged, require_one_epoch, scored, values_of
+from sweep.stats.scores import is_diverged, require_one_epoch, scored, values_of
 from sweep.stats.tuning import tuned, untuned_axes
 
 MAX_ROWS = 40  # named values in one figure

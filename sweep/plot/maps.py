@@ -17,8 +17,9 @@ from sweep.plot import style
 from sweep.plot.scales import MetricScale, set_log_ticks
 from sweep.stats.design import Names, as_numbers, codes, column_names, first_rows, nesting, varying
 from sweep.stats.effects import effects
+from sweep.stats.metric_info import direction
 from sweep.stats.sampling import binned
-from sweep.stats.scores import direction, require_one_epoch, scored
+from sweep.stats.scores import require_one_epoch, scored
 from sweep.stats.tuning import tuned
 
 MAX_SIDE = 512  # pixels

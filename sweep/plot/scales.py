@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 
 from sweep.plot.style import short_labels
-from sweep.stats.scores import direction, is_r2
+from sweep.stats.metric_info import direction, is_r2
 
 # Ratios of the largest value to the smallest.
 _MIN_LOG_RATIO_OF_ERRORS = 8

@@ -10,8 +10,9 @@ from sweep._util.text import ROWS, assignments, counted, label, number
 from sweep.errors import InputError
 from sweep.stats.conditions import condition_for
 from sweep.stats.design import data_axes
+from sweep.stats.metric_info import direction, split_of
 from sweep.stats.ranking import Ranking, has_survivors, is_level
-from sweep.stats.scores import AGAINST_DIVERGENCE, by_metric, direction, is_diverged, split_of, values_of
+from sweep.stats.scores import AGAINST_DIVERGENCE, by_metric, is_diverged, values_of
 from sweep.stats.selection import finished_runs, select
 from sweep.store import Folder
 

@@ -14,8 +14,9 @@ from sweep.settings.declared import SETTINGS
 from sweep.settings.model import DEPTH
 from sweep.stats.design import cells_of, data_axes, decides, varying
 from sweep.stats.effects import divergence
+from sweep.stats.metric_info import on_split
 from sweep.stats.ranking import Ranking, has_survivors, is_level
-from sweep.stats.scores import AGAINST_DIVERGENCE, is_diverged, on_split
+from sweep.stats.scores import AGAINST_DIVERGENCE, is_diverged
 from sweep.stats.variance import shares_within_data, source_names
 
 _MAX_LEADERS = 512

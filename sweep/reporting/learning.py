@@ -12,8 +12,9 @@ from sweep.reporting.blocks import Block, Collapsible, Gallery, Note, Picture, o
 from sweep.reporting.rankings import board
 from sweep.settings.model import SHAPE_SETTING, WIDTH
 from sweep.stats.design import cells_of, codes, count, data_columns, first_rows
+from sweep.stats.metric_info import split_of
 from sweep.stats.ranking import Ranking, has_survivors
-from sweep.stats.scores import has_metric, split_of
+from sweep.stats.scores import has_metric
 from sweep.store import Folder, StoredGrid, curves_table, to_frame
 
 _MAX_LINES = 6

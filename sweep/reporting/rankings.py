@@ -16,8 +16,9 @@ from sweep.settings.registry import CLASSIFICATION
 from sweep.stats import summarize
 from sweep.stats.cautions import convergence_notes, edge_notes
 from sweep.stats.design import SPLIT, cells_of, count, data_columns
+from sweep.stats.metric_info import on_split, split_of
 from sweep.stats.ranking import Ranking, has_survivors, is_level
-from sweep.stats.scores import divergence_notes, has_metric, is_diverged, on_split, split_of
+from sweep.stats.scores import divergence_notes, has_metric, is_diverged
 from sweep.store.schema import trivial_key
 
 

@@ -15,11 +15,14 @@ from sweep.settings.registry import REGRESSION
 from sweep.settings.values import columns_in
 from sweep.stats.batches import with_full_batches
 from sweep.stats.design import column_names, decides, first_rows, has_value
-from sweep.stats.metric_info import UserMetric, declaration_of, is_declared, measure_of
-from sweep.stats.metric_info import direction as direction
-from sweep.stats.metric_info import is_r2 as is_r2
-from sweep.stats.metric_info import on_split as on_split
-from sweep.stats.metric_info import split_of as split_of
+from sweep.stats.metric_info import (
+    UserMetric,
+    declaration_of,
+    direction,
+    is_declared,
+    measure_of,
+    split_of,
+)
 
 AGAINST_DIVERGENCE = "Lower learning_rate or init_scale, or set clip_norm."
 

@@ -3,7 +3,6 @@
 Parts name a class in lower case and a target by its index, since other names are no part of a run's id.
 """
 
-import re
 from collections import defaultdict
 from collections.abc import Callable
 from typing import NamedTuple
@@ -14,12 +13,11 @@ import pyarrow.compute as pc
 
 from sweep.data.scoring.block_scores import packed
 from sweep.data.scoring.blocks import N_BLOCKS
-from sweep.settings.columns import BLOCK_SCORES, HELD_OUT, held_out_column
+from sweep.settings.columns import BLOCK_SCORES, HELD_OUT, TARGET_COLUMN, held_out_column
 from sweep.settings.values import columns_in
 from sweep.store.schema import BLOCKS
 from sweep.store.stored_grid import StoredGrid
 
-_TARGET_METRIC = re.compile(r"(?P<metric>(?:train|val|test)_(?:rmse|mae|r2))_(?P<index>\d+)")
 _RUNS_PER_BATCH = 2048
 
 
@@ -32,7 +30,7 @@ class _Source(NamedTuple):
 
 def is_optional(name: str) -> bool:
     """Tells whether a column of the parts is a result that no grid lists, because older runs lack it."""
-    return name.startswith((HELD_OUT, BLOCKS)) or bool(_TARGET_METRIC.fullmatch(name))
+    return name.startswith((HELD_OUT, BLOCKS)) or bool(TARGET_COLUMN.fullmatch(name))
 
 
 def stored_metric_names(grids: list[StoredGrid]) -> dict[str, str]:
@@ -63,7 +61,7 @@ def _target_metric_sources(cells: pa.Table, runs: pa.Table) -> dict[str, list[_S
 
     The index of a target can differ between cells. A plugged task's targets have no names, and keep it.
     """
-    matches = list(filter(None, map(_TARGET_METRIC.fullmatch, runs.column_names)))
+    matches = list(filter(None, map(TARGET_COLUMN.fullmatch, runs.column_names)))
     if not matches:
         return {}
     targets = cells["target"] if "target" in cells.column_names else pa.nulls(len(cells), pa.string())

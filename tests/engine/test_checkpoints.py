@@ -1,9 +1,11 @@
 """Long tiles go on from where they were saved, with the results of tiles that never stopped."""
 
 import os
+import shutil
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import jax.numpy as jnp
 import numpy as np
@@ -94,6 +96,21 @@ def test_a_resumed_tile_gives_exactly_the_same(grid, interrupt, first_steps, tmp
     assert min(first_steps) > 0 and not [*out.glob("checkpoints/*")]
     check_same(out, whole, check_exact=True)
     np.testing.assert_equal(sweep.model(out, run_id).params, sweep.model(whole, run_id).params)
+
+
+@pytest.mark.parametrize(("layout", "options"), [("lanes", {}), ("serial", {"transposed_from": 0})])
+def test_a_checkpoint_of_the_first_release_resumes(layout, options, force_plan, tmp_path):
+    """Its records are marked, since a run that started again would end with the same weights."""
+    stored = shutil.copytree(Path(__file__).parents[1] / "format-1-paused", tmp_path / "stored")
+    grid, out = stored / "grid.toml", stored / "folder"
+    checkpoints, ids = Checkpoints(Folder(out)), Folder(out).current_grid().runs()[1]
+    paused = checkpoints.saved(ids).checkpoints[0].load(np.arange(2))
+    checkpoints.add(ids, Paused(paused.step, 0.99, paused.arrays | {"sums": 0 * paused.arrays["sums"]}))
+
+    force_plan(layout, **options)
+    resumed, whole = run(grid, out), run(grid, tmp_path / "whole")
+    assert sweep.load(out, "curves").query("epoch == 1")["train_loss"].tolist() == [0, 0]
+    np.testing.assert_allclose(resumed["test_loss"], whole["test_loss"], rtol=1e-4)
 
 
 def test_the_state_is_really_used(interrupt, tmp_path):

@@ -9,6 +9,7 @@ import textwrap
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
 import reference
 from test_plugins import QUICK, ids, run, slanted
@@ -41,6 +42,27 @@ FILES = {
     "late.py": "SHIFT = 0.1\n",
     "grid.toml": 'task = "mine:task"\nactivation = "mine:act"\nepochs = 2\nhidden = 3\n',
 }
+
+
+def test_ids_are_those_that_the_first_release_gave(tmp_path):
+    """An id hashes sweep's own trial of the function too. If that changes, users' runs all train again."""
+
+    def snake(x, frequency=1.0):
+        return x + jnp.sin(frequency * x) ** 2
+
+    def overlap(outputs, targets):
+        return (outputs * targets).sum(axis=1)
+
+    def plain_descent(learning_rate):
+        return optax.GradientTransformation(
+            lambda params: (),
+            lambda gradient, state, params: (jax.tree.map(lambda g: -learning_rate * g, gradient), state),
+        )
+
+    grid = {"task": "polynomial", "hidden": 3}
+    assert ids(grid, tmp_path, activation=snake) == ["494109568229af4d"]
+    assert ids(grid, tmp_path, optimizer=plain_descent) == ["af527ee6773b437f"]
+    assert ids(grid, tmp_path, loss=overlap) in (["af0af26cdcdf2f24"], ["13b14b5aa8e2e5eb"])  # jax 0.12, 0.10
 
 
 @pytest.fixture
