@@ -1,4 +1,7 @@
-"""The settings that say how a table is read."""
+"""The settings that say how a table is read.
+
+The fields of both types are stored with each model, under their names.
+"""
 
 import json
 from collections.abc import Sequence
@@ -6,9 +9,11 @@ from typing import NamedTuple
 
 from sweep.settings.values import Settings, columns_in
 
+_STORED_FLAGS = {None: None, "true": True, "false": False}
+
 
 class FileFormat(NamedTuple):
-    """How a file becomes rows and columns. What is None is found from the file."""
+    """How a file becomes rows and columns. A field that is None is detected from the file."""
 
     header: bool = True
     encoding: str | None = None
@@ -18,13 +23,13 @@ class FileFormat(NamedTuple):
 
     @classmethod
     def of(cls, settings: Settings) -> FileFormat:
-        skipped = json.loads(settings.get("skip_rows", "0"))
+        skipped = json.loads(settings.get("skip_rows", "0"))  # a count of rows, or a list of them
         return cls(
-            settings.get("header", True),
-            settings.get("encoding"),
-            settings.get("separator"),
-            settings.get("sheet"),
-            tuple(range(skipped) if isinstance(skipped, int) else skipped),
+            header=settings.get("header", True),
+            encoding=settings.get("encoding"),
+            separator=settings.get("separator"),
+            sheet=settings.get("sheet"),
+            skip_rows=tuple(range(skipped) if isinstance(skipped, int) else skipped),
         )
 
     def for_other_files(self) -> list[FileFormat]:
@@ -35,13 +40,15 @@ class FileFormat(NamedTuple):
         """
         encodings = ["utf-8", self.encoding, None] if self.encoding else [None]
         formats = [FileFormat(self.header, encoding, sheet=self.sheet) for encoding in encodings]
-        leading = [row for count, row in enumerate(self.skip_rows) if row <= count + self.header]
-        formats += [self._replace(skip_rows=tuple(leading)), FileFormat(self.header)]
-        return [*dict.fromkeys(formats)]
+        n_header_rows = int(self.header)
+        leading_rows = [row for n_above, row in enumerate(self.skip_rows) if row <= n_above + n_header_rows]
+        formats.append(self._replace(skip_rows=tuple(leading_rows)))
+        formats.append(FileFormat(self.header))
+        return list(dict.fromkeys(formats))
 
 
 class ValueRules(NamedTuple):
-    """How a column's values become numbers or labels. What is None is found from the values."""
+    """How a column's values become numbers or labels. A field that is None is detected from the values."""
 
     decimal: str | None = None
     missing: Sequence[str] = ()
@@ -51,9 +58,11 @@ class ValueRules(NamedTuple):
 
     @classmethod
     def of(cls, settings: Settings) -> ValueRules:
-        missing, numeric, categorical = (
-            columns_in(settings.get(name)) for name in ("missing", "numeric", "categorical")
+        ignore_case = settings.get("ignore_case")
+        return cls(
+            decimal=settings.get("decimal"),
+            missing=columns_in(settings.get("missing")),
+            numeric=columns_in(settings.get("numeric")),
+            categorical=columns_in(settings.get("categorical")),
+            ignore_case=_STORED_FLAGS.get(ignore_case, columns_in(ignore_case)),
         )
-        stored = settings.get("ignore_case")
-        ignore_case = {None: None, "true": True, "false": False}.get(stored, columns_in(stored))
-        return cls(settings.get("decimal"), missing, numeric, categorical, ignore_case)

@@ -1,31 +1,29 @@
-"""A table that can be learned from: its inputs, its targets and its groups."""
+"""Parses and checks a sheet as a table that can be learned from: its inputs, its targets and its groups."""
 
 import functools
 import hashlib
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from sweep.data.tables import kinds, layout
-from sweep.data.tables.ambiguity import AmbiguousTable, Decision
 from sweep.data.tables.encoding import Column, comparable
-from sweep.data.tables.inputs import MAX_ONE_HOT_CELLS, n_one_hot_cells, read_inputs
-from sweep.data.tables.labels import Labels, labels, labels_like, require_clear_case, typed
+from sweep.data.tables.inputs import read_inputs
+from sweep.data.tables.labels import Labels, labels
+from sweep.data.tables.letter_case import require_clear_case
 from sweep.data.tables.notation import has_points_by_default, with_rules
-from sweep.data.tables.numbers import Numbers, like_training, numbers
 from sweep.data.tables.reading import FileFormat, ValueRules
 from sweep.data.tables.repeats import count_copies, count_repeats, first_copies
 from sweep.data.tables.sheet import Sheet
+from sweep.data.tables.targets import read_classes, read_targets
 from sweep.data.tables.threads import map_columns
 from sweep.data.tables.totals import require_no_sums, require_no_total_label
-from sweep.settings.declared import COLUMN_LISTS
 from sweep.settings.identity import digest
-from sweep.settings.registry import CLASSIFICATION, MAX_GUESSED_CLASSES, REGRESSION
+from sweep.settings.registry import CLASSIFICATION, REGRESSION
 from sweep.settings.values import Settings, columns_in, shown
-
-_MOST_CODED_CLASSES = 20
 
 
 class Roles(NamedTuple):
@@ -42,21 +40,23 @@ class Roles(NamedTuple):
     @classmethod
     def of(cls, settings: Settings) -> Roles:
         return cls(
-            columns_in(settings.get("target")),
-            columns_in(settings.get("drop")),
-            settings.get("group"),
-            settings.get("problem"),
-            ValueRules.of(settings),
-            settings.get("group_repeats"),
-            settings.get("check_totals", True),
+            target=columns_in(settings.get("target")),
+            drop=columns_in(settings.get("drop")),
+            group=settings.get("group"),
+            problem=settings.get("problem"),
+            rules=ValueRules.of(settings),
+            group_repeats=settings.get("group_repeats"),
+            check_totals=settings.get("check_totals", True),
         )
 
 
 @dataclass(frozen=True, eq=False)
 class Table:
+    """The rows that have a target, with each column parsed as numbers or labels."""
+
     name: str
     remark: str  # a guess about its file
-    form: FileFormat
+    file_format: FileFormat
     roles: Roles
     columns: list[str]  # all of the sheet's, or of X
     has_names: bool
@@ -68,7 +68,10 @@ class Table:
     targets: dict[str, Column]
     classes: list[Any]  # the target's labels, in the order of its keys; none in regression
     groups: Labels | None = None
-    copies: np.ndarray | None = None  # numbers the different rows, if copies are to stay in one split
+    copies: np.ndarray | None = None  # an id that equal rows share, if they are to stay in one split
+
+    def __len__(self) -> int:
+        return len(self.row_numbers)
 
     @property
     def problem(self) -> str:
@@ -76,6 +79,7 @@ class Table:
 
     @property
     def labels(self) -> Labels | None:
+        """The target column in classification, and None in regression."""
         first = next(iter(self.targets.values()))
         return first if isinstance(first, Labels) else None
 
@@ -86,192 +90,150 @@ class Table:
 
     @property
     def is_grouped(self) -> bool:
+        """Whether some rows must stay together in one split."""
         return self.groups is not None or self.copies is not None
 
     @functools.cached_property
-    def units(self) -> np.ndarray:
-        """Numbers each row by what stays whole in a split: its group, its set of copies, or itself."""
-        if self.groups:  # a row without a group is one by itself
-            own = len(self.groups.keys) + np.arange(len(self))
-            return np.unique(np.where(self.groups.is_missing, own, self.groups.codes), return_inverse=True)[1]
+    def sampling_units(self) -> np.ndarray:
+        """For each row, the id of what stays whole in a split: its group, its set of copies, or itself."""
+        if self.groups:
+            own_ids = len(self.groups.keys) + np.arange(len(self))  # a row without a group is one by itself
+            ids = np.where(self.groups.is_missing, own_ids, self.groups.codes)
+            return np.unique(ids, return_inverse=True)[1]
         return np.arange(len(self)) if self.copies is None else self.copies
-
-    def __len__(self) -> int:
-        return len(self.row_numbers)
 
     @functools.cached_property
     def scored_digest(self) -> str:
-        """Of what decides the splits and their targets."""
-        units = self.groups and self.groups.digest
+        """A hash of what decides the splits and their targets."""
+        grouping = self.groups.digest if self.groups else None
         if self.copies is not None:
-            units = hashlib.sha256(self.copies.data).hexdigest()
-        return digest([column.digest for column in self.targets.values()], units)
+            grouping = hashlib.sha256(self.copies.data).hexdigest()
+        return digest([column.digest for column in self.targets.values()], grouping)
 
     @functools.cached_property
     def digest(self) -> str:
-        """Of the content as read. Names and the columns that do not count stay out."""
-        return digest(
-            self.scored_digest, map_columns(lambda column: column.digest, self.used.values(), len(self))
-        )
+        """A hash of the content as read. Names and the columns that do not count stay out."""
+        input_digests = map_columns(lambda column: column.digest, self.used.values(), len(self))
+        return digest(self.scored_digest, input_digests)
+
+
+class _NamedColumns(NamedTuple):
+    """The columns that a grid's settings name, spelt as the sheet spells them."""
+
+    targets: list[str]
+    drop: list[str]
+    categorical: list[str]
+    numeric: list[str]
+    group: str | None
+
+    @property
+    def declared_problem(self) -> str | None:
+        """The problem that follows from listing a target in `categorical` or `numeric`."""
+        if set(self.targets) & set(self.categorical):
+            return CLASSIFICATION
+        if set(self.targets) & set(self.numeric):
+            return REGRESSION
+        return None
 
 
 def read_table(sheet: Sheet, roles: Roles) -> Table:
+    """Parses a sheet's columns in these roles, or raises an `InputError` that says what to change."""
     layout.require_columns(sheet)
-    if not (roles := roles._replace(target=sheet.targets or roles.target)).target:
+    roles = roles._replace(target=sheet.targets or roles.target)
+    if not roles.target:
         raise sheet.error(f"say which column to predict, such as target = {shown(sheet.names[-1])}.")
     layout.require_header(sheet, roles.target)
-    given = roles.target, roles.drop, roles.rules.categorical, roles.rules.numeric
-    targets, drop, categorical, numeric = (
-        [*dict.fromkeys(sheet.find(name, key) for name in names)]
-        for key, names in zip(COLUMN_LISTS, given, strict=True)
-    )
-    for name in roles.rules.ignore_case if isinstance(roles.rules.ignore_case, tuple) else ():
-        sheet.find(name, "ignore_case")
-    group = roles.group and sheet.find(roles.group, "group")
-    if name := next((name for name in targets if name in (*drop, group)), None):
-        raise sheet.error(f"{shown(name)} is the target, so it cannot be dropped or be the group.")
-    if both := {*categorical} & {*numeric}:
-        raise sheet.error(f"{shown(min(both))} is in `categorical` and in `numeric`. Take it out of one.")
-    problem = roles.problem
-    if problem is None and {*targets} & {*categorical, *numeric}:
-        problem = CLASSIFICATION if {*targets} & {*categorical} else REGRESSION
+    named = _find_named_columns(sheet, roles)
 
-    whole = with_rules(sheet, roles.rules)
-    sheet = rows_with_targets(whole, targets)
-    unread, declared = {*drop, group, *sheet.index}, {*categorical, *numeric}
-    names = [name for name in sheet.names if name not in unread]
+    n_all_rows = len(sheet)
+    sheet = rows_with_targets(with_rules(sheet, roles.rules), named.targets)
+    ignored = {*named.drop, named.group, *sheet.index}
+    declared = {*named.categorical, *named.numeric}
+    names = [name for name in sheet.names if name not in ignored]
     layout.require_no_units(sheet, [name for name in names if name not in declared])
     if roles.check_totals:
         require_no_total_label(sheet)
-    found = _targets(sheet, targets, problem)
-    inputs = read_inputs(sheet, [name for name in names if name not in targets], drop)
+
+    targets = read_targets(sheet, named.targets, roles.problem or named.declared_problem)
+    inputs = read_inputs(sheet, [name for name in names if name not in targets], named.drop)
     if roles.check_totals:
-        require_no_sums(sheet, inputs | found)
-    groups = {group: labels(sheet, group)} if group else {}
-    read = found | inputs | groups
-    require_clear_case(sheet, {name: column for name, column in read.items() if isinstance(column, Labels)})
-    first = found[targets[0]]
-    table = Table(
-        sheet.name,
-        sheet.remark,
-        sheet.form,
-        roles,
-        [name for name in sheet.names if name not in sheet.targets],
-        sheet.has_names,
-        sheet.separator,
-        sheet.decimal or ("." if has_points_by_default(sheet) else ""),
-        sheet.row_numbers,
-        len(whole) - len(sheet),
-        inputs,
-        found,
-        _classes(sheet, targets[0], first) if isinstance(first, Labels) else [],
-        groups[group] if group else None,
-    )
-    return table if group or roles.group_repeats is False else replace(table, copies=_copies(table))
-
-
-def read_test_table(sheet: Sheet, table: Table) -> Table:
-    """Reads more rows for a table. They have no say in what its columns and classes are."""
-    columns = table.used | table.targets
-    amounts = [name for name, column in columns.items() if isinstance(column, Numbers)]
-    whole = like_training(sheet, table.roles.rules, amounts, table.separator, table.decimal)
-    sheet = rows_with_targets(whole, [sheet.find(name, "target") for name in table.targets])
-
-    def alike(name: str, column: Column, purpose: str) -> Column:
-        if isinstance(column, Labels):
-            return labels_like(sheet, sheet.find(name, purpose), column.keys, column.spellings, column.apart)
-        return numbers(sheet, sheet.find(name, purpose))
-
-    inputs = {name: alike(name, column, f"an input of {table.name}") for name, column in table.used.items()}
-    targets = {name: alike(name, column, "target") for name, column in table.targets.items()}
-    if table.roles.check_totals:
-        require_no_total_label(sheet)
         require_no_sums(sheet, inputs | targets)
-    test = replace(
-        table,
+    labelled = {name: column for name, column in (targets | inputs).items() if isinstance(column, Labels)}
+    groups = None
+    if named.group:
+        groups = labels(sheet, named.group)
+        labelled[named.group] = groups
+    require_clear_case(sheet, labelled)
+
+    table = Table(
         name=sheet.name,
         remark=sheet.remark,
+        file_format=sheet.file_format,
+        roles=roles,
+        columns=[name for name in sheet.names if name not in sheet.targets],
+        has_names=sheet.has_names,
+        separator=sheet.separator,
+        decimal=sheet.decimal or ("." if has_points_by_default(sheet) else ""),
         row_numbers=sheet.row_numbers,
-        n_left_out=len(whole) - len(sheet),
+        n_left_out=n_all_rows - len(sheet),
         inputs=inputs,
         targets=targets,
-        groups=None,
-        copies=None,
+        classes=read_classes(sheet, targets),
+        groups=groups,
     )
-    if test.labels and table.labels and (is_new := test.labels.codes_in(table.labels.keys) < 0).any():
-        fix = f"is a class that {table.name} lacks, so no network could learn it. Correct or remove the row."
-        raise sheet.cell_error(sheet.find(next(iter(targets)), "target"), is_new.argmax(), fix)
-    if (group := table.roles.group) and table.groups and sheet.has(group):
-        name = sheet.find(group, "group")
-        groups = labels_like(sheet, name, table.groups.keys, table.groups.spellings, table.groups.apart)
-        is_shared = (groups.codes_in(table.groups.keys) >= 0) & ~groups.is_missing
-        if is_shared.any():
-            fix = f"is a group in {table.name} too, but a group must stay in one split. Remove it from one."
-            raise sheet.cell_error(name, is_shared.argmax(), fix)
-        return replace(test, groups=groups)
-    return test
+    if named.group or roles.group_repeats is False:
+        return table
+    return replace(table, copies=_find_copies(table))
 
 
 def rows_with_targets(sheet: Sheet, targets: list[str]) -> Sheet:
-    [(name, count)] = Counter(sheet.names).most_common(1)
+    """Leaves out the rows that lack a target, after checking that the sheet has distinct names and rows."""
+    [(commonest_name, count)] = Counter(sheet.names).most_common(1)
     if count > 1:
-        raise sheet.error(f"{count} columns are named {shown(name)}. Give each its own name.")
+        raise sheet.error(f"{count} columns are named {shown(commonest_name)}. Give each its own name.")
     if not len(sheet):
         raise sheet.error("it has no rows.")
     layout.require_one_header(sheet)
-    sheet = sheet.without(np.any([kinds.is_absent(sheet, name) for name in targets], axis=0))
+    lacks_target = np.any([kinds.is_absent(sheet, name) for name in targets], axis=0)
+    sheet = sheet.without(lacks_target)
     if not len(sheet):
         raise sheet.error(f"no row has a value for {' and '.join(map(shown, targets))}.")
     return sheet
 
 
-def _targets(sheet: Sheet, names: list[str], problem: str | None) -> dict[str, Column]:
-    if len(names) > 1 and problem == CLASSIFICATION:
-        raise sheet.error("classification takes one target. For several, make `target` an axis.")
-    if len(names) > 1 or problem == REGRESSION:
-        return {name: numbers(sheet, name) for name in names}
-    [name] = names
-    if problem is None:
-        column = kinds.target_column(sheet, name)
-        if isinstance(column, Numbers) and len(values := np.unique(column.values)) > 2:
-            if len(values) <= MAX_GUESSED_CLASSES and not (values % 1).any():
-                raise _unclear_problem(sheet, name, values)
-            return {name: column}
-    return {name: labels(sheet, name)}
+def _find_named_columns(sheet: Sheet, roles: Roles) -> _NamedColumns:
+    """Finds every column that the settings name, and checks that their roles do not conflict."""
+
+    def find_all(setting: str, names: Sequence[str]) -> list[str]:
+        return list(dict.fromkeys(sheet.find(name, setting) for name in names))
+
+    targets = find_all("target", roles.target)
+    drop = find_all("drop", roles.drop)
+    categorical = find_all("categorical", roles.rules.categorical)
+    numeric = find_all("numeric", roles.rules.numeric)
+    if isinstance(roles.rules.ignore_case, tuple):
+        find_all("ignore_case", roles.rules.ignore_case)  # only to check that they exist
+    group = sheet.find(roles.group, "group") if roles.group else None
+
+    for target in targets:
+        if target in drop or target == group:
+            raise sheet.error(f"{shown(target)} is the target, so it cannot be dropped or be the group.")
+    in_both = set(categorical) & set(numeric)
+    if in_both:
+        raise sheet.error(f"{shown(min(in_both))} is in `categorical` and in `numeric`. Take it out of one.")
+    return _NamedColumns(targets, drop, categorical, numeric, group)
 
 
-def _unclear_problem(sheet: Sheet, name: str, values: np.ndarray) -> AmbiguousTable:
-    is_coded = len(values) <= _MOST_CODED_CLASSES and np.ptp(values) < len(values)
-    guess = CLASSIFICATION if is_coded else REGRESSION
-    return AmbiguousTable(
-        f"{sheet.name}: the target {shown(name)} has {len(values)} whole numbers, from "
-        f"{values[0]:.0f} to {values[-1]:.0f}, which could be classes or amounts. "
-        f'Add problem = "{CLASSIFICATION}" or problem = "{REGRESSION}".',
-        Decision("problem", guess, f"{guess} is a guess from {len(values)} whole numbers, so check it"),
-    )
-
-
-def _classes(sheet: Sheet, name: str, column: Labels) -> list[Any]:
-    target = f"the target {shown(name)}"
-    if column.is_constant:
-        raise sheet.error(
-            f"{target} has only one class, {shown(column.spellings[0])}: nothing can be learned."
-        )
-    if n_one_hot_cells(column) > MAX_ONE_HOT_CELLS or len(column.keys) > max(20, len(sheet) / 2):
-        raise sheet.error(
-            f"{target} has {len(column.keys):,} classes in {len(sheet):,} rows, which is too many. "
-            f'Merge the rare ones, or if they are amounts, set problem = "{REGRESSION}".'
-        )
-    return typed(sheet, name, column)
-
-
-def _copies(table: Table) -> np.ndarray | None:
-    """Numbers the rows by their inputs, unless no more repeat than chance explains.
+def _find_copies(table: Table) -> np.ndarray | None:
+    """Gives rows with equal inputs one id. Returns None if no more of them repeat than chance explains.
 
     Rows that differ only in the target go together too. Apart, they would teach each other's wrong answer.
     """
-    inputs, targets = (comparable(columns, columns) for columns in (table.used, table.targets))
+    inputs = comparable(table.used, table.used)
+    targets = comparable(table.targets, table.targets)
     if not (table.roles.group_repeats or count_copies(inputs, targets)):
         return None
     first = first_copies(inputs, len(table))
-    return np.unique(first, return_inverse=True)[1].astype(np.int32) if count_repeats(first) else None
+    if not count_repeats(first):
+        return None
+    return np.unique(first, return_inverse=True)[1].astype(np.int32)

@@ -1,4 +1,4 @@
-"""A row of totals at the top or the foot of a table."""
+"""Refuses a row of totals at the top or the foot of a table."""
 
 from collections.abc import Mapping
 
@@ -7,68 +7,81 @@ import pyarrow as pa
 
 from sweep.data.tables.encoding import Column
 from sweep.data.tables.numbers import Numbers
-from sweep.data.tables.sheet import Sheet, rows_to_skip
+from sweep.data.tables.sheet import Sheet, skip_rows_error
 from sweep.data.tables.values import is_text, matches, plain
 from sweep.errors import InputError
 
-_TOTAL = r"(?i)^\s*((grand )?totals?|sum|summe|gesamt):?\s*$"
-_FOOT = 3  # rows, since averages or counts may follow the totals
-_FEWEST_SUMMED = 4
-_DOMINANCE = 2.5  # times its largest term
+_TOTAL_LABEL = r"(?i)^\s*((grand )?totals?|sum|summe|gesamt):?\s*$"
+_FOOT_ROWS = 3  # since averages or counts may follow the totals
+_MIN_SUMMED_ROWS = 4
+_MIN_TIMES_LARGEST_TERM = 2.5  # in a series that doubles, each value is nearly the sum of those before it
 
 
 def require_no_total_label(sheet: Sheet) -> None:
     """Refuses a first or last row that alone is labelled "Total"."""
-    edges = _edges(sheet)
-    places = np.arange(len(sheet)) if sheet.kept is None else np.flatnonzero(sheet.kept)
-    for name, column in zip(sheet.names, sheet.columns, strict=True) if edges else ():
-        cells = plain(
-            pa.chunked_array([chunk for row in places[edges] for chunk in column[row : row + 1].chunks])
-        )
-        is_labelled = matches(cells, _TOTAL) if is_text(cells.type) else np.zeros(len(edges), bool)
-        if is_labelled.any() and matches(plain(sheet.cells(name)), _TOTAL).sum() == 1:
-            raise _refusal(sheet, edges[is_labelled.argmax()])
+    candidates = _candidate_rows(sheet)
+    if not candidates:
+        return
+    # Slices of the unmasked columns are far cheaper than masking each column.
+    positions = np.arange(len(sheet)) if sheet.row_mask is None else np.flatnonzero(sheet.row_mask)
+    for name, column in zip(sheet.names, sheet.columns, strict=True):
+        chunks = [chunk for row in positions[candidates] for chunk in column[row : row + 1].chunks]
+        values = plain(pa.chunked_array(chunks))
+        if not is_text(values.type):
+            continue
+        is_labelled = matches(values, _TOTAL_LABEL)
+        if is_labelled.any() and matches(plain(sheet.cells(name)), _TOTAL_LABEL).sum() == 1:
+            raise _totals_error(sheet, candidates[is_labelled.argmax()])
 
 
 def require_no_sums(sheet: Sheet, columns: Mapping[str, Column]) -> None:
     """Refuses a first or last row with two sums of the other rows, or one sum and the only blank label."""
-    edges = _edges(sheet)
-    n_sums, is_blank = np.zeros(len(edges), int), np.zeros(len(edges), bool)
-    for column in columns.values() if edges else ():
+    candidates = _candidate_rows(sheet)
+    if not candidates:
+        return
+    n_sums = np.zeros(len(candidates), int)
+    has_only_blank = np.zeros(len(candidates), bool)
+    for column in columns.values():
         if isinstance(column, Numbers):
             n_sums += _are_sums(column.values)
         elif column.is_missing.sum() == 1:
-            is_blank |= column.is_missing[edges]
-    is_total = n_sums + is_blank > 1
+            has_only_blank |= column.is_missing[candidates]
+    is_total = (n_sums > 1) | ((n_sums == 1) & has_only_blank)
     if is_total.any():
-        raise _refusal(sheet, edges[is_total.argmax()])
+        raise _totals_error(sheet, candidates[is_total.argmax()])
 
 
-def _edges(sheet: Sheet) -> list[int]:
-    """Lists the rows that could hold totals. Arrays have none."""
-    is_array = sheet.targets or not (sheet.has_names or sheet.separator)
-    return (
-        []
-        if is_array or len(sheet) <= _FEWEST_SUMMED + _FOOT
-        else [0, *range(len(sheet) - _FOOT, len(sheet))]
-    )
+def _candidate_rows(sheet: Sheet) -> list[int]:
+    """Lists the rows that could hold totals: the first and the last few. Arrays and `(X, y)` have none."""
+    if sheet.is_array or sheet.targets or len(sheet) <= _MIN_SUMMED_ROWS + _FOOT_ROWS:
+        return []
+    return [0, *range(len(sheet) - _FOOT_ROWS, len(sheet))]
 
 
-def _refusal(sheet: Sheet, index: int) -> InputError:
-    row = sheet.row_numbers[index]
-    fault, other_fix = f"row {row} seems to sum up other rows", " If it is data, set check_totals = false."
+def _totals_error(sheet: Sheet, row: int) -> InputError:
+    row_number = sheet.row_numbers[row]
+    fault = f"row {row_number} seems to sum up other rows"
+    other_fix = " If it is data, set check_totals = false."
     if sheet.separator:
-        return rows_to_skip(sheet.name, sheet.form, [row], fault, other_fix)
+        return skip_rows_error(sheet.name, sheet.file_format, [row_number], fault, other_fix)
     return sheet.error(f"{fault}. Remove it.{other_fix}")
 
 
 def _are_sums(values: np.ndarray) -> np.ndarray:
-    """Tells whether the first value is the sum of those below, and each of the last few of those above."""
-    first, body, foot = np.nan_to_num(values[:1]), values[1:-_FOOT], np.nan_to_num(values[-_FOOT:])
-    subtotal, foot_above = np.nansum(body), foot.cumsum() - foot
-    own, sums = np.r_[first, foot], np.r_[subtotal + foot.sum(), subtotal + first + foot_above]
-    is_sum = np.isclose(own, sums, rtol=1e-3, atol=0) & (own != 0)
-    for place in np.flatnonzero(is_sum):  # in a series that doubles, each value is nearly such a sum
-        terms = values[: place - 1 - _FOOT] if place else values[1:]
-        is_sum[place] = abs(own[place]) > _DOMINANCE * np.nanmax(abs(terms))
+    """Tells for each candidate row whether its value is a sum.
+
+    The first value is compared with the sum of those below it, and each of the last few with those above.
+    """
+    first = np.nan_to_num(values[:1])
+    body_sum = np.nansum(values[1:-_FOOT_ROWS])
+    foot = np.nan_to_num(values[-_FOOT_ROWS:])
+    sum_below_first = body_sum + foot.sum()
+    sums_above_foot = body_sum + first + (foot.cumsum() - foot)
+
+    candidates = np.r_[first, foot]
+    sums = np.r_[sum_below_first, sums_above_foot]
+    is_sum = np.isclose(candidates, sums, rtol=1e-3, atol=0) & (candidates != 0)
+    for index in np.flatnonzero(is_sum):
+        terms = values[1:] if index == 0 else values[: index - 1 - _FOOT_ROWS]
+        is_sum[index] = abs(candidates[index]) > _MIN_TIMES_LARGEST_TERM * np.nanmax(abs(terms))
     return is_sum

@@ -1,4 +1,4 @@
-"""A column's values as text, and the words that stand for a gap."""
+"""Reads a column's values as text, and knows the words that stand for a gap (a missing value)."""
 
 import numpy as np
 import pyarrow as pa
@@ -16,31 +16,39 @@ PANDAS_GAPS = (
 GAPS = (*dict.fromkeys(map(str.lower, PANDAS_GAPS)), "?")  # among numbers, in any letter case
 
 
-class UnfitColumn(InputError):
-    """A column that cannot be learned from. `other_fix` is a way to keep it."""
+class UnusableColumn(InputError):
+    """Raised for a column that cannot be learned from. `other_fix` is a way to keep it."""
 
     def __init__(self, sheet: Sheet, column: str, reason: str, other_fix: str = "") -> None:
         super().__init__(f"{sheet.name}: {shown(column)} {reason}.")
-        self.column, self.reason, self.other_fix = column, reason, other_fix
+        self.column = column
+        self.reason = reason
+        self.other_fix = other_fix
 
 
-def plain(cells: pa.ChunkedArray) -> pa.ChunkedArray:
-    return cells.cast(cells.type.value_type) if pa.types.is_dictionary(cells.type) else cells
+def plain(values: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Undoes Arrow's dictionary encoding, if the column has it."""
+    return values.cast(values.type.value_type) if pa.types.is_dictionary(values.type) else values
 
 
-def is_text(kind: pa.DataType) -> bool:
-    return kind in (pa.string(), pa.large_string())
+def is_text(data_type: pa.DataType) -> bool:
+    return data_type in (pa.string(), pa.large_string())
+
+
+def holds_text(sheet: Sheet, name: str) -> bool:
+    """Tells whether a column came as text, dictionary-encoded or not."""
+    return is_text(plain(sheet.cells(name)).type)
 
 
 def as_written(sheet: Sheet, name: str) -> pa.ChunkedArray:
-    """Returns any column as text, with "" for an empty cell."""
-    cells = plain(sheet.cells(name))
+    """Returns any column as text, with "" for an empty value."""
+    values = plain(sheet.cells(name))
     try:
-        if pa.types.is_floating(cells.type):
-            cells = pc.if_else(pc.is_nan(cells), None, cells)
-        return cells.cast(pa.large_string()).fill_null("")
+        if pa.types.is_floating(values.type):
+            values = pc.if_else(pc.is_nan(values), None, values)
+        return values.cast(pa.large_string()).fill_null("")
     except pa.ArrowException:
-        raise UnfitColumn(sheet, name, f"holds {cells.type}, which is neither numbers nor text") from None
+        raise UnusableColumn(sheet, name, f"holds {values.type}, which is neither numbers nor text") from None
 
 
 def trimmed(sheet: Sheet, texts: pa.Array) -> pa.Array:
@@ -51,17 +59,19 @@ def trimmed(sheet: Sheet, texts: pa.Array) -> pa.Array:
     return texts
 
 
-def without_gaps(sheet: Sheet, texts: pa.Array) -> pa.Array:
+def gaps_to_null(sheet: Sheet, texts: pa.Array) -> pa.Array:
     """Trims texts, and puts nulls for empty ones, `NA` and its like, and the values of `missing`."""
     texts = trimmed(sheet, texts)
     gaps = pc.ascii_lower(pa.array([*GAPS, *sheet.rules.missing]))
-    return pc.if_else(pc.is_in(pc.ascii_lower(texts), gaps), None, texts)
+    is_gap = pc.is_in(pc.ascii_lower(texts), gaps)
+    return pc.if_else(is_gap, None, texts)
 
 
-def present(sheet: Sheet, name: str) -> pa.ChunkedArray:
-    """Returns a column as text, with nulls for its gaps."""
-    return without_gaps(sheet, as_written(sheet, name))
+def as_nullable_text(sheet: Sheet, name: str) -> pa.ChunkedArray:
+    """Returns any column as text, with nulls for its gaps."""
+    return gaps_to_null(sheet, as_written(sheet, name))
 
 
 def matches(texts: pa.Array, pattern: str) -> np.ndarray:
+    """Marks the texts in which a regular expression is found. A null never matches."""
     return np.asarray(pc.match_substring_regex(texts, pattern).fill_null(False))

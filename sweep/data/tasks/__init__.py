@@ -1,1 +1,1 @@
-"""Tasks: from settings, and a seed or a fold, to rows, their splits and a scaler."""
+"""Tasks turn settings, and a seed or a fold, into scaled rows that are split and ready to train on."""

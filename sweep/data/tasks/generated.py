@@ -1,4 +1,4 @@
-"""Data that each seed makes anew, in the worker that needs it."""
+"""Tasks whose rows are generated anew for each seed, in the worker that needs them."""
 
 import functools
 from dataclasses import dataclass, field
@@ -8,7 +8,7 @@ import numpy as np
 
 from sweep.data.dataset import Dataset, DataShape
 from sweep.data.tasks import multifrequency, plugged, polynomial
-from sweep.data.tasks.source import Source, facts_of
+from sweep.data.tasks.source import Source, data_facts
 from sweep.plugins.packing import Bound
 from sweep.settings.identity import cell_id
 from sweep.settings.values import Settings
@@ -18,6 +18,8 @@ _TASKS = {"multifrequency": multifrequency, "polynomial": polynomial}
 
 @dataclass(frozen=True)
 class Generated:
+    """A built-in or a user's task, as `Data`. It holds no rows, so it is cheap to send to a worker."""
+
     key: str  # a hash of all that decides the data
     settings: Settings = field(compare=False)
     shape: DataShape = field(compare=False)
@@ -30,11 +32,12 @@ class Generated:
         return cls(cell_id(settings), settings, shape, shape.classes)
 
     @classmethod
-    def plugged(
+    def from_plugin(
         cls, settings: Settings, plugin: Bound, shape: DataShape, classes: tuple[Any, ...]
     ) -> Generated:
         settings = {**settings, "problem": shape.problem}
-        return cls(cell_id(settings | {"task": plugin.fingerprint}), settings, shape, classes, plugin)
+        key = cell_id(settings | {"task": plugin.fingerprint})
+        return cls(key, settings, shape, classes, plugin)
 
     @functools.cached_property
     def content(self) -> Settings:
@@ -42,11 +45,11 @@ class Generated:
 
     @functools.cached_property
     def facts(self) -> Settings:
-        return facts_of(self.shape, self.shape.n_train)
+        return data_facts(self.shape, self.shape.n_train)
 
     @functools.cached_property
     def id(self) -> str | None:
-        """Nothing says that a plug-in's test rows stay the same as any of its options changes."""
+        """A hash of a plug-in and all its options, since any of them may change its test rows."""
         return cell_id({**self.content, "scale": None}) if self.plugin else None
 
     @property
@@ -57,15 +60,19 @@ class Generated:
         return Drawn(self, seed)
 
     def dataset(self, seed: int) -> Dataset:
-        settings, shape = self.settings, self.shape
+        """Generates the unscaled rows for a seed."""
+        scale = self.settings["scale"]
         if self.plugin:
-            return plugged.generate(self.plugin, shape, self.classes, settings["scale"], seed)
-        parts = (_TASKS[settings["task"]].draw(settings, seed, *split) for split in shape.splits)
+            return plugged.generate(self.plugin, self.shape, self.classes, scale, seed)
+        task = _TASKS[self.settings["task"]]
+        parts = [task.draw(self.settings, seed, split, count) for split, count in self.shape.splits]
         inputs, targets = map(np.concatenate, zip(*parts, strict=True))
-        return Dataset.of(inputs, targets, shape, settings["scale"])
+        return Dataset.of(inputs, targets, self.shape, scale)
 
 
 class Drawn(NamedTuple):
+    """Stands for the data set that a task generates for one seed."""
+
     data: Generated
     seed: int
 
@@ -73,11 +80,13 @@ class Drawn(NamedTuple):
         return f"{self.data.key}-{self.seed}"
 
     def source(self) -> Source:
-        inputs, targets, _, input_scaler, target_scaler = self.data.dataset(self.seed)
-        inputs, targets = (np.ascontiguousarray(each.T) for each in (input_scaler.apply(inputs), targets))
-        return Source.of(inputs, input_scaler, targets, target_scaler, self.data.shape)
+        """Generates and scales the data set, with its rows on the last axis."""
+        dataset = self.data.dataset(self.seed)
+        inputs = np.ascontiguousarray(dataset.input_scaler.apply(dataset.inputs).T)
+        targets = np.ascontiguousarray(dataset.targets.T)
+        return Source.of(inputs, dataset.input_scaler, targets, dataset.target_scaler, self.data.shape)
 
 
 def generate(settings: Settings, seed: int) -> Dataset:
-    """The rows of a built-in task."""
+    """Generates the rows of a built-in task."""
     return Generated.built_in(settings).dataset(seed)

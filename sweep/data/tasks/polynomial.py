@@ -19,8 +19,12 @@ def shape(settings: Settings) -> DataShape:
 
 
 def draw(settings: Settings, seed: int, split: str, count: int) -> tuple[Rows, Rows]:
-    """One seed keeps its x, its noise and its lower coefficients at every degree."""
+    """Draws the x and the noisy y of one split.
+
+    One seed keeps its x, its noise and its lower coefficients at every degree.
+    """
     coefficients = stream("coefficients", seed).standard_normal(settings["degree"] + 1)
     normal = stream(f"{split} points", seed).standard_normal((count, 2))
     x = settings["x_std"] * normal[:, :1]
-    return x, np.polyval(coefficients[::-1], x) + settings["noise"] * normal[:, 1:]
+    noise = settings["noise"] * normal[:, 1:]
+    return x, np.polyval(coefficients[::-1], x) + noise

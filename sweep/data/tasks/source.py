@@ -1,4 +1,4 @@
-"""What a task gives the planner, and what it gives the engine."""
+"""The interfaces of a task: `Data` describes it to the planner, and a `Source` is its rows for the engine."""
 
 from __future__ import annotations
 
@@ -13,6 +13,8 @@ from sweep.settings.values import Settings
 
 if TYPE_CHECKING:
     from jaxtyping import Float, Int
+
+_OVERHEAD_BYTES = 2000  # of a source, besides its rows
 
 
 class Source(NamedTuple):
@@ -32,16 +34,16 @@ class Source(NamedTuple):
         input_scaler: Scaler,
         targets: np.ndarray,
         target_scaler: Scaler,
-        data: DataShape,
+        shape: DataShape,
     ) -> Source:
-        """From scaled inputs and raw targets."""
-        scaled = targets.astype(np.float32) if data.classes else target_scaler.apply(targets.T).T
-        facts = TargetFacts.of(targets, data, target_scaler.spread)
+        """Makes a source from inputs that are scaled already and targets that are not."""
+        scaled = targets.astype(np.float32) if shape.classes else target_scaler.apply(targets.T).T
+        facts = TargetFacts.of(targets, shape, target_scaler.spread)
         return cls(inputs, scaled, facts, input_scaler, target_scaler)
 
     @property
     def nbytes(self) -> int:
-        return self.inputs.nbytes + self.targets.nbytes + 2000
+        return self.inputs.nbytes + self.targets.nbytes + _OVERHEAD_BYTES
 
 
 class Data(Hashable, Protocol):
@@ -49,32 +51,33 @@ class Data(Hashable, Protocol):
 
     @property
     def settings(self) -> Settings:
-        """As results show them."""
+        """The data settings, as results show them."""
 
     @property
     def content(self) -> Settings:
-        """As ids hash them: with digests in place of paths and names."""
+        """The data settings, as ids hash them: with digests in place of paths and names."""
 
     @property
     def facts(self) -> Settings:
-        """What the other settings may depend on."""
+        """The properties of the data that other settings may depend on."""
 
     @property
     def id(self) -> str | None:
-        """Equal where the same rows and targets are scored. None where the settings say it all."""
+        """A hash, equal where the same rows and targets are scored. None if the settings say it all."""
 
     @property
     def shapes(self) -> tuple[DataShape, ...]:
-        """Of each fold, or else the only one."""
+        """The shape of each fold, or the only shape if there are no folds."""
 
     @property
     def classes(self) -> tuple[Any, ...]: ...
 
     def reference(self, fold: int, seed: int) -> Hashable:
-        """Stands for a run's source in its tile."""
+        """Returns a key that stands for a run's source in its tile."""
 
 
-def facts_of(shape: DataShape, full_batch: int) -> Settings:
+def data_facts(shape: DataShape, full_batch: int) -> Settings:
+    """Builds `Data.facts`. `full_batch` is the batch size that takes all the training rows."""
     return {"problem": shape.problem, "full_batch": full_batch, "has_validation": "val" in dict(shape.splits)}
 
 
