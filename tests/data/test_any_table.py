@@ -30,7 +30,7 @@ def column(kind, rng, n):
         return rng.integers(-5000, 5000, n).tolist()
     values = rng.normal(0, 50, n).round(2)
     values = {"large": 1.7e9 + values, "tiny": values * 1e-9}.get(kind, values).tolist()
-    return [None if kind == "gaps" and rng.random() < 0.2 else each for each in values]
+    return [None if kind == "gaps" and rng.random() < 0.2 else value for value in values]
 
 
 @st.composite
@@ -57,10 +57,10 @@ def saved(draw, table):
     gap, digits = one_of("", "NA", "NaN", "?", "null", "#N/A"), one_of("", ".17g", ".17E", "+")
     pad, case, form = one_of("{}", " {}", "{}  "), one_of(str, str.upper), one_of("NFC", "NFD")
 
-    def spelt(cell):
-        if isinstance(cell, float):
-            return pad.format(format(cell, digits).replace(".", decimal))
-        return pad.format(gap if cell is None else unicodedata.normalize(form, case(str(cell))))
+    def spelt(value):
+        if isinstance(value, float):
+            return pad.format(format(value, digits).replace(".", decimal))
+        return pad.format(gap if value is None else unicodedata.normalize(form, case(str(value))))
 
     rows = [[*map(spelt, row)] for row in [table, *zip(*table.values(), strict=True)]]
     if draw(st.booleans()):  # a saved index
@@ -84,7 +84,8 @@ def ids(cell):
 @settings(max_examples=100)
 @given(table=tables(), data=st.data())
 def test_a_table_in_any_ordinary_form_has_the_ids_of_the_clean_one(tmp_path_factory, table, data):
-    (file := tmp_path_factory.getbasetemp() / "form.csv").write_bytes(data.draw(saved(table)))
+    file = tmp_path_factory.getbasetemp() / "form.csv"
+    file.write_bytes(data.draw(saved(table)))
     assert ids(cell_of(file, target="y")) == ids(cell_of(pd.DataFrame(table), target="y"))
 
 
@@ -93,7 +94,7 @@ FILES = {
     "t.tsv": customers().to_csv(sep="\t", decimal=",").encode(),
     "t.parquet": customers().astype({"plan": "category"}).to_parquet(compression=None),
 }
-INSERTS = st.sampled_from([each.encode() for each in [*'",;\t\n\r\0 .-e', ""]]) | st.binary(max_size=6)
+INSERTS = st.sampled_from([text.encode() for text in [*'",;\t\n\r\0 .-e', ""]]) | st.binary(max_size=6)
 EDITS = st.lists(st.tuples(st.integers(0, 2**32), st.integers(0, 3), INSERTS), min_size=1, max_size=4)
 
 
@@ -104,7 +105,8 @@ def test_a_damaged_file_gives_a_message_or_a_grid_that_can_train(tmp_path_factor
     for seed, n_removed, inserted in edits:
         start = np.random.default_rng(seed).integers(len(content))
         content[start : start + (len(inserted) if name == "t.parquet" else n_removed)] = inserted
-    (file := folder / name).write_bytes(content)
+    file = folder / name
+    file.write_bytes(content)
     with contextlib.suppress(InputError):
         assert len(cell_of(file, target="churn").data.table) <= 120
     try:
@@ -119,12 +121,14 @@ def test_init_settles_every_column_whatever_its_name(tmp_path):
     frame = customers().assign(
         **dict.fromkeys(['a"b', "c\\d", "e\x7f\nf", "g, h"], ids), doors=["2", "3+"] * 60
     )
-    frame.to_csv(file := tmp_path / "t.csv", index=False)
+    file = tmp_path / "t.csv"
+    frame.to_csv(file, index=False)
     grid, _ = write_starter(str(tmp_path / "grid"), str(file), "churn")
     assert [*read_grid(grid).data[0].table.inputs] == ["age", "income", "plan", "member", "doors"]
 
 
 def test_init_takes_no_slip_for_a_category(tmp_path):
-    customers().assign(stars=["fuor", *[1, 2, 3, 4, 5, 6, 7] * 17]).to_csv(file := tmp_path / "t.csv")
+    file = tmp_path / "t.csv"
+    customers().assign(stars=["fuor", *[1, 2, 3, 4, 5, 6, 7] * 17]).to_csv(file)
     grid, said = write_starter(str(tmp_path / "grid"), str(file), "churn")
     assert 'stars has "fuor" in row 2' in said and "stars" not in read_grid(grid).data[0].table.inputs

@@ -42,7 +42,8 @@ def test_an_edited_file_retrains_and_a_respelt_one_does_not(tmp_path):
 @pytest.mark.parametrize("is_file", [True, False])
 def test_workers_train_on_what_was_hashed(is_file, tmp_path, monkeypatch):
     expected, train = run(FRAME, tmp_path / "untouched"), scheduler.train
-    FRAME.to_csv(file := tmp_path / "t.csv", index=False)
+    file = tmp_path / "t.csv"
+    FRAME.to_csv(file, index=False)
     income = FRAME["income"].to_numpy(copy=True)
     frame = pd.DataFrame({**FRAME, "income": income}, copy=False)
 

@@ -24,9 +24,9 @@ def noise(n=300, seed=0):
     return frame.assign(y=rng.choice(["p", "q"], n))
 
 
-def visits(n_subjects=60, each=5):
+def visits(n_subjects=60, n_visits=5):
     """A subject's rows are nearly the same, and are scattered over the table."""
-    frame = noise(n_subjects).assign(who=range(n_subjects)).loc[np.repeat(range(n_subjects), each)]
+    frame = noise(n_subjects).assign(who=range(n_subjects)).loc[np.repeat(range(n_subjects), n_visits)]
     frame[[*"abcdef"]] += 0.1 * noise(len(frame), 1)[[*"abcdef"]].to_numpy()
     return frame.sample(frac=1, random_state=0).reset_index(drop=True)
 
@@ -38,7 +38,8 @@ def walks(n=300):
 @pytest.fixture
 def init(tmp_path):
     def init(frame, **overrides):
-        frame.to_csv(file := tmp_path / "t.csv", index=False)
+        file = tmp_path / "t.csv"
+        frame.to_csv(file, index=False)
         (tmp_path / "grid.toml").unlink(missing_ok=True)
         grid, said = write_starter(str(tmp_path / "grid"), str(file), "y", overrides)
         read_grid(grid)
@@ -74,7 +75,8 @@ def test_an_ordinary_table_needs_no_decision(init):
 def test_a_rare_class_gets_its_true_probability(init, tmp_path):
     frame = noise(1000).assign(y=lambda rows: rows["a"] + 2 * noise(1000, 1)["a"] > 4.3)
     init(frame, seeds="1", hidden="0", weight_decay="0")
-    sweep.run(tmp_path / "grid.toml", out=(out := tmp_path / "out"), progress=False)
+    out = tmp_path / "out"
+    sweep.run(tmp_path / "grid.toml", out=out, progress=False)
     assert sweep.model(out).predict_proba(frame)[:, 1].mean() == pytest.approx(frame["y"].mean(), rel=0.2)
 
 
@@ -155,7 +157,7 @@ def test_subjects_with_one_or_two_rows_are_groups_and_not_dropped(init):
 
 
 def test_of_several_ids_init_takes_the_outer_of_those_whose_rows_are_alike(init):
-    frame = visits(each=10).rename(columns={"who": "patient_id"})
+    frame = visits(n_visits=10).rename(columns={"who": "patient_id"})
     number = frame.groupby("patient_id").cumcount()
     frame = frame.assign(session_id=number, visit_id=frame["patient_id"] * 5 + number // 2)
     assert init(frame)[0]["group"] == "patient_id"
@@ -165,7 +167,7 @@ def test_a_row_without_a_subject_is_a_group_by_itself(init):
     frame = visits().rename(columns={"who": "patient"})
     frame.loc[[5, 9], "patient"] = np.nan
     assert init(frame)[0]["group"] == "patient"
-    assert cell_of(frame, target="y", group="patient").data.table.units.max() + 1 == 62
+    assert cell_of(frame, target="y", group="patient").data.table.sampling_units.max() + 1 == 62
 
 
 def test_init_warns_where_it_cannot_split_in_order(init):

@@ -82,7 +82,7 @@ def test_lakhs_and_units():
 
 FIXED_BY_INIT = {
     "titles": (["Customers of Smith and Sons", "", "in 2024, by plan", HEADER, *LINES], 3),
-    "a padded title of two cells": (["Exported,2024-01-05,,,", HEADER, *LINES], 1),
+    "a padded title of two fields": (["Exported,2024-01-05,,,", HEADER, *LINES], 1),
     "names above the names": (["who,who,what,what,result", HEADER, *LINES], 1),
     "a title with a comma": (["Customers, by plan, in full", HEADER, *LINES], 1),
     "a label among numbers": ([HEADER, *LINES, f"Total,{FRAME['income'].sum():.2f},,,no"], [121]),
@@ -95,8 +95,9 @@ FIXED_BY_INIT = {
 @pytest.mark.parametrize("form", FIXED_BY_INIT)
 def test_rows_that_are_no_data_are_named_and_then_skipped(save, tmp_path, form):
     rows, skipped = FIXED_BY_INIT[form]
+    file = save("\n".join(rows))
     with pytest.raises(InputError, match="skip_rows"):
-        cell_of(file := save("\n".join(rows)), target="churn")
+        cell_of(file, target="churn")
     grid, said = write_starter(str(tmp_path / "grid"), file, "churn")
     assert tomllib.loads(grid.read_text())["skip_rows"] == skipped and "Set skip_rows" in said
     assert "drop" not in tomllib.loads(grid.read_text())
@@ -104,8 +105,9 @@ def test_rows_that_are_no_data_are_named_and_then_skipped(save, tmp_path, form):
 
 
 def test_a_row_that_seems_to_hold_totals_can_be_kept(save):
+    file = save(CLEAN + TOTALS)
     with pytest.raises(InputError, match="check_totals = false"):
-        cell_of(file := save(CLEAN + TOTALS), target="churn")
+        cell_of(file, target="churn")
     assert len(cell_of(file, target="churn", check_totals=False).data.table) == 121
 
 
@@ -216,7 +218,7 @@ def test_init_takes_settings(command, save, tmp_path):
     command("init", "mine", "--data", "t.csv", "--target", "churn", *settings, "seeds=4,5", "dropout=0.1")
     grid = read_grid(tmp_path / "mine.toml")
     assert [*grid.data[0].table.inputs] == ["income", "plan", "member", "rooms"]
-    found = {(each.settings["hidden"], each.settings["epochs"], each.seeds) for each in grid.cells}
+    found = {(cell.settings["hidden"], cell.settings["epochs"], cell.seeds) for cell in grid.cells}
     assert found == {("8", 7, (4, 5)), ("4x4", 7, (4, 5))} and "folds" not in grid.data[0].settings
 
 

@@ -37,7 +37,7 @@ def saved(frame=FRAME, **options):
     return frame.to_csv(**{"index": False} | options)
 
 
-def with_cell(column, value, row=5, frame=FRAME):
+def with_value(column, value, row=5, frame=FRAME):
     """It is in row `row + 2` of the file."""
     frame = frame.astype({column: object})
     frame.loc[row, column] = value
@@ -63,7 +63,7 @@ SAME = {
     "trailing separators": lines(*(f"{line}," for line in [HEADER, *LINES])),
     "trailing separators below the header": lines(HEADER, *(f"{line}," for line in LINES)),
     "a trailing separator in the header": lines(f"{HEADER},", *LINES),
-    "spaces": saved(FRAME.map(lambda cell: f" {cell} ").rename(columns=" {} ".format)),
+    "spaces": saved(FRAME.map(lambda value: f" {value} ").rename(columns=" {} ".format)),
     "other names": saved(FRAME.rename(columns={"age": "age, in years", "churn": "CHURN"}), sep=";"),
     "a saved index": saved(FRAME.set_axis(np.arange(120)[::-1] * 3), index=True),
     "an index saved twice": saved(FRAME.reset_index(names="Unnamed: 0"), index=True),
@@ -75,7 +75,7 @@ SAME = {
         FRAME.assign(
             churn=[label.upper() + " " * (row % 2) for row, label in enumerate(FRAME["churn"])],
             plan=[
-                unicodedata.normalize(["NFC", "NFD"][row % 2], each) for row, each in enumerate(FRAME["plan"])
+                unicodedata.normalize(["NFC", "NFD"][row % 2], plan) for row, plan in enumerate(FRAME["plan"])
             ],
         )
     ),
@@ -114,7 +114,9 @@ SAME = {
     **{
         f"thousands marked by {mark!r} beside decimal commas": saved(
             FRAME.assign(
-                income=[f"{each:_.2f} kr".replace(".", ",").replace("_", mark) for each in FRAME["income"]]
+                income=[
+                    f"{income:_.2f} kr".replace(".", ",").replace("_", mark) for income in FRAME["income"]
+                ]
             ),
             sep=";",
             decimal=",",
@@ -140,7 +142,8 @@ def test_compressed_text_is_the_same_table(read, suffix, library):
 
 
 def test_a_workbook_is_the_same_table(read, tmp_path):
-    with pd.ExcelWriter(book := tmp_path / "t.xlsx") as writer:
+    book = tmp_path / "t.xlsx"
+    with pd.ExcelWriter(book) as writer:
         FRAME.to_excel(writer, sheet_name="2024", index=False, startrow=2, startcol=1)
         FRAME[:100].rename(columns={"churn": 1}).to_excel(writer, sheet_name="other")
     assert cell_of(book, target="churn").id == read(CLEAN).id
@@ -162,7 +165,7 @@ def test_files_frames_and_arrays_are_the_same_table(read):
         read(saved(sep="\t"), "t.tsv").id,
         read(saved(header=False), header=False, target=4).id,
         read(FRAME.set_axis([f"row {row}" for row in range(120)]).to_parquet(), "t.parquet").id,
-        *(cell_of(each, target="churn").id for each in (FRAME, nullable, pa.table(FRAME), (X, y))),
+        *(cell_of(data, target="churn").id for data in (FRAME, nullable, pa.table(FRAME), (X, y))),
         cell_of((X.to_numpy(), y.tolist())).id,
         cell_of(FRAME.assign(note=[f"n{row}" for row in range(120)]), target="churn", drop="note").id,
     }
@@ -171,11 +174,11 @@ def test_files_frames_and_arrays_are_the_same_table(read):
 
 def test_any_change_of_content_is_another_table(read):
     changed = [
-        with_cell("income", 1.0),
-        with_cell("plan", "new"),
-        with_cell("churn", "no", FRAME["churn"].eq("yes").argmax()),
+        with_value("income", 1.0),
+        with_value("plan", "new"),
+        with_value("churn", "no", FRAME["churn"].eq("yes").argmax()),
     ]
-    assert len({read(each).id for each in [CLEAN, *changed, lines(HEADER, *LINES[:-1])]}) == 5
+    assert len({read(text).id for text in [CLEAN, *changed, lines(HEADER, *LINES[:-1])]}) == 5
 
 
 TOTALS = f"{FRAME['age'].sum()},{FRAME['income'].sum():.2f}"
@@ -237,11 +240,11 @@ REFUSED = {
         )
     },
     "no header": (saved(header=False), "header = false"),
-    "a word among numbers": (with_cell("income", "unknown"), '"income" has "unknown" in row 7'),
-    "a word after blank lines": ("\n\n" + with_cell("income", "?!"), '"income" has "?!" in row 9'),
+    "a word among numbers": (with_value("income", "unknown"), '"income" has "unknown" in row 7'),
+    "a word after blank lines": ("\n\n" + with_value("income", "?!"), '"income" has "?!" in row 9'),
     "percentages beside fractions": (saved(FRAME.assign(age=["5%", "0", "0.1"] * 40)), '"0.1" in row 4'),
     "two currencies": (saved(FRAME.assign(age=["$5", "\N{POUND SIGN}10"] * 60)), '10" in row 3'),
-    "a decimal comma among points": (with_cell("income", "3,14"), 'set decimal = ","'),
+    "a decimal comma among points": (with_value("income", "3,14"), 'set decimal = ","'),
     "commas that may be thousands": (
         saved(FRAME.assign(age=1, income=["1,677", "725"] * 60), sep="\t"),
         '"1,677" could be thousands',
@@ -255,7 +258,7 @@ REFUSED = {
         saved(FRAME[["churn"]].assign(note=[f"n{row}" for row in range(120)])),
         '"note" has 120',
     ),
-    "infinity": (with_cell("income", "inf"), 'row 7, column "income": "inf"'),
+    "infinity": (with_value("income", "inf"), 'row 7, column "income": "inf"'),
     "a short row": (lines(HEADER, *LINES[:9], "30,10", *LINES[9:]), "row 11 has 2 fields"),
     "a long row": (lines(HEADER, *LINES[:9], "30,1,000,basic,True,no"), "row 11 has 6 fields"),
     "an open quote": (lines(HEADER, *LINES[:9], '30,10,"basic,True,no', *LINES[9:]), "row 11 has"),
@@ -282,7 +285,7 @@ REFUSED = {
         'Add problem = "classification"',
     ),
     "a word in a numeric target": (
-        with_cell("churn", "oops", frame=FRAME.assign(churn=FRAME["income"])),
+        with_value("churn", "oops", frame=FRAME.assign(churn=FRAME["income"])),
         '"oops"',
     ),
 }
@@ -315,7 +318,7 @@ def test_settings_overrule_what_a_column_looks_like(read):
     classes = read(content, categorical=["DOORS"], problem="classification")
     numbers = read(content, categorical="doors", problem="regression")
     # Age and its gaps, income, three plans, two kinds of member and four kinds of door.
-    assert [each.data.shapes[0][:2] for each in (classes, numbers)] == [(12, 3), (12, 1)]
+    assert [cell.data.shapes[0][:2] for cell in (classes, numbers)] == [(12, 3), (12, 1)]
 
 
 def test_what_only_resembles_a_fault_is_read(read):
@@ -354,8 +357,8 @@ def test_declared_categories_are_categories_in_every_format(read):
     )
     assert plain.data.shapes[0].n_inputs == 16
     assert {
-        cell_of(each, target="churn").id
-        for each in (frame, views, (views.drop_columns("churn"), views["churn"]))
+        cell_of(data, target="churn").id
+        for data in (frame, views, (views.drop_columns("churn"), views["churn"]))
     } == {plain.id}
     assert read(frame.astype({"band": str}).to_parquet(), "t.parquet").id == plain.id
 
@@ -380,11 +383,12 @@ def test_a_series_that_doubles_has_no_totals(read):
 
 
 def test_stored_types_give_what_their_text_gives(read, tmp_path):
-    (folder := tmp_path / "spark.parquet").mkdir()
+    folder = tmp_path / "spark.parquet"
+    folder.mkdir()
     for part in (0, 1):
         FRAME[60 * part :][:60].to_parquet(folder / f"part-{part}.parquet", index=False)
     forms = [
-        FRAME.assign(income=[Decimal(f"{each:.2f}") for each in FRAME["income"]]),
+        FRAME.assign(income=[Decimal(f"{income:.2f}") for income in FRAME["income"]]),
         FRAME.assign(never=pd.NaT, nothing=None, same=pd.Timestamp("2024-01-01")),
         FRAME.set_index([np.arange(120) // 2, np.arange(120) % 2]),
         FRAME.set_axis([None, 1.5, ("a", "b"), pd.Timestamp("2024-01-01"), "churn"], axis=1),
@@ -392,7 +396,7 @@ def test_stored_types_give_what_their_text_gives(read, tmp_path):
         pa.table(FRAME).to_reader(),
         folder,
     ]
-    assert [cell_of(each, target="churn").id for each in forms] == [read(CLEAN).id] * len(forms)
+    assert [cell_of(data, target="churn").id for data in forms] == [read(CLEAN).id] * len(forms)
 
 
 def test_masks_and_categories_of_arrays_count():
@@ -443,7 +447,8 @@ def test_numbers_may_name_columns(read):
 def test_what_was_understood_is_counted(tmp_path):
     frame = amounts().assign(same=1)
     frame.loc[[0, 1], "spend"] = np.nan
-    (path := tmp_path / "t.csv").write_text(saved(frame, na_rep="NA"), encoding="utf-8")
+    path = tmp_path / "t.csv"
+    path.write_text(saved(frame, na_rep="NA"), encoding="utf-8")
     text = "".join(understood(read_grid({"data": str(path), "target": ["spend", "visits"], "folds": 3})))
     for part in [
         "118 rows, after leaving out 2 without a target",
@@ -461,8 +466,10 @@ def test_paths_start_at_the_grid_or_for_overrides_at_the_working_directory(tmp_p
     FRAME.to_csv(tmp_path / "sub/t.csv", index=False)
     FRAME[:100].to_csv(tmp_path / "t.csv", index=False)
     monkeypatch.chdir(tmp_path)
-    grids = [read_grid("sub/grid.toml", each) for each in ({}, {"data": "t.csv", "drop": "age,plan"})]
-    assert [len(each.data[0].table) for each in grids] == [120, 100]
+    grids = [
+        read_grid("sub/grid.toml", overrides) for overrides in ({}, {"data": "t.csv", "drop": "age,plan"})
+    ]
+    assert [len(grid.data[0].table) for grid in grids] == [120, 100]
     assert [*grids[1].data[0].table.inputs] == ["income", "member"]
 
 

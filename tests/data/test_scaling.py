@@ -47,7 +47,7 @@ def test_a_stray_value_is_named_and_hardly_changes_the_other_rows(clean, tmp_pat
     frame.loc[row, column] = value
     with pytest.warns(sweep.DataWarning, match=f"{column} = {value} in row {row}. "):
         found, model = run(frame, tmp_path, keep="best")
-    errors = [np.std(each.predict(line()) - line()["y"]) for each in (model, expected)]
+    errors = [np.std(fitted.predict(line()) - line()["y"]) for fitted in (model, expected)]
     assert errors[0] < 1.1 * errors[1]
     X, y = model.rows("test", frame)
     assert found.test_rmse == pytest.approx(np.sqrt(np.mean((model.predict(X) - y) ** 2)), rel=1e-4)
@@ -125,7 +125,7 @@ def test_a_few_percent_of_large_targets_are_learned_as_they_are():
 )
 def test_strays_are_found_whatever_their_size(seed, n_rows, strays, scale):
     values = np.r_[strays, np.nan, np.random.default_rng(seed).normal(50, 10, n_rows)] * scale
-    assert stray_rows(values).tolist() == [*range(len(strays))]
+    assert stray_rows(values).tolist() == list(range(len(strays)))
 
 
 @pytest.mark.parametrize("scale", ["robust", "standard", "minmax"])

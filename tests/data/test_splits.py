@@ -33,11 +33,12 @@ def test_stratified_folds_divide_the_rows_that_are_not_test_rows(counts, folds, 
     _, found = splits_of(y, folds=folds, split_seed=split_seed)
     test = found[0]["test"]
     assert abs(len(test) - 0.2 * len(y)) <= 0.5
-    assert sorted([*test, *(row for each in found for row in each["val"])]) == [*range(len(y))]
-    for each in found:
-        assert sorted(np.concatenate([*each.values()])) == [*range(len(y))] and (each["test"] == test).all()
+    assert sorted([*test, *(row for fold in found for row in fold["val"])]) == list(range(len(y)))
+    for fold in found:
+        assert sorted(np.concatenate(list(fold.values()))) == list(range(len(y)))
+        assert (fold["test"] == test).all()
     assert abs(np.unique(y[test], return_counts=True)[1] - 0.2 * np.array(counts)).max() < 1.5
-    held = np.array([np.unique(y[each["val"]], return_counts=True)[1] for each in found])
+    held = np.array([np.unique(y[fold["val"]], return_counts=True)[1] for fold in found])
     assert np.ptp(held, axis=0).max() <= 1 and np.ptp(held.sum(1)) <= 1
 
 
@@ -57,7 +58,7 @@ def test_a_class_of_three_rows_reaches_every_split():
 def test_a_group_stays_whole(seed, settings):
     groups = np.random.default_rng(seed).integers(0, 40, 300)
     for found in splits_of(np.arange(300) / 7, groups, **settings)[1]:
-        assert sum(len({*groups[rows]}) for rows in found.values()) == len({*groups})
+        assert sum(len(set(groups[rows])) for rows in found.values()) == len(set(groups))
         assert sum(map(len, found.values())) == 300 and abs(len(found["test"]) - 60) < 10
 
 
@@ -79,7 +80,7 @@ def test_subsets_are_nested_and_stratified_and_leave_the_other_splits():
     y = np.repeat(["a", "b"], [150, 50])
     small, large, whole = (splits_of(y, n_train=n)[1][0] for n in (8, 40, 128))
     assert {*small["train"]} < {*large["train"]} < {*whole["train"]}
-    assert [(y[each["train"]] == "b").sum() for each in (small, large)] == [2, 10]
+    assert [(y[splits["train"]] == "b").sum() for splits in (small, large)] == [2, 10]
     assert all((small[split] == whole[split]).all() for split in ("val", "test"))
 
 
@@ -89,7 +90,7 @@ def test_label_noise_changes_its_share_of_the_training_labels_only():
         cell_of((X, y), problem="classification", label_noise=share).data.source(0).targets.argmax(0)
         for share in (0, 0.125, 0.5)
     )
-    assert [(each != clean)[:192].sum() for each in (some, more)] == [24, 96]
+    assert [(noisy != clean)[:192].sum() for noisy in (some, more)] == [24, 96]
     assert (more[some != clean] == some[some != clean]).all() and (more[192:] == clean[192:]).all()
     assert {*(more - clean)[:192] % 3} == {0, 1, 2}
 
@@ -109,7 +110,7 @@ def test_each_fold_is_encoded_from_its_own_training_rows():
             (number, ["income"]),
             (OneHotEncoder(handle_unknown="ignore"), ["plan", "member"]),
         ).fit(frame.iloc[rows["train"]])
-        expected = encoder.transform(frame.iloc[np.concatenate([*rows.values()])])
+        expected = encoder.transform(frame.iloc[np.concatenate(list(rows.values()))])
         np.testing.assert_allclose(data.source(fold).inputs.T, expected, atol=1e-6)
 
 
