@@ -9,6 +9,7 @@ import numpy as np
 
 from sweep.data.dataset import DataShape
 from sweep.grid import Cell
+from sweep.grid.order import RunOrder
 from sweep.settings.hyperparams import hyperparams_of, numbers_of
 from sweep.settings.model import ModelSpec
 from sweep.spec.model import RunModels
@@ -28,20 +29,16 @@ class Lot(NamedTuple):
 
     cell: Cell
     fold: int  # 0 where there are no folds
-    first_run: int  # its position in the whole grid
     seeds: tuple[int, ...]
+    positions: Int[np.ndarray, "seed"]  # of its runs in the whole grid
 
     @property
-    def positions(self) -> slice:
-        """Where its runs are in the whole grid, in which a seed's folds follow each other."""
-        stride = len(self.cell.data.shapes)
-        return slice(self.first_run, self.first_run + len(self.seeds) * stride, stride)
+    def first_run(self) -> int:
+        return int(self.positions[0])
 
     def some(self, start: int, stop: int) -> Lot:
         """Returns the lot of a range of its seeds."""
-        return self._replace(
-            first_run=self.first_run + start * self.positions.step, seeds=self.seeds[start:stop]
-        )
+        return self._replace(seeds=self.seeds[start:stop], positions=self.positions[start:stop])
 
     @property
     def shape(self) -> DataShape:
@@ -59,13 +56,19 @@ class Lot(NamedTuple):
         )
 
 
-def lots_of(cells: Iterable[Cell]) -> list[Lot]:
+def lots_of(cells: Sequence[Cell]) -> list[Lot]:
     """Splits each cell into its folds."""
+    n_seeds = np.array([len(cell.seeds) for cell in cells], np.int64)
+    n_folds = np.array([len(cell.data.shapes) for cell in cells], np.int64)
+    order = RunOrder.of(n_seeds, n_folds)
+    positions_by_lot = np.lexsort((order.fold, order.cell))
     lots = []
-    first_run = 0
+    start = 0
     for cell in cells:
-        lots += [Lot(cell, fold, first_run + fold, cell.seeds) for fold in range(len(cell.data.shapes))]
-        first_run += cell.n_runs
+        for fold in range(len(cell.data.shapes)):
+            stop = start + len(cell.seeds)
+            lots.append(Lot(cell, fold, cell.seeds, positions_by_lot[start:stop]))
+            start = stop
     return lots
 
 
@@ -85,17 +88,13 @@ class Group:
         )
         self._data, data_of_lot = _factorize((lot.cell.data, lot.fold) for lot in lots)
         timelines, timeline_of_lot = _factorize(lot.timeline for lot in lots)
-        n_seeds = np.array([len(lot.seeds) for lot in lots])
-        strides = np.array([len(lot.cell.data.shapes) for lot in lots])
-        first_runs = np.array([lot.first_run for lot in lots])
 
         # These have an entry for each run.
-        self._lot = np.repeat(np.arange(len(lots)), n_seeds)
+        self._lot = np.repeat(np.arange(len(lots)), [len(lot.seeds) for lot in lots])
         self._seed = np.concatenate([np.array(lot.seeds, np.int64) for lot in lots])
         data_seed = 0 if spec.compile_key.is_table else self._seed
         self.source = data_of_lot[self._lot] << _SEED_BITS | data_seed
-        place_in_lot = np.arange(len(self._lot)) - (n_seeds.cumsum() - n_seeds)[self._lot]
-        self.position = first_runs[self._lot] + place_in_lot * strides[self._lot]
+        self.position = np.concatenate([lot.positions for lot in lots])
 
         timeline_of_run = timeline_of_lot[self._lot]
         order = np.lexsort((self.source, timeline_of_run))

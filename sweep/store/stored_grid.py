@@ -13,6 +13,7 @@ from sweep._util.locations import relative
 from sweep.data.tasks.source import Data
 from sweep.data.tasks.table import TableData
 from sweep.grid import Grid
+from sweep.grid.order import RunOrder
 from sweep.settings.columns import SPLITS, curve_measures, run_measures
 from sweep.settings.declared import SETTINGS
 from sweep.settings.model import SHAPE_SETTING, WIDTH
@@ -90,21 +91,13 @@ class StoredGrid(NamedTuple):
         return int(seeds_per_cell @ self._runs_per_seed())
 
     def runs(self) -> tuple[pa.Array, pa.Array]:
-        """Returns each run's row in `cells` and its id, in grid order: by cell, then seed, then fold.
-
-        Plans number the runs in the same order, and take masks over these ids by position.
-        """
+        """Returns each run's row in `cells` and its id, in grid order."""
         seed_lists = self.cells["seeds"].combine_chunks()
-        cell_of_seed = pc.list_parent_indices(seed_lists).to_numpy()
-        n_runs_of_seed = self._runs_per_seed()[cell_of_seed]
-        first_run_of_seed = n_runs_of_seed.cumsum() - n_runs_of_seed
-
-        cell_of_run = cell_of_seed.repeat(n_runs_of_seed)
-        seeds = seed_lists.flatten().to_numpy().repeat(n_runs_of_seed)
-        folds = np.arange(len(cell_of_run)) - first_run_of_seed.repeat(n_runs_of_seed)
-        folds[self._n_folds()[cell_of_run] == 0] = NEVER
-        cell_ids = self.cells["cell_id"].combine_chunks().take(cell_of_run)
-        return pa.array(cell_of_run), run_ids(cell_ids, seeds, folds)
+        order = RunOrder.of(pc.list_value_length(seed_lists).to_numpy(), self._runs_per_seed())
+        cell_ids = self.cells["cell_id"].combine_chunks().take(order.cell)
+        seeds = seed_lists.flatten().to_numpy()[order.seed]
+        folds = np.where(self._n_folds()[order.cell] == 0, NEVER, order.fold)
+        return pa.array(order.cell), run_ids(cell_ids, seeds, folds)
 
     def _n_folds(self) -> np.ndarray:
         """Returns each cell's number of folds, which is 0 without cross-validation."""
