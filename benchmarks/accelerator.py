@@ -14,7 +14,7 @@ from benchmarks.peers import Peers, Timing, fastest, format_timing
 from benchmarks.steady import check_losses, make_problem
 from benchmarks.workloads import WORKLOADS, Workload
 from sweep.runtime import scheduler
-from sweep.runtime.launch import Where, launched
+from sweep.runtime.launch import RunOptions, open_launch
 from sweep.runtime.workers import stop_workers
 from sweep.spec.hardware import Hardware
 from sweep.spec.program import Program
@@ -57,7 +57,9 @@ def _time_step(workload: Workload, hardware: Hardware) -> StepTiming:
     """Times the layouts that a long sweep would time, in the same way, and returns the fastest."""
     with (
         tempfile.TemporaryDirectory() as out,
-        launched(workload.grid(_MANY_EPOCHS), None, Where(out, hardware.platform, 1, None, None)) as launch,
+        open_launch(
+            workload.grid(_MANY_EPOCHS), None, RunOptions(out, hardware.platform, 1, None, None)
+        ) as launch,
     ):
         plan = launch.plan
         job = plan.jobs[0]

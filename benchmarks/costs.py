@@ -16,8 +16,8 @@ from typing import Any
 import numpy as np
 import scipy.optimize
 
-from benchmarks.drawing import draw_workloads
-from sweep.data.tasks.table import supplier
+from benchmarks.random_workloads import draw_workloads
+from sweep.data.tasks.table import make_source_loader
 from sweep.grid import read_grid
 from sweep.planning import cpu
 from sweep.planning.groups import Group, Lot, lots_of
@@ -38,7 +38,7 @@ def tiles(seed: int, count: int) -> Iterator[tuple[str, Tile, dict[str, Any]]]:
     for name, workload in draw_workloads(seed, count).items():
         grid = read_grid(workload._replace(seeds=32, rates=_RATES).grid(epochs=0))
         lots = lots_of(grid.cells)
-        supply = supplier(grid.data)
+        supply = make_source_loader(grid.data)
         spec = StepSpec.of(lots[0].cell, lots[0].shape)
         for config in _configs(spec, rng):
             tile = _tile(spec, config, lots)

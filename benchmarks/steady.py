@@ -11,9 +11,9 @@ import jax
 import numpy as np
 
 import sweep
-from benchmarks.drawing import draw_workloads
 from benchmarks.markdown import TIMES, format_step_time, print_header, print_row
 from benchmarks.peers import PEERS, Peers, Problem, Timing, fastest, format_timing
+from benchmarks.random_workloads import draw_workloads
 from benchmarks.workloads import WORKLOADS, Workload
 from sweep.data.tasks.generated import Generated
 from sweep.engine.batches import batch_rows, seed_order

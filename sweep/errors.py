@@ -36,7 +36,7 @@ def missing_extra(name: str) -> Iterator[None]:
         raise MissingExtra(f"This needs {error.name}, which is not installed. {fix}") from None
 
 
-def tell(text: str) -> None:
+def print_stderr(text: str) -> None:
     """Prints a line on standard error. A sweep goes on if that is closed, or is a log on a full disk."""
     with contextlib.suppress(OSError):
         print(text, file=sys.stderr, flush=True)

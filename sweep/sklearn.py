@@ -22,7 +22,7 @@ from sweep.predict.networks import Ensemble
 from sweep.settings.registry import CLASSIFICATION, REGRESSION
 from sweep.stats.design import cell_keys, codes, first_rows, repeats_of
 from sweep.stats.metric_info import direction, split_of
-from sweep.stats.scores import is_diverged, scored, values_of
+from sweep.stats.scores import is_diverged, resolve_metric, values_of
 from sweep.store import Folder
 
 with missing_extra("sklearn"):
@@ -110,7 +110,7 @@ class _SweepEstimator(BaseEstimator):
 
     def _rank_cells(self) -> list[str]:
         """Sets the attributes that `GridSearchCV` has, and returns the ids of the best cell's runs."""
-        runs, self.metric_ = scored(self.runs_, self.metric)
+        runs, self.metric_ = resolve_metric(self.runs_, self.metric)
         cell_of_run = codes(runs, cell_keys(runs))
         self.cv_results_ = _cv_results(runs, cell_of_run, self.metric_)
         self.best_index_ = int(self.cv_results_["rank_test_score"].argmin())

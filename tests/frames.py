@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pandas as pd
 
-from sweep.data.scoring.block_scores import unpacked
+from sweep.data.scoring.block_scores import decode_block_scores
 from sweep.settings.columns import held_out_column, is_metric
 
 
@@ -26,7 +26,7 @@ def assert_same_runs(found, expected, **tolerance):
 
 def _row_scores(runs, metric):
     values = runs.get(held_out_column(metric), runs[metric]).fillna(runs[metric])
-    return unpacked(runs["block_scores"], metric, values.to_numpy(float))
+    return decode_block_scores(runs["block_scores"], metric, values.to_numpy(float))
 
 
 def frame(cells, metric="test_accuracy", **columns):

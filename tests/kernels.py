@@ -5,7 +5,7 @@ import os
 import jax
 import numpy as np
 
-from sweep.engine.kernel.launching import Kernel
+from sweep.engine.layouts.kernel.launching import Kernel
 from sweep.runtime.workers import warm_pool
 
 # A virtual device compiles the very same source for the host.

@@ -42,7 +42,7 @@ ACTIVATIONS = {
 }
 
 
-def loss_and_slope(name, outputs, targets):
+def loss_and_gradient(name, outputs, targets):
     """Returns the mean loss, and its gradient with respect to the outputs."""
     if name == "cross_entropy":
         rows = len(outputs)
@@ -107,11 +107,11 @@ class Network:
         return values, derivatives
 
     def loss(self, x, y):
-        return loss_and_slope(self.settings["loss"], self.forward(x)[0][-1], y)[0]
+        return loss_and_gradient(self.settings["loss"], self.forward(x)[0][-1], y)[0]
 
     def gradients(self, x, y):
         values, derivatives = self.forward(x)
-        _, cotangent = loss_and_slope(self.settings["loss"], values[-1], y)
+        _, cotangent = loss_and_gradient(self.settings["loss"], values[-1], y)
         gradients = []
         for layer in reversed(range(len(derivatives))):
             delta = cotangent * derivatives[layer]

@@ -220,7 +220,7 @@ def _call_with_timeout(function: Callable[[], None], seconds: float) -> None:
 
 
 @contextlib.contextmanager
-def hurrying() -> Iterator[None]:
+def without_retries() -> Iterator[None]:
     """Turns retries off in every thread, so that a sweep which is being stopped waits for no bucket."""
     _retries_disabled.set()
     try:
@@ -250,7 +250,7 @@ class Outage:
             if time.monotonic() - self._failing_since >= _LONGEST_OUTAGE:
                 raise
 
-    def outlast[Result](self, function: Callable[[], Result]) -> Result:
+    def retry[Result](self, function: Callable[[], Result]) -> Result:
         """Calls `function` again and again, until it succeeds or the bucket has been failing for too long."""
         while True:
             with self.tolerated():

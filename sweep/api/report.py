@@ -21,8 +21,8 @@ from sweep.stats import variance_shares
 from sweep.stats.batches import with_full_batches
 from sweep.stats.design import Names, axes_of, column_names
 from sweep.stats.ranking import Ranking
-from sweep.stats.sampling import binned
-from sweep.stats.scores import by_metric, is_diverged
+from sweep.stats.sampling import bin_sampled_axes
+from sweep.stats.scores import group_by_metric, is_diverged
 from sweep.stats.selection import finished_runs, select
 from sweep.store import Folder, StoredGrid
 from sweep.studies import study_of
@@ -128,7 +128,7 @@ def _analyze(
     """
     opening: list[Block] = []
     blocks: defaultdict[str, list[Block]] = defaultdict(list)  # by the section's title
-    subsets = list(by_metric(runs, metric, best))
+    subsets = list(group_by_metric(runs, metric, best))
     for index, (subset, metric_name) in enumerate(subsets, 1):
         figure_prefix = f"metric-{index}-" if len(subsets) > 1 else ""
         ranking = Ranking.of_cells(subset, grid.axes, metric_name)
@@ -137,19 +137,21 @@ def _analyze(
         scope = ""
         if len(subset) < len(runs):
             scope = f" of the {len(subset):,} {subset['problem'].iloc[0]} runs with {label(metric_name)}"
-        opening += answers.best(ranking, scope)
+        opening += answers.best_cell(ranking, scope)
         opening += answers.what_matters(subset, axes, shares)
         if is_diverged(subset).all():
             continue
         blocks["Leaderboard"] += answers.leaderboard(ranking)
         if shares["share"].notna().any() and axes:
-            blocks["What matters"] += evidence.overview(binned(subset), shares, tune, figure_prefix)
-            blocks["Each axis"] += evidence.axis_effects(binned(subset), axes, shares, tune, figure_prefix)
+            blocks["What matters"] += evidence.overview(bin_sampled_axes(subset), shares, tune, figure_prefix)
+            blocks["Each axis"] += evidence.axis_effects(
+                bin_sampled_axes(subset), axes, shares, tune, figure_prefix
+            )
         axes_by_effect = evidence.ranked_axes(shares)
         blocks["Learning curves"] += learning_curves(folder, grid, ranking, axes_by_effect, figure_prefix)
 
     axes = axes_of(runs, grid.axes)
-    opening += answers.failures(runs, axes)
+    opening += answers.divergence_summary(runs, axes)
     diverged = Section("Diverged runs", list(evidence.diverged_runs(runs, axes)))
     return opening, [*_make_sections(blocks), diverged]
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import pandas as pd
 
 from sweep.errors import InputError
-from sweep.runtime.launch import Where, launched
+from sweep.runtime.launch import RunOptions, open_launch
 from sweep.store import Folder, curves_table, runs_table, to_frame
 from sweep.store.versions import with_versions_apart
 
@@ -48,8 +48,8 @@ def run(
             `concurrent.futures.Executor`.
         progress: Whether to show what was understood of a table, and progress, on standard error.
     """
-    options = Where(out, device, workers, shard, executor)
-    with launched(grid, _with_data(overrides, data), options) as launch:
+    options = RunOptions(out, device, workers, shard, executor)
+    with open_launch(grid, _with_data(overrides, data), options) as launch:
         return to_frame(launch.run(progress))
 
 
@@ -65,8 +65,8 @@ def plan(
     executor: Any = None,
 ) -> Plan:
     """Checks a grid and estimates what `run` would take with the same arguments. It writes nothing."""
-    options = Where(out, device, workers, shard, executor)
-    with launched(grid, _with_data(overrides, data), options) as launch:
+    options = RunOptions(out, device, workers, shard, executor)
+    with open_launch(grid, _with_data(overrides, data), options) as launch:
         return launch.plan
 
 

@@ -31,7 +31,7 @@ from sweep.cli.options import (
     split_names,
     tuned_axes,
 )
-from sweep.errors import InputError, SweepError, tell
+from sweep.errors import InputError, SweepError, print_stderr
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -92,15 +92,15 @@ def run(
             from sweep.cli import display
             from sweep.grid.overrides import split_arguments
             from sweep.reporting.census import describe_folder
-            from sweep.runtime.launch import Where, launched
+            from sweep.runtime.launch import RunOptions, open_launch
             from sweep.runtime.progress import duration
             from sweep.store import to_frame
 
-            options = Where(out, device, workers, shard, scheduler)
-            with launched(grid, split_arguments(overrides or []), options) as launch:
+            options = RunOptions(out, device, workers, shard, scheduler)
+            with open_launch(grid, split_arguments(overrides or []), options) as launch:
                 runs = to_frame(launch.run(progress=True))
         except KeyboardInterrupt:
-            tell("Stopped. Finished runs are stored; run the same command again to go on.")
+            print_stderr("Stopped. Finished runs are stored; run the same command again to go on.")
             raise typer.Exit(_INTERRUPTED_STATUS) from None
         finally:
             stop_workers()
@@ -128,10 +128,10 @@ def plan(
     """
     from sweep.cli import display
     from sweep.grid.overrides import split_arguments
-    from sweep.runtime.launch import Where, launched
+    from sweep.runtime.launch import RunOptions, open_launch
 
-    options = Where(out, device, workers, shard, scheduler)
-    with _exit_on_error(), launched(grid, split_arguments(overrides or []), options) as launch:
+    options = RunOptions(out, device, workers, shard, scheduler)
+    with _exit_on_error(), open_launch(grid, split_arguments(overrides or []), options) as launch:
         display.print_plan(launch.plan, launch.folder)
 
 
@@ -289,11 +289,11 @@ def init(
 
     Example: sweep init mine --data sales.csv --target churned
     """
-    from sweep.cli.template import write_starter
+    from sweep.cli.template import write_template
     from sweep.grid.overrides import split_arguments
 
     with _exit_on_error():
-        path, summary = write_starter(name, data, target, split_arguments(settings or []))
+        path, summary = write_template(name, data, target, split_arguments(settings or []))
     print(f"{summary}Wrote {path}. Edit it, then: sweep run {shlex.quote(str(path))}")
 
 
@@ -323,8 +323,8 @@ def _exit_on_error() -> Iterator[None]:
     except BrokenPipeError:
         raise  # Typer ends quietly, as `sweep show | head` expects
     except MemoryError:
-        tell("Error: out of memory. Stored runs are safe. Free some, and try again.")
+        print_stderr("Error: out of memory. Stored runs are safe. Free some, and try again.")
         raise typer.Exit(1) from None
     except (SweepError, OSError) as error:
-        tell(f"Error: {error}")
+        print_stderr(f"Error: {error}")
         raise typer.Exit(2 if isinstance(error, InputError) else 1) from None

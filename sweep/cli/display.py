@@ -12,12 +12,12 @@ from sweep.planning.planner import Plan
 from sweep.reporting import comparisons, formats, rankings
 from sweep.reporting.census import runs_outside
 from sweep.reporting.table import Table
-from sweep.runtime.data_summary import understood
+from sweep.runtime.data_summary import summarize_data
 from sweep.runtime.progress import duration
 from sweep.stats import compare, variance_shares
 from sweep.stats.design import column_names, data_axes, decides
 from sweep.stats.ranking import Ranking
-from sweep.stats.scores import by_metric, divergence_notes
+from sweep.stats.scores import divergence_notes, group_by_metric
 from sweep.store import Folder
 
 if TYPE_CHECKING:
@@ -31,7 +31,7 @@ _MAX_DATA_SETS = 24
 
 def print_plan(plan: Plan, folder: Folder) -> None:
     """Prints the summary of a grid's data, and then what its sweep would take."""
-    print(*understood(plan.grid), sep="", end="")
+    print(*summarize_data(plan.grid), sep="", end="")
     axes = f"over {', '.join(map(label, plan.grid.axes))}" if plan.grid.axes else ""
     lines = {
         "Grid": label(plan.grid.name),
@@ -87,11 +87,11 @@ def print_summary(
     tune = column_names(runs, tune, "--tune")
     ranked: list[Ranking] = []
     notes: list[str] = []
-    for subset, metric_name in by_metric(runs, metric, best):
+    for subset, metric_name in group_by_metric(runs, metric, best):
         if not keys:
             of_cells = Ranking.of_cells(subset, axes, metric_name, tune)
             ranked.append(of_cells)
-            notes += rankings.notes_on(of_cells)
+            notes += rankings.ranking_notes(of_cells)
             continue
         pooled = Ranking.of_groups(subset, keys, metric_name, tune)
         pooled_axes = [
@@ -100,11 +100,11 @@ def print_summary(
         if pooled_axes:
             per_data_set = Ranking.of_groups(subset, keys, metric_name, tune, pooled_axes)
             ranked += [per_data_set, pooled]
-            notes += rankings.notes_on(per_data_set)
+            notes += rankings.ranking_notes(per_data_set)
             notes += pooled.summary.attrs["interval_notes"]
         else:
             ranked.append(pooled)
-            notes += rankings.notes_on(pooled)
+            notes += rankings.ranking_notes(pooled)
 
     is_brief = form == "text" and not top
 
@@ -124,13 +124,13 @@ def print_summary(
 
 
 def _pooled_leaderboard(ranking: Ranking, top: int | None, is_brief: bool) -> Table:
-    title = f"by {', '.join(map(label, ranking.shown))}{rankings.pooling(ranking)}"
+    title = f"by {', '.join(map(label, ranking.shown))}{rankings.pooling_suffix(ranking)}"
     rows = ranking.summary
     max_rows = _MAX_ROWS if is_brief else top
     if top and len(ranking.leaders) > 1:  # the ranks restart, and `top` applies to each series of them
         rows = rows[rows["rank"] <= top]
         max_rows = None
-    return rankings.board(ranking, title, rows, max_rows)
+    return rankings.leaderboard_table(ranking, title, rows, max_rows)
 
 
 def _leaderboards_by_data_set(ranking: Ranking, top: int | None, is_brief: bool) -> list[Table]:
@@ -139,7 +139,7 @@ def _leaderboards_by_data_set(ranking: Ranking, top: int | None, is_brief: bool)
     tables = []
     for name, rows in itertools.islice(ranking.boards(), _MAX_DATA_SETS if is_brief else None):
         title = f"for {name}" if name else ""
-        tables.append(rankings.board(ranking, title, rows, max_rows))
+        tables.append(rankings.leaderboard_table(ranking, title, rows, max_rows))
     n_hidden = n_data_sets - len(tables)
     if n_hidden:
         note = f"Not shown: {counted(n_hidden, 'more data set')}. Pick some with --where."
@@ -159,7 +159,7 @@ def print_variance(
     """Prints each axis's share of the variance, in a table for each metric."""
     results = [
         variance_shares(subset, axes, metric_name, tune=tune)
-        for subset, metric_name in by_metric(runs, metric, best)
+        for subset, metric_name in group_by_metric(runs, metric, best)
     ]
     frames = (
         shares.assign(within=shares["within"].map(", ".join), of=shares.attrs["of"]) for shares in results

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import optax
 from jax.extend.core import JaxprEqn
 
-from sweep.engine.interpreter import bind, replayed
+from sweep.engine.interpreter import bind, interpret
 
 
 def with_quick_corrections(optimizer: optax.GradientTransformation) -> optax.GradientTransformation:
@@ -21,7 +21,7 @@ def with_quick_corrections(optimizer: optax.GradientTransformation) -> optax.Gra
 
     def update(*arguments: Any) -> Any:
         traced, shapes = jax.make_jaxpr(lambda: optimizer.update(*arguments), return_shape=True)()
-        return jax.tree.unflatten(jax.tree.structure(shapes), replayed(traced, [], _quick_rule))
+        return jax.tree.unflatten(jax.tree.structure(shapes), interpret(traced, [], _quick_rule))
 
     return optax.GradientTransformation(optimizer.init, update)
 

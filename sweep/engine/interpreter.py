@@ -13,7 +13,7 @@ from jax.extend.core import JaxprEqn, Literal
 Rule = Callable[[JaxprEqn, list[Any]], Any]
 
 
-def replayed(traced: Any, arguments: Sequence[Any], rule: Rule) -> list[Any]:
+def interpret(traced: Any, arguments: Sequence[Any], rule: Rule) -> list[Any]:
     """Evaluates what `jax.make_jaxpr` gave, and follows calls of other functions into them.
 
     Arguments and results are whatever the rule works on. Constants reach it as they are.
@@ -28,7 +28,7 @@ def replayed(traced: Any, arguments: Sequence[Any], rule: Rule) -> list[Any]:
     for equation in jaxpr.eqns:
         operands = [read(variable) for variable in equation.invars]
         callee = equation.params.get("jaxpr" if equation.primitive.name == "jit" else "call_jaxpr")
-        results = replayed(callee, operands, rule) if callee else rule(equation, operands)
+        results = interpret(callee, operands, rule) if callee else rule(equation, operands)
         values.update(zip(equation.outvars, jax.tree.leaves(results), strict=True))
     return [read(variable) for variable in jaxpr.outvars]
 

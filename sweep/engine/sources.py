@@ -14,7 +14,7 @@ import numpy as np
 
 from sweep.data.scoring.measures import TargetFacts
 from sweep.data.tasks import drawing
-from sweep.data.tasks.generated import Drawn
+from sweep.data.tasks.generated import DatasetRef
 from sweep.data.tasks.source import CacheMiss, Source
 from sweep.engine.cpu_device import on_cpu
 from sweep.engine.evaluation import EvaluationRows
@@ -69,7 +69,7 @@ def place(tile: Tile, supplied: dict[str, Any], foreign: Collection[str], device
     return placed[key]
 
 
-def draw(references: Sequence[Drawn], platform: str = "cpu") -> list[Source]:
+def draw(references: Sequence[DatasetRef], platform: str = "cpu") -> list[Source]:
     """Draws data sets for a worker on `platform`. Beside an accelerator, the other cores are free to help."""
     with on_cpu():
         return drawing.draw(references) if platform == "cpu" else drawing.draw_on_all_cores(references)
@@ -96,7 +96,9 @@ def _find_sources(
     to_draw = [
         reference
         for reference, source in sources.items()
-        if source is None and isinstance(reference, Drawn) and reference.data.content["task"] not in foreign
+        if source is None
+        and isinstance(reference, DatasetRef)
+        and reference.data.content["task"] not in foreign
     ]
     sources.update(zip(to_draw, draw(to_draw, tile.program.platform), strict=True))
     with _sources_lock:

@@ -16,13 +16,13 @@ import numpy as np
 import optax
 from jax import Array
 
-from sweep.data.tasks.plugged import examine_task
+from sweep.data.tasks.plugged import validate_task
 from sweep.engine.cpu_device import on_cpu
 from sweep.engine.plugged_optimizer import PluggedOptimizer
 from sweep.nn import plugged
 from sweep.nn.model import Params
 from sweep.plugins.collection import PluginInfo, Request, fingerprint_of
-from sweep.plugins.faults import Changed, ContractError, PluginError, blaming
+from sweep.plugins.faults import ContractError, PluginError
 from sweep.plugins.packing import Bound, Packed, Traits
 from sweep.settings.model import HostParams, count_params, unflatten
 
@@ -34,7 +34,7 @@ _MATRIX_PRODUCT = re.compile(r"dot_general.*-> tensor<\d+x\d+x")
 def examine(request: Request) -> PluginInfo:
     """Tries a plug-in out on the CPU, so that what is found does not depend on the device."""
     with on_cpu():
-        return examine_task(request) if request.role == "task" else _examine_traced(request)
+        return validate_task(request) if request.role == "task" else _examine_traced(request)
 
 
 def _examine_traced(request: Request) -> PluginInfo:
@@ -65,11 +65,12 @@ def _examine_traced(request: Request) -> PluginInfo:
 def confirm(plugin: Bound) -> None:
     """Hashes an activation, a loss or an optimizer again. That vouches for the traces of it just before."""
     role, arguments, context = plugin.trial
-    packed = plugin.packed
-    _, code = _lower(Request(role, packed, arguments, context), plugin.traced)
-    with blaming(packed.name, packed.definition):
-        if fingerprint_of(role, PluginInfo(_hash_of(packed, code), plugin.traced, {})) != plugin.fingerprint:
-            raise Changed("a file, a library or a random number that it uses")
+
+    def rehash() -> str:
+        _, code = _lower(Request(role, plugin.packed, arguments, context), plugin.traced)
+        return fingerprint_of(role, PluginInfo(_hash_of(plugin.packed, code), plugin.traced, {}))
+
+    plugin.require_same_hash(rehash, plugin.fingerprint, "a file, a library or a random number that it uses")
 
 
 def _hash_of(packed: Packed, code: str) -> str:

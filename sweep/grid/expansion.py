@@ -19,7 +19,7 @@ from sweep.settings.limits import MAX_PARAMS, MAX_RECORDS, MAX_STEPS
 from sweep.settings.model import SHAPE_SETTING, ModelSpec
 from sweep.settings.registry import OPTION_PREFIX
 from sweep.settings.resolve import apply_depth, count_records, resolve
-from sweep.settings.values import Settings, shown
+from sweep.settings.values import Settings, format_value
 
 _LARGE_GRID = 10_000  # cells: more take seconds to make
 
@@ -185,7 +185,9 @@ def _check_metric(metric: str, data: Data) -> None:
     measures = run_measures(shape.problem, data.classes, shape.has_auc)
     metrics = [f"{split}_{measure}" for split, _ in shape.splits for measure in measures]
     if metric not in metrics:
-        raise ValueError(f"rank_by: these runs have no metric {shown(metric)}. {suggest(metric, metrics)}")
+        raise ValueError(
+            f"rank_by: these runs have no metric {format_value(metric)}. {suggest(metric, metrics)}"
+        )
 
 
 def _check_options(grid: Grid, names: Collection[str]) -> None:

@@ -13,7 +13,7 @@ from sweep.grid.parsing import Keys, parse_control, parse_value, parse_value_axi
 from sweep.grid.sample import CONTROLS
 from sweep.grid.tree import Axis, Block
 from sweep.settings.declared import GRID_KEYS, LISTS, NAMES, PATHS
-from sweep.settings.values import is_list, json_list, shown
+from sweep.settings.values import format_value, is_list, json_list
 
 # A quoted value, or else a bracket or a comma. An apostrophe within a name opens nothing.
 _TOKEN = re.compile(r"""(?:^|(?<=,))\s*+("[^"]*+"|'[^']*+')|[][(),]""")
@@ -28,7 +28,7 @@ def split_arguments(arguments: Iterable[str]) -> dict[str, str]:
     for argument in arguments:
         key, equals, value = (part.strip() for part in argument.partition("="))
         if not (key and equals and (value or key in LISTS)):
-            raise InputError(f"{shown(argument)} is no override. Write key=value, such as epochs=20.")
+            raise InputError(f"{format_value(argument)} is no override. Write key=value, such as epochs=20.")
         if overrides.setdefault(key, value) != value:
             raise InputError(
                 f"{key} is overridden twice. For both values write {key}={overrides[key]},{value}."
@@ -73,7 +73,7 @@ def _pick_cases(root: Block, written: Block, key: str, value: Any, path: str) ->
     picked = [str(name) for name in value] if is_list(value) else [str(value)]
     for name in picked or [""]:  # an empty list is refused too
         if name not in known:
-            raise InputError(f"{path}: no case is named {shown(name)}. {suggest(name, known)}")
+            raise InputError(f"{path}: no case is named {format_value(name)}. {suggest(name, known)}")
     for axis in _axes_named(root, key):
         axis.cases = {name: case for name, case in axis.cases.items() if name in picked}
 
@@ -123,7 +123,7 @@ def single_value(key: str, text: str) -> Any:
     """Returns the value of an override that cannot be an axis."""
     first, *others = alternatives(key, text, key)
     if others:
-        raise InputError(f"{key}: it takes one value here, not {shown(text)}.")
+        raise InputError(f"{key}: it takes one value here, not {format_value(text)}.")
     return first
 
 
@@ -164,7 +164,7 @@ def _split_text(key: str, text: str, path: str) -> list[Any]:
         return _split_commas(text)
     if _COMMA_IN_NUMBER.search(text):
         raise InputError(
-            f"{path}: a comma separates values. Write numbers as 1000 or 0.01, not {shown(text)}."
+            f"{path}: a comma separates values. Write numbers as 1000 or 0.01, not {format_value(text)}."
         )
     try:
         return [json_list(part) if part.startswith("[") else part for part in _split_commas(text)]

@@ -16,8 +16,8 @@ from sweep.settings.columns import CELL_COLUMNS, OPTION_COLUMNS, RUN_COLUMNS, ST
 from sweep.settings.declared import LISTS, NAMES, Setting
 from sweep.settings.limits import MAX_NESTING
 from sweep.settings.ranges import expand_range, is_range
-from sweep.settings.registry import OVERRULING
-from sweep.settings.values import is_list, shown
+from sweep.settings.registry import GUESSED_SETTINGS
+from sweep.settings.values import format_value, is_list
 
 Keys = Mapping[str, Setting]  # what a grid may set: sweep's own settings, and the options of its plug-ins
 
@@ -48,7 +48,7 @@ def _parse_block(table: Mapping[Any, Any], keys: Keys, path: str, nesting: int) 
         raise InputError(f"{path.rstrip('.')}: axes may be nested at most {MAX_NESTING} deep. Flatten them.")
     axes = table.get("axes", {})
     if not isinstance(axes, Mapping):
-        raise InputError(f"{path}axes: expected a table of axes, got {shown(axes)}.")
+        raise InputError(f"{path}axes: expected a table of axes, got {format_value(axes)}.")
     block = Block(
         {key: parse_value(keys, key, value, f"{path}{key}") for key, value in table.items() if key != "axes"},
         {key: _parse_axis(keys, key, value, f"{path}axes.{key}", nesting) for key, value in axes.items()},
@@ -93,8 +93,8 @@ def parse_value(keys: Keys, key: str, value: Any, path: str, *, on_axis: bool = 
         is_call = isinstance(value, str) and _FUNCTION_CALL.match(value)
         if is_call and not is_range(value) and key not in NAMES:
             raise InputError(
-                f"{path}: cannot read {shown(value)}. The ranges are range(a, b, step), linspace(a, b, n) "
-                "and geomspace(a, b, n), of plain numbers."
+                f"{path}: cannot read {format_value(value)}. The ranges are range(a, b, step), "
+                "linspace(a, b, n) and geomspace(a, b, n), of plain numbers."
             ) from None
         raise InputError(f"{path}: {error}") from None
 
@@ -155,7 +155,8 @@ def _parse_sampled(keys: Keys, key: Any, value: Any) -> Quantile:
     with _errors_at(path):
         if not is_distribution(value):
             raise ValueError(
-                f"expected a list, uniform(a, b), loguniform(a, b) or integers(a, b), got {shown(value)}."
+                "expected a list, uniform(a, b), loguniform(a, b) or integers(a, b), "
+                f"got {format_value(value)}."
             )
         return parse_distribution(value, keys[key].parse, whole=_takes_integers(keys, key))
 
@@ -167,7 +168,7 @@ def _parse_axis(keys: Keys, key: Any, content: Any, path: str, nesting: int) -> 
     if not content:
         raise InputError(f"{path}: the axis is empty. Give it a case or remove it.")
     if key not in keys and _is_reserved(key):
-        raise InputError(f"{path}: {shown(key)} cannot name a column of labels. Rename the axis.")
+        raise InputError(f"{path}: {format_value(key)} cannot name a column of labels. Rename the axis.")
     axis = Axis(key, {}, named=True, is_label=key not in keys)
     for name, table in content.items():
         _add_case(axis, name, table, keys, f"{path}.{name}", nesting)
@@ -191,7 +192,7 @@ def _add_case(axis: Axis, name: Any, table: Any, keys: Keys, path: str, nesting:
     if any(key in inner.axes or inner.settings.get(key, value) != value for inner in case.walk()):
         raise InputError(f"{path}: the case's name already gives {key}. Do not set it again inside.")
     if value in axis.cases:
-        raise InputError(f"{path}: another case is also {shown(value)}. Remove one of them.")
+        raise InputError(f"{path}: another case is also {format_value(value)}. Remove one of them.")
     if not axis.is_label:
         case.settings[key] = value
     axis.cases[value] = case
@@ -203,7 +204,7 @@ def _find_intended_setting(axis: Axis, keys: Keys) -> str | None:
     That is one with a similar name, if the cases are named after values of it but do not set it.
     """
     label = axis.name.lower()
-    names = [name for name in keys if name not in (*NAMES, *OVERRULING)]
+    names = [name for name in keys if name not in (*NAMES, *GUESSED_SETTINGS)]
     similar = difflib.get_close_matches(_SYNONYMS.get(label, label), names)
     if len(label) >= _MIN_ABBREVIATION:
         similar += [name for name in names if name.startswith(label)]

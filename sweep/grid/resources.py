@@ -8,17 +8,17 @@ from sweep._util.locations import Location, locate
 from sweep.data.tasks.catalog import Catalog
 from sweep.data.tasks.source import Data
 from sweep.errors import InputError
-from sweep.plugins.collection import Examiner, Plugins
+from sweep.plugins.collection import Plugins, Validator
 from sweep.settings.declared import DATA_SETTINGS, GRID_KEYS, PATHS, ROLES, Setting
-from sweep.settings.registry import OVERRULING, PLUGIN_NAME, TASKS
+from sweep.settings.registry import GUESSED_SETTINGS, PLUGIN_NAME, TASKS
 from sweep.settings.resolve import resolve
-from sweep.settings.values import Settings, is_table, shown
+from sweep.settings.values import Settings, format_value, is_table
 
 
 class Resources:
     """Loads the tables and plug-ins of one grid, each once. The grid's own paths start at `folder`."""
 
-    def __init__(self, folder: Path, examine: Examiner) -> None:
+    def __init__(self, folder: Path, examine: Validator) -> None:
         self.folders = [folder, Path()]
         self.plugins = Plugins(self.folders, examine)
         # The key and path of each file that an override names. These start at the working directory.
@@ -43,7 +43,7 @@ class Resources:
             elif key in PATHS:
                 value = self._register_tables(value)
             elif key == "axes" and isinstance(value, Mapping):
-                self._shadowed |= {name for name in OVERRULING if isinstance(value.get(name), Mapping)}
+                self._shadowed |= {name for name in GUESSED_SETTINGS if isinstance(value.get(name), Mapping)}
             named[key] = self.register(value) if isinstance(value, Mapping) else value
         return named
 
@@ -80,7 +80,7 @@ class Resources:
             file, suffix, _ = name.partition(".py:")
             if suffix and ("/" in file or "\\" in file):
                 raise InputError(
-                    f'{role}: write {shown(name)} as a module, with dots: "folder.file:function".'
+                    f'{role}: write {format_value(name)} as a module, with dots: "folder.file:function".'
                 )
             for plugin_name in PLUGIN_NAME.findall(name):  # a mix of activations can name several
                 self.plugins.load(role, plugin_name)

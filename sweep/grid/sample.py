@@ -10,7 +10,7 @@ import numpy as np
 
 from sweep._util.randomness import bit_stream
 from sweep.settings.limits import MAX_CELLS, MAX_SEED
-from sweep.settings.values import Parser, integer, shown, split_call
+from sweep.settings.values import Parser, format_value, integer, split_call
 
 Quantile = Callable[[float], Any]  # a quantile function: from a point's coordinate, in [0, 1), to a value
 
@@ -68,7 +68,7 @@ def parse_distribution(text: str, parse: Parser, *, whole: bool) -> Quantile:
     """
     kind, bounds = split_call(_DISTRIBUTION, text)
     if len(bounds) != 2 or bounds[0] >= bounds[1]:
-        raise ValueError(f"write {kind}(low, high) with low below high, not {shown(text)}.")
+        raise ValueError(f"write {kind}(low, high) with low below high, not {format_value(text)}.")
     low, high = bounds
     if kind == "loguniform" and low <= 0:
         raise ValueError("the ends of loguniform must be above 0.")
@@ -76,7 +76,7 @@ def parse_distribution(text: str, parse: Parser, *, whole: bool) -> Quantile:
         raise ValueError("the ends of integers must be whole numbers.")
     span = high / low if kind == "loguniform" else high - low
     if not math.isfinite(span):
-        raise ValueError(f"the ends of {shown(text)} are too far apart. Bring them closer.")
+        raise ValueError(f"the ends of {format_value(text)} are too far apart. Bring them closer.")
 
     def quantile(coordinate: float) -> Any:
         value = low * span**coordinate if kind == "loguniform" else low + span * coordinate

@@ -10,7 +10,7 @@ from sweep.errors import InputError
 from sweep.settings.declared import PATHS
 from sweep.settings.limits import MAX_NESTING, MAX_VALUES
 from sweep.settings.ranges import count_in_ranges, is_range
-from sweep.settings.values import format_count, is_list, is_table, shown
+from sweep.settings.values import format_count, format_value, is_list, is_table
 
 # Each level of axes takes three keys (axes.NAME.CASE), and an axis of `frequencies` three lists.
 MAX_KEY_DEPTH = 3 * MAX_NESTING + 8
@@ -56,7 +56,9 @@ class _Screener:
     def _visit_text(self, text: str, path: KeyPath) -> None:
         invalid = _NOT_TEXT.search(text)
         if invalid:
-            raise self._error(path, f"{shown(text)} holds {invalid[0]!a}, which is no text. Remove it.")
+            raise self._error(
+                path, f"{format_value(text)} holds {invalid[0]!a}, which is no text. Remove it."
+            )
         n_values = max(count_in_ranges(text), text.count(","))  # overrides list their values with commas
         self._count(path, n_values, "values")
 

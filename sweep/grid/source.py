@@ -15,7 +15,7 @@ from sweep.grid.overrides import apply_overrides, overridden_paths
 from sweep.grid.parsing import parse_grid
 from sweep.grid.resources import Resources
 from sweep.grid.screening import screen
-from sweep.plugins.collection import Examiner, PluginInfo, Request
+from sweep.plugins.collection import PluginInfo, Request, Validator
 from sweep.settings.values import is_list
 
 GridSource = str | os.PathLike[str] | Mapping[str, Any]
@@ -25,7 +25,7 @@ _PACKAGE = Path(__file__).parent.parent
 
 
 def read_grid(
-    source: GridSource, overrides: Mapping[str, Any] | None = None, examine: Examiner | None = None
+    source: GridSource, overrides: Mapping[str, Any] | None = None, examine: Validator | None = None
 ) -> Grid:
     """Reads and validates a grid, and the tables that it names.
 

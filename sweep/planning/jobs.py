@@ -55,7 +55,7 @@ class Job:
         """Builds the tile that a worker is sent."""
         return self.group.tile(self.program, self.timeline, self.runs, self.span)
 
-    def at(self, paused: Paused) -> Job:
+    def resumed_from(self, paused: Paused) -> Job:
         """Returns the same job, to be resumed from where it paused."""
         return replace(self, progress=paused.progress, state=lambda: paused)
 
@@ -101,7 +101,7 @@ def _load_slice(load_state: Callable[[], Paused | None], runs: slice) -> Paused 
     return paused.of_runs(runs) if paused else None
 
 
-def jobs_of(
+def make_jobs(
     group: Group,
     program: Program,
     missing: Bool[np.ndarray, "run"],

@@ -18,7 +18,7 @@ from sweep.grid import Grid
 from sweep.planning.choice import capacity_for, choose_programs
 from sweep.planning.costs import cost_model, source_bytes, tile_memory
 from sweep.planning.groups import Group, Lot, lots_of
-from sweep.planning.jobs import Job, jobs_of
+from sweep.planning.jobs import Job, make_jobs
 from sweep.planning.shards import Shard
 from sweep.planning.timings import Timings, candidates, is_worth_timing
 from sweep.settings.columns import run_measures, target_measures
@@ -217,7 +217,7 @@ def _plan_on(
         n_recorded = max(timeline.n_recorded for timeline in group.runs)
         programs = candidates(estimated._replace(n_rows=n_rows, n_splits=n_splits), model, n_recorded)
         program, timed_step = timings.fastest(programs)
-        own_jobs = jobs_of(group, program, missing, saved, model, timed_step)
+        own_jobs = make_jobs(group, program, missing, saved, model, timed_step)
         if not own_jobs:
             continue
         jobs += own_jobs

@@ -15,7 +15,7 @@ import numpy as np
 from sweep.errors import InputError
 from sweep.planning.costs import least_run_seconds
 from sweep.planning.groups import Lot
-from sweep.settings.values import shown
+from sweep.settings.values import format_value
 from sweep.spec.program import CompileKey, StepSpec
 
 _MAX_SHARDS = 1_000_000
@@ -39,7 +39,8 @@ class Shard(NamedTuple):
         match = re.fullmatch(r"\s*([0-9]{1,9})\s*/\s*([0-9]{1,9})\s*", text)
         if not match or not 0 < int(match[2]) <= _MAX_SHARDS:
             raise InputError(
-                f"shard: expected I/N, such as 0/4, with N from 1 to {_MAX_SHARDS:,}, got {shown(text)}."
+                f"shard: expected I/N, such as 0/4, with N from 1 to {_MAX_SHARDS:,}, "
+                f"got {format_value(text)}."
             )
         number, total = map(int, match.groups())
         if number >= total:

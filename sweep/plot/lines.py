@@ -14,9 +14,9 @@ from sweep.stats.design import Names, as_numbers, axes_of, codes, column_names, 
 from sweep.stats.effects import Effect, lines_for
 from sweep.stats.intervals import quantiles
 from sweep.stats.metric_info import direction
-from sweep.stats.sampling import binned
-from sweep.stats.scores import is_diverged, require_one_epoch, scored, values_of
-from sweep.stats.tuning import tuned, untuned_axes
+from sweep.stats.sampling import bin_sampled_axes
+from sweep.stats.scores import is_diverged, require_one_epoch, resolve_metric, values_of
+from sweep.stats.tuning import keep_best_settings, untuned_axes
 
 MAX_ROWS = 40  # named values in one figure
 _MAX_LINES = 24
@@ -42,19 +42,19 @@ def effect(
     nested in. Of over 40 named values, the best 40 are shown. Sampled numbers are pooled into ranges.
     With `tune`, each value first gets its own best setting of those axes, as in `sweep.compare`.
     """
-    runs, metric = scored(runs, metric, best)
+    runs, metric = resolve_metric(runs, metric, best)
     [axis] = column_names(runs, [axis], "axis")
     if by is None:
         axes = axes_of(runs)
-        runs = binned(runs)
+        runs = bin_sampled_axes(runs)
         keys = lines_for(runs, axis, axes, metric)
     else:
-        runs = binned(runs)
+        runs = bin_sampled_axes(runs)
         keys = column_names(runs, by, "by")
     require_one_epoch(runs, [*keys, axis])
     runs = runs[runs[axis].notna()]
     _require_drawable(runs, keys)
-    runs = tuned(runs, [*keys, axis], tune, metric).runs
+    runs = keep_best_settings(runs, [*keys, axis], tune, metric).runs
     ax = draw_effect(Effect.of(runs, axis, keys, metric), ax)
     _remark_if_all_diverged(ax, runs)
     return ax
@@ -112,7 +112,7 @@ def curves(
     `curves` is from `sweep.load(folder, "curves")`. A diverged run counts as worst from then on.
     With `tune`, each line has its own best setting of those axes, by the last epoch.
     """
-    curves, metric = scored(curves, metric, best)
+    curves, metric = resolve_metric(curves, metric, best)
     if "epoch" not in curves:
         raise InputError('curves: these are runs. Load their curves with sweep.load(folder, "curves").')
     tune = column_names(curves, tune, "tune")
@@ -120,7 +120,7 @@ def curves(
     _require_drawable(curves, keys)
     if tune:
         last_epochs = curves[curves["epoch"] == curves.groupby("cell_id")["epoch"].transform("max")]
-        best_cells = tuned(last_epochs, keys, tune, metric).runs["cell_id"]
+        best_cells = keep_best_settings(last_epochs, keys, tune, metric).runs["cell_id"]
         curves = curves[curves["cell_id"].isin(best_cells)]
     table = _quartiles_by_epoch(curves, keys, metric)
 

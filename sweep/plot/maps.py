@@ -18,9 +18,9 @@ from sweep.plot.scales import MetricScale, set_log_ticks
 from sweep.stats.design import Names, as_numbers, codes, column_names, first_rows, nesting, varying
 from sweep.stats.effects import effects
 from sweep.stats.metric_info import direction
-from sweep.stats.sampling import binned
-from sweep.stats.scores import require_one_epoch, scored
-from sweep.stats.tuning import tuned
+from sweep.stats.sampling import bin_sampled_axes
+from sweep.stats.scores import require_one_epoch, resolve_metric
+from sweep.stats.tuning import keep_best_settings
 
 MAX_SIDE = 512  # pixels
 _PIXEL = "rank"  # a temporary column, under a name that no axis can have
@@ -50,11 +50,11 @@ def heatmap(
     Brighter is better. Along an axis of over 512 values, neighbours are pooled, as sampled numbers are.
     With `tune`, each pair first gets its own best setting of those axes.
     """
-    runs, metric = scored(runs, metric, best)
+    runs, metric = resolve_metric(runs, metric, best)
     if len(column_names(runs, [x, y], "x and y")) < 2 or runs.empty:
         raise InputError("x and y: a heat map needs runs, and two different columns.")
     require_one_epoch(runs, [x, y])
-    runs = tuned(binned(runs), [x, y], tune, metric).runs
+    runs = keep_best_settings(bin_sampled_axes(runs), [x, y], tune, metric).runs
     x_side = _Side.of(runs, x, other_axis=y)
     y_side = _Side.of(runs, y, other_axis=x)
     pixels = _Pixels.of(runs, x_side, y_side, metric)

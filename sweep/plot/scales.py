@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.axis import Axis
 
 from sweep.plot.style import short_labels
-from sweep.stats.metric_info import direction, is_r2
+from sweep.stats.metric_info import direction, is_unbounded_score
 
 # Ratios of the largest value to the smallest.
 _MIN_LOG_RATIO_OF_ERRORS = 8
@@ -41,7 +41,7 @@ class MetricScale(NamedTuple):
         if is_error and (kept > 0).any():
             median = np.quantile(kept[kept > 0], 0.5, method="lower")
             kept = kept[kept <= max_ratio * median]
-        elif is_r2(metric) and (kept >= _LOWEST_R2).any():
+        elif is_unbounded_score(metric) and (kept >= _LOWEST_R2).any():
             kept = kept[kept >= _LOWEST_R2]
         if not len(kept):
             return cls(0.0, 1.0, is_log=False)

@@ -23,12 +23,12 @@ from sweep.plugins.plugin import (
 )
 from sweep.settings.declared import GRID_KEYS, ROLES, Default, Setting
 from sweep.settings.identity import digest
-from sweep.settings.registry import OVERRULING, PLUGIN_NAME
+from sweep.settings.registry import GUESSED_SETTINGS, PLUGIN_NAME
 from sweep.settings.values import Settings
 
 # Functions that were passed as objects, by name and code digest. Models that this process loads find them
 # here, since a lambda or a closure cannot be imported.
-GIVEN: cachetools.LRUCache[tuple[str, str], Packed] = cachetools.LRUCache(256)
+PASSED_FUNCTIONS: cachetools.LRUCache[tuple[str, str], Packed] = cachetools.LRUCache(256)
 
 
 class Request(NamedTuple):
@@ -50,7 +50,7 @@ class PluginInfo(NamedTuple):
     traits: Traits = Traits()
 
 
-Examiner = Callable[[Request], PluginInfo]
+Validator = Callable[[Request], PluginInfo]
 
 
 def fingerprint_of(role: str, info: PluginInfo) -> str:
@@ -72,7 +72,7 @@ class _Loaded(NamedTuple):
 class Plugins:
     """Loads the plug-ins that a grid names, and binds them to its cells' settings."""
 
-    def __init__(self, folders: Sequence[Path], validate: Examiner) -> None:
+    def __init__(self, folders: Sequence[Path], validate: Validator) -> None:
         self.settings: dict[str, Setting] = {}  # those that the plug-ins add
         self.roles: dict[str, str] = {}  # for each of those settings, the role of its plug-in
         self.probes: dict[str, list[Any]] = {}  # some values of each activation, to know it again by
@@ -104,12 +104,12 @@ class Plugins:
         pack = functools.partial(_pack_with_options, role, name, self._path)
         if name in self._functions:
             loaded = pack(self._functions[name])
-            GIVEN[name, loaded.packed.code_digest] = loaded.packed
+            PASSED_FUNCTIONS[name, loaded.packed.code_digest] = loaded.packed
         else:
             loaded = with_imported(name, self._path, pack)
         self._loaded[role, name] = loaded
         for key, option in loaded.options.items():
-            if key not in GRID_KEYS or key in OVERRULING:
+            if key not in GRID_KEYS or key in GUESSED_SETTINGS:
                 self._add_setting(key, as_setting(option, name), role, name)
 
     def code_digests(self) -> dict[str, str]:

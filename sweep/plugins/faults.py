@@ -36,7 +36,7 @@ class ContractError(Exception):
     """A function ran, but is not what its role needs."""
 
 
-class Changed(ContractError):
+class PluginChanged(ContractError):
     """A function no longer computes what the ids of its runs say."""
 
     def __init__(self, what: str) -> None:

@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 import cloudpickle
 
 from sweep.plugins.description import code_digest
-from sweep.plugins.faults import SourceLine, blaming, definition_of
+from sweep.plugins.faults import PluginChanged, SourceLine, blaming, definition_of
 from sweep.plugins.modules import Module, fresh_imports, is_users_module
 
 _LOCK_FACTORIES = {type(make()): make for make in (threading.Lock, threading.RLock)}
@@ -87,6 +87,12 @@ class Bound:
     traced: tuple[str, ...] = field(compare=False)  # the names of the others
     trial: Any = field(compare=False, default=None)  # the role, arguments and context it was validated with
     traits: Traits = field(compare=False, default=Traits())
+
+    def require_same_hash(self, rehash: Callable[[], str], expected: str, what: str) -> None:
+        """Stops the sweep if hashing the plug-in again gives another result. `what` names the cause."""
+        with blaming(self.packed.name, self.packed.definition):
+            if rehash() != expected:
+                raise PluginChanged(what)
 
 
 def _users_modules_to_register() -> list[ModuleType]:

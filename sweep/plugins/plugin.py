@@ -17,8 +17,8 @@ from sweep.plugins.faults import ContractError, blaming, definition_of, without_
 from sweep.plugins.modules import fresh_imports, stays_imported
 from sweep.settings.columns import CELL_COLUMNS, RUN_COLUMNS, is_metric
 from sweep.settings.declared import GRID_KEYS, Default, Setting
-from sweep.settings.registry import OPTIMIZERS, OVERRULING, TASKS, NoDefault
-from sweep.settings.values import Settings, boolean, number, shown
+from sweep.settings.registry import GUESSED_SETTINGS, OPTIMIZERS, TASKS, NoDefault
+from sweep.settings.values import Settings, boolean, format_value, number
 
 Function = Callable[..., Any]
 
@@ -204,7 +204,7 @@ def _can_be_setting(name: str, option: Option, role: str) -> bool:
 
     If the name is taken, an option that can do without a value is left out, and any other is an error.
     """
-    if name in OVERRULING:
+    if name in GUESSED_SETTINGS:
         return True
     if name in _SHARED_SETTINGS.get(role, ()):
         builtin_kind = GRID_KEYS[name].kind
@@ -232,7 +232,7 @@ def _sanitize(name: str) -> str:
 
 def _parse_text(value: Any) -> str:
     if not isinstance(value, str):
-        raise ValueError(f"expected text, got {shown(value)}.")
+        raise ValueError(f"expected text, got {format_value(value)}.")
     return value
 
 

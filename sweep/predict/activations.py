@@ -10,7 +10,7 @@ import numpy as np
 
 from sweep._util.processes.helper import in_helper
 from sweep.errors import InputError
-from sweep.plugins.collection import GIVEN, search_path
+from sweep.plugins.collection import PASSED_FUNCTIONS, search_path
 from sweep.plugins.faults import PluginError
 from sweep.plugins.modules import Module
 from sweep.plugins.packing import Bound, Packed
@@ -85,7 +85,7 @@ def _candidates(name: str, path: list[str], given: Sequence[Function]) -> Iterat
     """Yields the functions passed now, then those passed to a grid in this process, then the imported one."""
     for function in given:
         yield Packed.of(name, function, path)
-    for (known_name, _), packed in list(GIVEN.items()):
+    for (known_name, _), packed in list(PASSED_FUNCTIONS.items()):
         if known_name == name:
             yield packed
     yield with_imported(name, path, functools.partial(Packed.of, name, path=path))

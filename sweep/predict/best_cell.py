@@ -11,8 +11,8 @@ from sweep.errors import InputError
 from sweep.stats.conditions import condition_for
 from sweep.stats.design import data_axes
 from sweep.stats.metric_info import direction, split_of
-from sweep.stats.ranking import Ranking, has_survivors, is_level
-from sweep.stats.scores import AGAINST_DIVERGENCE, by_metric, is_diverged, values_of
+from sweep.stats.ranking import Ranking, are_all_tied, has_survivors
+from sweep.stats.scores import AGAINST_DIVERGENCE, group_by_metric, is_diverged, values_of
 from sweep.stats.selection import finished_runs, select
 from sweep.store import Folder
 
@@ -32,7 +32,7 @@ def choose_best_cell(folder: Folder, where: str | None, metric: str | None) -> C
     grid = folder.current_grid()
     finished = finished_runs(folder, grid)
     selected = select(finished, where)[0]
-    rankings = [Ranking.of_cells(runs, grid.axes, name) for runs, name in by_metric(selected, metric)]
+    rankings = [Ranking.of_cells(runs, grid.axes, name) for runs, name in group_by_metric(selected, metric)]
     if not any(has_survivors(ranking.leaders).any() for ranking in rankings):
         which = "run that was picked" if where else "run"
         raise InputError(f"Every {which} diverged, so there is no network. {AGAINST_DIVERGENCE}")
@@ -63,7 +63,7 @@ def _describe_best(ranking: Ranking) -> str:
         return f"Each of {counted(len(ranking.leaders), 'split')} has its own best cell on validation rows"
     best = ranking.leaders.to_dict("records")[0]
     name = assignments({key: best[key] for key in ranking.shown})
-    if is_level(ranking.summary):
+    if are_all_tied(ranking.summary):
         return f"Every cell has the same result. The first is {name}"
     if not name:
         return "There is one cell"

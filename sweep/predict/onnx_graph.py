@@ -9,7 +9,7 @@ import numpy as np
 from jax.extend.core import JaxprEqn
 from onnx import NodeProto, TensorProto, helper, numpy_helper
 
-from sweep.engine.interpreter import replayed
+from sweep.engine.interpreter import interpret
 from sweep.errors import InputError
 
 # The JAX primitives whose ONNX operator has the same name, capitalised.
@@ -58,7 +58,7 @@ class Graph:
     def trace_elementwise(self, function: Callable[[Any], Any], x: str) -> str:
         """Adds the nodes that apply a JAX function of one scalar to every element of `x`."""
         traced = jax.make_jaxpr(function)(np.float32(0))
-        [result] = replayed(traced, [x], self._translate_equation)
+        [result] = interpret(traced, [x], self._translate_equation)
         if not isinstance(result, str):  # a constant function
             result = np.float32(result)
         return self.add("Expand", result, self.add("Shape", x))

@@ -10,7 +10,7 @@ from sweep.data.tables.encoding import Input
 from sweep.data.tables.frames import from_memory
 from sweep.data.tables.labels import BOOLEANS, gap_keys, labels_like
 from sweep.data.tables.notation import with_rules
-from sweep.data.tables.numbers import marked_numbers
+from sweep.data.tables.numbers import numeric_markers
 from sweep.data.tables.reading import ValueRules
 from sweep.data.tables.sheet import is_number
 from sweep.data.tables.values import PANDAS_GAPS
@@ -40,7 +40,7 @@ class Interface(NamedTuple):
     def of(cls, preprocessing: Preprocessing) -> Interface:
         numbers = []
         texts = []
-        compared_exactly = list(marked_numbers(preprocessing.rules.missing))
+        compared_exactly = list(numeric_markers(preprocessing.rules.missing))
         for column in preprocessing.inputs:
             if column.is_text and not column.width:
                 continue
@@ -87,7 +87,7 @@ def add_preprocessing(graph: Graph, preprocessing: Preprocessing, interface: Int
     numbers = NUMBERS
     blocks = []
     if n_numbers:
-        for marker in marked_numbers(missing):
+        for marker in numeric_markers(missing):
             is_marker = graph.add("Equal", numbers, interface.dtype(marker))
             numbers = graph.add("Where", is_marker, interface.dtype(np.nan), numbers)
         blocks += _fill_and_flag(graph, graph.cast(numbers, np.float64), interface.numbers)

@@ -77,7 +77,7 @@ def _build_frame(ensemble: Ensemble, sheet: Sheet, keep: str) -> pd.DataFrame:
     kept = {}
     for wanted in sheet.listed(keep):
         name = sheet.find(wanted, "--keep")
-        kept[name] = sheet.cells(name).to_pandas(types_mapper=_keep_integers_exact)
+        kept[name] = sheet.raw_column(name).to_pandas(types_mapper=_keep_integers_exact)
     clashing = kept.keys() & predicted.keys()
     if clashing:
         raise InputError(f"--keep: the predictions have their own column {min(clashing)}.")

@@ -16,8 +16,8 @@ from sweep.data.tables.files import read_file
 from sweep.data.tables.frames import from_memory
 from sweep.data.tables.labels import labels_like
 from sweep.data.tables.notation import with_rules
-from sweep.data.tables.numbers import like_training, numbers
-from sweep.data.tables.opening import in_any_format
+from sweep.data.tables.numbers import numbers, with_training_rules
+from sweep.data.tables.opening import read_in_any_format
 from sweep.data.tables.reading import FileFormat, ValueRules
 from sweep.data.tables.sheet import Sheet, is_number, may_be_index
 from sweep.settings.values import Settings, columns_in
@@ -95,7 +95,7 @@ class Preprocessing:
 
         if settings.keys() & FileFormat._fields:
             return read(FileFormat.of({"header": self.file_format.header, **settings}))
-        return in_any_format(self.file_format, read)
+        return read_in_any_format(self.file_format, read)
 
     def transform(self, sheet: Sheet) -> np.ndarray:
         """Encodes and scales rows into the network's inputs."""
@@ -166,7 +166,7 @@ class Preprocessing:
         if given.decimal:
             return with_rules(sheet, rules._replace(decimal=given.decimal))
         numeric_columns = [fitted.name for fitted in self.used_inputs if not fitted.is_text]
-        return like_training(sheet, rules, numeric_columns, self.separator, self.decimal)
+        return with_training_rules(sheet, rules, numeric_columns, self.separator, self.decimal)
 
 
 def read_column(sheet: Sheet, fitted: Input) -> Column:
@@ -176,5 +176,5 @@ def read_column(sheet: Sheet, fitted: Input) -> Column:
         return labels_like(sheet, name, fitted.categories, fitted.spellings, fitted.apart)
     column = numbers(sheet, name)
     if np.isnan(fitted.median) and column.is_missing.any():
-        raise sheet.cell_error(name, column.is_missing.argmax(), "is missing, and this task has no stand-in.")
+        raise sheet.error_at(name, column.is_missing.argmax(), "is missing, and this task has no stand-in.")
     return column

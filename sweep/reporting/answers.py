@@ -15,7 +15,7 @@ from sweep.settings.model import DEPTH
 from sweep.stats.design import cells_of, data_axes, decides, varying
 from sweep.stats.effects import divergence
 from sweep.stats.metric_info import on_split
-from sweep.stats.ranking import Ranking, has_survivors, is_level
+from sweep.stats.ranking import Ranking, are_all_tied, has_survivors
 from sweep.stats.scores import AGAINST_DIVERGENCE, is_diverged
 from sweep.stats.variance import shares_within_data, source_names
 
@@ -25,7 +25,7 @@ _MAX_ROWS = 2000  # in all the leaderboards of one metric
 _MAX_AXES_NAMED = 3
 
 
-def best(ranking: Ranking, scope: str) -> Iterator[Block]:
+def best_cell(ranking: Ranking, scope: str) -> Iterator[Block]:
     """Says which cell is best, or which is on each data set.
 
     `scope` names the runs, where they are not all of the page's.
@@ -38,11 +38,11 @@ def best(ranking: Ranking, scope: str) -> Iterator[Block]:
     else:
         yield _answer_for_several_data_sets(ranking, scope)
         yield _leaders_table(ranking)
-    yield Note(" ".join(rankings.notes_on(ranking)))
+    yield Note(" ".join(rankings.ranking_notes(ranking)))
 
 
 def _answer_for_one_data_set(ranking: Ranking, scope: str) -> Lead:
-    if is_level(ranking.summary):
+    if are_all_tied(ranking.summary):
         topic = "No best cell"
         mean = number(ranking.leaders["mean"].iloc[0])
         text = f"Every cell has the same mean {label(ranking.metric)}, {mean}."
@@ -169,7 +169,7 @@ def _describe_top_axes(shares: pd.DataFrame) -> str:
     return listed(f"{name} {percent(share)}" for name, share in zip(names, top["share"], strict=True))
 
 
-def failures(runs: pd.DataFrame, axes: Sequence[str]) -> Iterator[Block]:
+def divergence_summary(runs: pd.DataFrame, axes: Sequence[str]) -> Iterator[Block]:
     """Says how many runs diverged, if any did, and at which value of an axis most often."""
     n_diverged = is_diverged(runs).sum()
     if not n_diverged:
@@ -188,7 +188,7 @@ def leaderboard(ranking: Ranking) -> Iterator[Block]:
     n_boards = min(len(ranking.leaders), _MAX_BOARDS)
     max_rows = _MAX_ROWS // n_boards
     for index, (data_set, rows) in enumerate(itertools.islice(ranking.boards(), n_boards)):
-        table = rankings.board(ranking, f"for {data_set}" if data_set else "", rows, max_rows)
+        table = rankings.leaderboard_table(ranking, f"for {data_set}" if data_set else "", rows, max_rows)
         if n_boards == 1:
             yield table
         else:

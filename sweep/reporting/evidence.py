@@ -35,7 +35,7 @@ from sweep.stats.design import (
 )
 from sweep.stats.effects import Effect, lines_for
 from sweep.stats.scores import is_diverged
-from sweep.stats.tuning import tuned
+from sweep.stats.tuning import keep_best_settings
 
 _MAX_EFFECT_ROWS = 200  # an effect with more gets no table
 _MAX_DIVERGED_CELLS = 200
@@ -106,7 +106,9 @@ def axis_effects(
     for index, axis in enumerate(ranked_axes(shares), 1):
         axis_runs = runs[runs[axis].notna()]
         by = lines_for(runs, axis, axes, metric)
-        tuning = tuned(axis_runs, [*by, axis], _tunable_axes(axis_runs, tune, [*by, axis]), metric)
+        tuning = keep_best_settings(
+            axis_runs, [*by, axis], _tunable_axes(axis_runs, tune, [*by, axis]), metric
+        )
         effect = Effect.of(tuning.runs, axis, by, metric)
         n_lines = count(axis_runs, by)
 

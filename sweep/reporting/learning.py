@@ -9,7 +9,7 @@ import pandas as pd
 from sweep import plot
 from sweep._util.text import counted, label
 from sweep.reporting.blocks import Block, Collapsible, Gallery, Note, Picture, on_axes
-from sweep.reporting.rankings import board
+from sweep.reporting.rankings import leaderboard_table
 from sweep.settings.model import SHAPE_SETTING, WIDTH
 from sweep.stats.design import cells_of, codes, count, data_columns, first_rows
 from sweep.stats.metric_info import split_of
@@ -48,7 +48,7 @@ def learning_curves(
             pictures.append(Picture(file_name, _caption(curves, rows, by, metric), draw))
         blocks: list[Block] = [Gallery(pictures)]
         if len(ranking.shown) > 1:
-            blocks.append(board(ranking, "", rows, None)._replace(title="", notes=()))
+            blocks.append(leaderboard_table(ranking, "", rows, None)._replace(title="", notes=()))
         if data_set:
             yield Collapsible(f"For {data_set}", blocks, is_open=index == 0)
         else:

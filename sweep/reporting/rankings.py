@@ -17,12 +17,12 @@ from sweep.stats import summarize
 from sweep.stats.cautions import convergence_notes, edge_notes
 from sweep.stats.design import SPLIT, cells_of, count, data_columns
 from sweep.stats.metric_info import on_split, split_of
-from sweep.stats.ranking import Ranking, has_survivors, is_level
+from sweep.stats.ranking import Ranking, are_all_tied, has_survivors
 from sweep.stats.scores import divergence_notes, has_metric, is_diverged
 from sweep.store.schema import trivial_key
 
 
-def board(ranking: Ranking, name: str, rows: pd.DataFrame, limit: int | None) -> Table:
+def leaderboard_table(ranking: Ranking, name: str, rows: pd.DataFrame, limit: int | None) -> Table:
     """Formats the first `limit` of these rows of a ranking as a leaderboard, with `name` in its title."""
     shown_rows = rows.iloc[:limit]
     columns = label_columns(shown_rows, ranking.shown)
@@ -38,7 +38,7 @@ def board(ranking: Ranking, name: str, rows: pd.DataFrame, limit: int | None) ->
     if not has_survivors(rows).any():
         if not is_diverged(ranking.runs).all():  # which the notes on the whole ranking would say
             notes.append("Every run of this table diverged.")
-    elif is_level(rows):
+    elif are_all_tied(rows):
         notes.append("Every row has the same result.")
     elif rows["tied_with_best"].count() > 1 and rows["rank"].max() > 1:
         columns.append(Column("mark", _marks(rows)[:limit], "verdict"))
@@ -86,7 +86,7 @@ def trivial_predictor_note(ranking: Ranking, rows: pd.DataFrame) -> str:
     return f"Trivial predictor (always {guess}): {results}."
 
 
-def pooling(ranking: Ranking) -> str:
+def pooling_suffix(ranking: Ranking) -> str:
     """Returns what the title of a table of groups must add about their data sets, if anything."""
     if len(ranking.leaders) > 1:
         return " (scored on different data or scales, so not a ranking)"
@@ -94,12 +94,12 @@ def pooling(ranking: Ranking) -> str:
     return f", pooled over {n_data_sets} data sets" if n_data_sets > 1 else ""
 
 
-def notes_on(ranking: Ranking) -> list[str]:
+def ranking_notes(ranking: Ranking) -> list[str]:
     """Lists the explanations and cautions that apply to a whole ranking."""
     runs = ranking.runs
     if is_diverged(runs).all():
         return divergence_notes(runs)
-    has_best = not is_level(ranking.summary)
+    has_best = not are_all_tied(ranking.summary)
     notes = [_scored_rows_note(ranking), *ranking.summary.attrs["interval_notes"]]
     if has_best and _is_undecided(ranking.summary).any():
         notes.append(
@@ -132,7 +132,7 @@ def _scored_rows_note(ranking: Ranking) -> str:
     split = split_of(ranking.metric)
     if not split:
         return f"Ranked by {label(ranking.metric)}."
-    is_choice = ranking.summary["rank"].max() > 1 and not is_level(ranking.summary)
+    is_choice = ranking.summary["rank"].max() > 1 and not are_all_tied(ranking.summary)
     note = f"{'Ranked' if is_choice else 'Scored'} on {ROWS[split]}"
     if split == "train":
         return f"{note}, which says nothing of new rows."

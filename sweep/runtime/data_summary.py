@@ -8,7 +8,7 @@ import numpy as np
 from sweep._util.text import ROWS, counted, first_few, label, listed
 from sweep.data.tables.encoding import Column
 from sweep.data.tables.labels import Labels
-from sweep.data.tables.leaks import gives_target, n_copied_test_rows
+from sweep.data.tables.leaks import leaking_inputs, n_copied_test_rows
 from sweep.data.tables.numbers import Numbers
 from sweep.data.tables.strays import stray_rows
 from sweep.data.tables.table import Table
@@ -28,7 +28,7 @@ _OUTLIERS_AS_MISSING = 'They are treated like gaps, unless scale = "standard".'
 _OUTLIERS_CLIPPED = f'Except in test rows they are clipped, unless scale = "standard". {_OUTLIERS_KEPT}'
 
 
-def understood(grid: Grid) -> Iterator[str]:
+def summarize_data(grid: Grid) -> Iterator[str]:
     """Yields the lines that describe a grid's tables and plug-in tasks. Each ends in a newline."""
     uses_by_table = _uses_by_table(grid)
     for table, uses in list(uses_by_table.items())[:_MAX_TABLES]:
@@ -50,7 +50,7 @@ def understood(grid: Grid) -> Iterator[str]:
         yield f"Merged: {counted(grid.n_merged, 'cell')} whose files or functions differ only in name.\n"
 
 
-def cautions_of(grid: Grid) -> Iterator[str]:
+def data_warnings(grid: Grid) -> Iterator[str]:
     """Yields the warnings about a grid's tables, each with its table's name."""
     for table, uses in list(_uses_by_table(grid).items())[:_MAX_TABLES]:
         for warning in table_warnings(table, uses):
@@ -59,7 +59,7 @@ def cautions_of(grid: Grid) -> Iterator[str]:
 
 def table_warnings(table: Table, uses: Sequence[TableData] = ()) -> Iterator[str]:
     """Yields a sentence for each thing in a table that may spoil a score."""
-    leaking = [label(name) for name in gives_target(table)]
+    leaking = [label(name) for name in leaking_inputs(table)]
     if leaking:
         yield (
             f"{first_few(leaking)} can give the target alone, which often is a leak. "

@@ -11,16 +11,16 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sweep._util.buckets import Outage, hurrying
+from sweep._util.buckets import Outage, without_retries
 from sweep._util.signals import stopping_cleanly
 from sweep._util.text import counted
-from sweep.errors import SweepError, tell, warn_of_data
+from sweep.errors import SweepError, print_stderr, warn_of_data
 from sweep.grid import Grid, GridSource, read_grid
 from sweep.planning.planner import Plan, check_parent_memory, make_plan
 from sweep.planning.shards import Shard
 from sweep.planning.timings import Timings
 from sweep.runtime import scheduler
-from sweep.runtime.data_summary import cautions_of, understood
+from sweep.runtime.data_summary import data_warnings, summarize_data
 from sweep.runtime.progress import show_progress
 from sweep.runtime.workers.backend import Backend
 from sweep.runtime.workers.opening import open_backend
@@ -39,7 +39,7 @@ from sweep.store import (
 _log = logging.getLogger("sweep")
 
 
-class Where(NamedTuple):
+class RunOptions(NamedTuple):
     """The arguments of `sweep.run` that change no result."""
 
     out: str | os.PathLike[str] | None
@@ -50,7 +50,9 @@ class Where(NamedTuple):
 
 
 @contextlib.contextmanager
-def launched(source: GridSource, overrides: Mapping[str, Any] | None, options: Where) -> Iterator[Launch]:
+def open_launch(
+    source: GridSource, overrides: Mapping[str, Any] | None, options: RunOptions
+) -> Iterator[Launch]:
     """Opens a backend, checks the grid and the folder, and yields the sweep. It writes nothing."""
     shard = None if options.shard is None else Shard.parse(options.shard)
     with stopping_cleanly(), open_backend(options.device, options.workers, options.executor) as backend:
@@ -114,11 +116,11 @@ class Launch:
     def _report_data(self, progress: bool) -> None:
         """Prints the summary of the grid's data. A quiet sweep issues only its warnings."""
         if progress:
-            summary = "".join(understood(self._grid))
+            summary = "".join(summarize_data(self._grid))
             if summary:
-                tell(summary.removesuffix("\n"))
+                print_stderr(summary.removesuffix("\n"))
         else:
-            for warning in cautions_of(self._grid):
+            for warning in data_warnings(self._grid):
                 warn_of_data(warning)
 
     def _train(self, writer: Writer, origin: Origin, progress: bool) -> pa.Table:
@@ -134,20 +136,20 @@ class Launch:
             with show_progress(self.plan) if progress else quiet as report:
                 scheduler.train(self.plan, self.backend, writer, report)
         outage = Outage()
-        outage.outlast(writer.close)
-        return outage.outlast(self._publish)
+        outage.retry(writer.close)
+        return outage.retry(self._publish)
 
     def _time_layouts(self, writer: Writer, progress: bool) -> None:
         """Times the candidate layouts and plans again. The folder keeps the times for a resumed sweep."""
         plan = self.plan
         if progress:
-            tell(f"Timing {counted(len(plan.to_time), 'layout')} on {plan.hardware.kind}.")
+            print_stderr(f"Timing {counted(len(plan.to_time), 'layout')} on {plan.hardware.kind}.")
         key_of = Timings({}, plan.hardware, plan.shard).key
         measured = scheduler.time_layouts(plan, self.backend, writer)
         timings = {key_of(program): seconds for program, seconds in measured.items()}
         outage = Outage()
-        outage.outlast(lambda: self.folder.add_timings(timings))
-        self.plan = outage.outlast(self._make_plan)
+        outage.retry(lambda: self.folder.add_timings(timings))
+        self.plan = outage.retry(self._make_plan)
 
     def _publish(self) -> pa.Table:
         return publish(self.folder, self.stored_grid)
@@ -156,7 +158,7 @@ class Launch:
         """Stops the workers after an error or Ctrl-C, and stores what they have finished."""
         self.backend.halt()
         try:
-            with hurrying():
+            with without_retries():
                 writer.close()
                 self._publish()
         except SweepError as error:  # the first error is the one to raise

@@ -8,7 +8,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
 
 from sweep._util.text import counted
-from sweep.errors import tell
+from sweep.errors import print_stderr
 from sweep.planning.planner import Plan
 
 # Takes the number of finished runs, and the estimated fraction of the work that is done.
@@ -55,7 +55,7 @@ def show_progress(plan: Plan) -> Iterator[ProgressCallback]:
     """Announces a sweep, and yields the function that displays its progress."""
     status = _Status(plan)
     console = Console(stderr=True)
-    tell(_announcement(plan))
+    print_stderr(_announcement(plan))
     if console.is_terminal or console.is_jupyter:
         with _progress_bar(status, console) as update:
             yield update
@@ -119,6 +119,6 @@ def _line_printer(status: _Status) -> ProgressCallback:
         elapsed = status.elapsed()
         if elapsed >= due:
             due = elapsed + min(max(_MIN_SECONDS_BETWEEN_LINES, elapsed / 4), _MAX_SECONDS_BETWEEN_LINES)
-            tell(status.text(n_finished, fraction))
+            print_stderr(status.text(n_finished, fraction))
 
     return print_line

@@ -17,9 +17,9 @@ from typing import Any, NamedTuple
 from weakref import WeakSet
 
 from sweep._util.buckets import Outage
-from sweep.data.tasks.generated import Drawn
+from sweep.data.tasks.generated import DatasetRef
 from sweep.data.tasks.source import CacheMiss
-from sweep.data.tasks.table import supplier
+from sweep.data.tasks.table import make_source_loader
 from sweep.errors import SweepError
 from sweep.planning.accelerators import Accelerator
 from sweep.planning.backlog import Backlog
@@ -63,7 +63,7 @@ class Assignment(NamedTuple):
     worker: Worker
     job: Job
     tile: Tile
-    order: TileRequest
+    request: TileRequest
     plugins: dict[str, Packed]
     wanted: frozenset[str] = frozenset()  # the data and plug-ins that its worker has asked for
 
@@ -107,7 +107,7 @@ class _Scheduler:
         self._backend = backend
         self._writer = writer
         self._backlog = Backlog(jobs, plan.compile_seconds)
-        self._table_source = supplier(plan.grid.data)
+        self._table_source = make_source_loader(plan.grid.data)
         self._sweep_id = uuid.uuid4().hex if backend.is_remote else None
         self._outage = Outage()
 
@@ -220,7 +220,7 @@ class _Scheduler:
             self._backlog.add(first.job)
             return
         supplied = self._gather_wanted(first) if first.wanted else {}
-        future = worker.submit(train_tiles, [assignment.order for assignment in bundle], supplied)
+        future = worker.submit(train_tiles, [assignment.request for assignment in bundle], supplied)
         self._pending[future] = bundle
         self._queued_seconds[worker][future] = sum(assignment.job.seconds for assignment in bundle)
         future.add_done_callback(self._completed.put)
@@ -229,7 +229,7 @@ class _Scheduler:
         """Returns the data and plug-ins that a tile's worker has asked for, by name."""
         share = functools.partial(self._backend.share, assignment.worker)
         references = [source for source in assignment.tile.sources if str(source) in assignment.wanted]
-        generated = [reference for reference in references if isinstance(reference, Drawn)]
+        generated = [reference for reference in references if isinstance(reference, DatasetRef)]
         if generated:  # the worker would draw other data, so they are drawn on this machine
             sources = self._backend.pool.call(draw_sources, generated)
             supplied = dict(zip(map(str, generated), sources, strict=True))
@@ -268,10 +268,10 @@ class _Scheduler:
     def _checkpoint_and_resume(self, assignment: Assignment, paused: Paused) -> None:
         self._writer.pause(assignment.tile.names, paused)
         self._losses.pop(assignment.key, None)
-        remaining = assignment.job.at(paused)
+        remaining = assignment.job.resumed_from(paused)
         self.seconds_done += assignment.job.seconds - remaining.seconds
-        resumed = assignment.order._replace(paused=paused)
-        self._send(assignment._replace(job=remaining, order=resumed, wanted=frozenset()))
+        resumed = assignment.request._replace(paused=paused)
+        self._send(assignment._replace(job=remaining, request=resumed, wanted=frozenset()))
 
     def _halve(self, job: Job, outcome: OutOfMemory) -> None:
         """Splits a tile that did not fit in memory, and the waiting tiles of its program."""

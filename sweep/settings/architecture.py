@@ -5,11 +5,11 @@ import itertools
 from typing import Any
 
 from sweep.settings.limits import MAX_DEPTH, MAX_WIDTH
-from sweep.settings.registry import ACTIVATIONS, named_or_plugged
-from sweep.settings.values import integer, is_list, shown
+from sweep.settings.registry import ACTIVATIONS, builtin_or_plugin
+from sweep.settings.values import format_value, integer, is_list
 
 _TOO_DEEP = f"a network may have at most {MAX_DEPTH} hidden layers. Use fewer."
-_parse_activation = named_or_plugged(ACTIVATIONS)
+_parse_activation = builtin_or_plugin(ACTIVATIONS)
 
 
 def hidden_layout(value: Any) -> str:
@@ -27,7 +27,7 @@ def hidden_layout(value: Any) -> str:
     except ValueError:
         raise ValueError(
             f'expected widths of at most {MAX_WIDTH:,}, such as 32, "8x8" or [8, 8], or 0 for a linear '
-            f"model, got {shown(value)}."
+            f"model, got {format_value(value)}."
         ) from None
     return "x".join(map(str, widths)) or "0"
 
@@ -41,7 +41,7 @@ def hidden_widths(hidden: str) -> tuple[int, ...]:
 def activation_mix(value: Any) -> str:
     """Parses `activation` into a standard spelling, without matching it to any layers."""
     if not isinstance(value, str):
-        raise ValueError(f'expected text such as "relu" or "2*sigmoid+sinpi", got {shown(value)}.')
+        raise ValueError(f'expected text such as "relu" or "2*sigmoid+sinpi", got {format_value(value)}.')
     if value.count("/") >= MAX_DEPTH:
         raise ValueError(_TOO_DEEP)
     return "/".join(_format_pattern(_parse_pattern(layer)) for layer in value.split("/"))
@@ -90,7 +90,7 @@ def _parse_pattern(layer: str) -> list[str]:
         except ValueError:
             raise ValueError(
                 f'a mix has whole counts of 1 or more, as in "2*sigmoid+sinpi", and at most {MAX_WIDTH:,} '
-                f"units in all, got {shown(layer)}."
+                f"units in all, got {format_value(layer)}."
             ) from None
         units += [_parse_activation(name)] * n_units
     return units

@@ -15,14 +15,14 @@ from sweep.settings.registry import (
     LOSSES,
     OPTIMIZERS,
     OPTION_PREFIX,
-    PLUGGED_TASK,
+    PLUGIN_TASK_DEFAULTS,
     REGRESSION,
     SCALES,
     SCHEDULES,
     TABLE,
     TASKS,
     NoDefault,
-    named_or_plugged,
+    builtin_or_plugin,
     optimizer_entry,
 )
 from sweep.settings.values import Parser, Settings, Value, boolean, choice, integer, real
@@ -86,13 +86,13 @@ def _of_task(
     exception, is_exception = unless or ("", lambda cell: False)
 
     def default(cell: Settings) -> Default:
-        task_default = TASKS.get(cell["task"], PLUGGED_TASK).get(name)
+        task_default = TASKS.get(cell["task"], PLUGIN_TASK_DEFAULTS).get(name)
         if name == "test_noise" and task_default is not None:
             return cell["noise"]
         return None if is_exception(cell) else task_default
 
     applies = _quoted(task for task, defaults in TASKS.items() if name in defaults)
-    if name in PLUGGED_TASK:
+    if name in PLUGIN_TASK_DEFAULTS:
         applies += " and a task of your own"
     if exception:
         applies += f", unless {exception}"
@@ -153,7 +153,7 @@ _ORDERED = ("`split` is `ordered`", lambda cell: cell.get("split") == "ordered")
 DATA_SETTINGS: dict[str, Setting] = {
     "task": Setting(
         str,
-        named_or_plugged(TASKS),
+        builtin_or_plugin(TASKS),
         TABLE,
         "The data: `table` (the default, given `data`), `multifrequency`, `polynomial` or `module:function`.",
     ),
@@ -286,7 +286,7 @@ DATA_SETTINGS: dict[str, Setting] = {
     "scale": Setting(
         str,
         choice(SCALES),
-        lambda cell: TASKS.get(cell["task"], PLUGGED_TASK)["scale"],
+        lambda cell: TASKS.get(cell["task"], PLUGIN_TASK_DEFAULTS)["scale"],
         "Scaling of inputs and numeric targets, fitted on training rows: `robust` (only for tables, and "
         "their default), `standard` (default for other tasks), `minmax`, `none` (default for "
         "`multifrequency`).",
@@ -318,11 +318,11 @@ TRAINING_SETTINGS: dict[str, Setting] = {
         fit=lambda activation, cell: architecture.fit_activation(activation, cell["hidden"]),
     ),
     "output_activation": Setting(
-        str, named_or_plugged(ACTIVATIONS), "identity", "Any activation. Default `identity`."
+        str, builtin_or_plugin(ACTIVATIONS), "identity", "Any activation. Default `identity`."
     ),
     "loss": Setting(
         str,
-        named_or_plugged(LOSSES),
+        builtin_or_plugin(LOSSES),
         lambda cell: "cross_entropy" if _has_classes(cell) else "mse",
         "`cross_entropy` (default for classes), `mse` (default for numbers), `mae`, `huber` or "
         "`module:function`.",
@@ -350,7 +350,7 @@ TRAINING_SETTINGS: dict[str, Setting] = {
     ),
     "optimizer": Setting(
         str,
-        named_or_plugged(OPTIMIZERS),
+        builtin_or_plugin(OPTIMIZERS),
         "adam",
         f"{_quoted(OPTIMIZERS)} or `module:function`. Default `adam`.",
     ),

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sweep.settings.limits import MAX_SEED, MAX_SEEDS
-from sweep.settings.values import integer, is_list, number, shown, split_call
+from sweep.settings.values import format_value, integer, is_list, number, split_call
 
 _RANGE = re.compile(r"(range|linspace|geomspace)\s*\(([^()]*)\)", re.IGNORECASE | re.ASCII)
 _ROUNDING_ERROR = 1e-12  # relative to a range's first value
@@ -77,7 +77,7 @@ def seed_list(value: Any) -> range | tuple[int, ...]:
     if is_range(value):
         parsed = _parse_range(value)
         if not isinstance(parsed, _Stepped) or parsed.step % 1:
-            raise ValueError(f'expected whole numbers, such as "range(8, 16)", got {shown(value)}.')
+            raise ValueError(f'expected whole numbers, such as "range(8, 16)", got {format_value(value)}.')
         start = parse_seed(parsed.start)
         step = int(parsed.step)
         value = range(start, start + step * parsed.length, step)
@@ -96,7 +96,9 @@ def _parse_range(text: str) -> _Stepped | _Spaced:
     if function == "range":
         return _parse_stepped(arguments)
     if len(arguments) != 3 or arguments[2] < 1 or arguments[2] % 1:
-        raise ValueError(f"write {function}(first, last, count) with a whole count, not {shown(text)}.")
+        raise ValueError(
+            f"write {function}(first, last, count) with a whole count, not {format_value(text)}."
+        )
     first, last, length = arguments
     has_one_sign = min(first, last) > 0 or max(first, last) < 0
     if function == "geomspace" and not has_one_sign:

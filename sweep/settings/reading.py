@@ -6,7 +6,7 @@ from numbers import Real
 from typing import Any
 
 from sweep.settings.limits import MAX_VALUES
-from sweep.settings.values import BOOLEAN_WORDS, column_list, integer, is_list, json_list, shown, text
+from sweep.settings.values import BOOLEAN_WORDS, column_list, format_value, integer, is_list, json_list, text
 
 WHITESPACE = "whitespace"
 
@@ -25,7 +25,9 @@ def encoding(value: Any) -> str:
     try:
         "a".encode(name)  # unlike a lookup, this refuses codecs that are not for text
     except LookupError, UnicodeError:
-        raise ValueError(f'{shown(value)} is no encoding. Give one such as "utf-8" or "cp1250".') from None
+        raise ValueError(
+            f'{format_value(value)} is no encoding. Give one such as "utf-8" or "cp1250".'
+        ) from None
     return codecs.lookup(name).name
 
 
@@ -36,13 +38,13 @@ def separator(value: Any) -> str:
             return _SEPARATOR_NAMES[value.lower()]
         if len(value) == 1 and value.isascii() and not value.isalnum() and value not in '"\r\n':
             return value
-    raise ValueError(f'expected one sign such as ";", or "tab" or "{WHITESPACE}", got {shown(value)}.')
+    raise ValueError(f'expected one sign such as ";", or "tab" or "{WHITESPACE}", got {format_value(value)}.')
 
 
 def decimal(value: Any) -> str:
     """Parses a decimal mark."""
     if not isinstance(value, str) or value not in (".", ","):
-        raise ValueError(f'expected "." or ",", got {shown(value)}.')
+        raise ValueError(f'expected "." or ",", got {format_value(value)}.')
     return value
 
 

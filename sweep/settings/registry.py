@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection
 from typing import Any, NamedTuple
 
-from sweep.settings.values import Parser, Settings, choice, shown
+from sweep.settings.values import Parser, Settings, choice, format_value
 
 CLASSIFICATION = "classification"
 REGRESSION = "regression"
@@ -67,7 +67,7 @@ OPTIMIZERS = {
 }
 
 # The settings that replace a guess about a table. A grid may use their names for its own labels and options.
-OVERRULING = (
+GUESSED_SETTINGS = (
     "encoding",
     "separator",
     "sheet",
@@ -80,7 +80,7 @@ OVERRULING = (
     "group_repeats",
 )
 # The settings that say how a table is read. Ids hash the data that results, and not these values.
-HOW_TO_READ = ("header", "target", "drop", "categorical", "group", *OVERRULING)
+READING_SETTINGS = ("header", "target", "drop", "categorical", "group", *GUESSED_SETTINGS)
 
 # Each task's settings, with their defaults.
 TASKS: dict[str, Settings] = {
@@ -106,7 +106,7 @@ TASKS: dict[str, Settings] = {
         "data": NoDefault.REQUIRED,
         "header": True,
         **dict.fromkeys(["target", "drop", "categorical", "problem", "group"], NoDefault.OPTIONAL),
-        **dict.fromkeys(["test_data", "folds", "n_train", *OVERRULING], NoDefault.OPTIONAL),
+        **dict.fromkeys(["test_data", "folds", "n_train", *GUESSED_SETTINGS], NoDefault.OPTIONAL),
         "test_fraction": 0.2,
         "val_fraction": 0.2,
         "split": "random",
@@ -119,7 +119,7 @@ TASKS: dict[str, Settings] = {
 # What is assumed of a plug-in.
 _PLUGIN_ACTIVATION = ActivationEntry(0.5)
 _PLUGIN_OPTIMIZER = OptimizerEntry(0.3, {})
-PLUGGED_TASK: Settings = {"problem": NoDefault.OPTIONAL, "scale": "standard"}
+PLUGIN_TASK_DEFAULTS: Settings = {"problem": NoDefault.OPTIONAL, "scale": "standard"}
 
 LOSSES = ("cross_entropy", "mse", "mae", "huber")
 INITS = ("glorot", "he", "lecun", "uniform", "midpoint")
@@ -137,7 +137,7 @@ def optimizer_entry(name: str) -> OptimizerEntry:
     return OPTIMIZERS.get(name, _PLUGIN_OPTIMIZER)
 
 
-def named_or_plugged(names: Collection[str]) -> Parser:
+def builtin_or_plugin(names: Collection[str]) -> Parser:
     """Returns a parser that accepts one of these names, or a plug-in's "module:function"."""
 
     def parse(value: Any) -> str:
@@ -145,7 +145,7 @@ def named_or_plugged(names: Collection[str]) -> Parser:
             return choice(names)(value)
         if not PLUGIN_NAME.fullmatch(value.strip()):
             raise ValueError(
-                f'write a function as "module:function", such as "mine:snake", not {shown(value)}.'
+                f'write a function as "module:function", such as "mine:snake", not {format_value(value)}.'
             )
         return value.strip()
 

@@ -34,7 +34,7 @@ _SHALLOW_LIST = re.compile(r"\[([^][{}]++|\[[^][{}]*+])*+]")
 _POWER = re.compile(r"\d\s*(\*\*|\^)")
 
 
-def shown(value: Any) -> str:
+def format_value(value: Any) -> str:
     """Formats a value for a message: as a grid file would spell it, and cut short."""
     spelt = json.dumps(value, default=str, ensure_ascii=False, skipkeys=True)
     if len(spelt) > _MAX_SHOWN_CHARS:
@@ -66,7 +66,7 @@ def number(value: Any) -> float:
     """Parses a finite number, rounded to 12 significant digits so that computed and typed values agree."""
     parsed = _as_float(value)
     if not math.isfinite(parsed):
-        raise ValueError(f"expected a number, got {shown(value)}.{_power_hint(value)}")
+        raise ValueError(f"expected a number, got {format_value(value)}.{_power_hint(value)}")
     return float(f"{parsed:.12g}") + 0.0  # adding zero turns -0.0 into 0.0
 
 
@@ -124,7 +124,7 @@ def integer(low: int, high: int, *, or_word: str = "") -> Parser:
         if not (parsed.is_integer() and low <= parsed <= high):
             alternative = f' or "{or_word}"' if or_word else ""
             raise ValueError(
-                f"expected a whole number from {low:,} to {high:,}{alternative}, got {shown(value)}."
+                f"expected a whole number from {low:,} to {high:,}{alternative}, got {format_value(value)}."
                 + _power_hint(value)
             )
         return int(parsed)
@@ -136,9 +136,9 @@ def choice(names: Collection[str]) -> Parser:
     """Returns a parser that accepts one of these names, in any letter case."""
 
     def parse(value: Any) -> str:
-        name = value.strip().lower() if isinstance(value, str) else shown(value)
+        name = value.strip().lower() if isinstance(value, str) else format_value(value)
         if name not in names:
-            raise ValueError(f"unknown value {shown(value)}. {suggest(name, names)}")
+            raise ValueError(f"unknown value {format_value(value)}. {suggest(name, names)}")
         return name
 
     return parse
@@ -147,7 +147,7 @@ def choice(names: Collection[str]) -> Parser:
 def boolean(value: Any) -> bool:
     word = str(value).strip().lower()
     if word not in BOOLEAN_WORDS:
-        raise ValueError(f"expected true or false, got {shown(value)}.")
+        raise ValueError(f"expected true or false, got {format_value(value)}.")
     return word == "true"
 
 
@@ -156,7 +156,7 @@ def json_list(spelt: str) -> list[Any]:
     with contextlib.suppress(ValueError):
         if _SHALLOW_LIST.fullmatch(spelt.strip()):
             return json.loads(spelt)
-    raise ValueError(f"cannot read {shown(spelt)} as a list of numbers, such as [8, 16].")
+    raise ValueError(f"cannot read {format_value(spelt)} as a list of numbers, such as [8, 16].")
 
 
 def frequency_lists(value: Any) -> str:
@@ -167,7 +167,7 @@ def frequency_lists(value: Any) -> str:
     if not (has_classes and all(is_list(frequencies) and len(frequencies) for frequencies in value)):
         raise ValueError(
             f"expected a list of frequencies for each of two or more classes, such as [[1, 2], [1.5, 2.5]], "
-            f"got {shown(value)}."
+            f"got {format_value(value)}."
         )
     if len(value) > MAX_CLASSES or max(map(len, value)) > MAX_FREQUENCIES:
         raise ValueError(f"give at most {MAX_CLASSES:,} classes of {MAX_FREQUENCIES} frequencies each.")
@@ -178,7 +178,7 @@ def text(value: Any) -> str:
     """Parses a path or a column's name. A number can name a column."""
     is_name = isinstance(value, str | os.PathLike | Integral) and not isinstance(value, bool)
     if not (is_name and str(value).strip()):
-        raise ValueError(f"expected a name in quotes, got {shown(value)}.")
+        raise ValueError(f"expected a name in quotes, got {format_value(value)}.")
     return str(value).strip()
 
 
@@ -186,7 +186,9 @@ def file_name(value: Any) -> str:
     """Parses a path, and refuses one whose backslashes were read as escapes."""
     name = text(value)
     if re.search("[\b\t\n\f\r]", name):  # as when TOML reads "data\train.csv"
-        raise ValueError(f"{shown(name)} holds a control character. Write a path with forward slashes.")
+        raise ValueError(
+            f"{format_value(name)} holds a control character. Write a path with forward slashes."
+        )
     return name
 
 

@@ -34,10 +34,10 @@ from sweep.stats.scores import (
     is_diverged,
     keep_problems_apart,
     require_one_epoch,
-    scored,
+    resolve_metric,
 )
 from sweep.stats.sides import find_value, list_comparisons
-from sweep.stats.tuning import Tuning, tuned
+from sweep.stats.tuning import Tuning, keep_best_settings
 from sweep.stats.uncertainty import Scope, Uncertainty
 
 
@@ -67,7 +67,7 @@ def compare(
     for all rows of the table. `attrs["notes"]` says what was tuned and what was averaged over.
     Over several data sets there is a row for each, and then a pooled row, whose difference is relative.
     """
-    runs, metric = scored(runs, metric, best, splits=("test", "val", "train"))
+    runs, metric = resolve_metric(runs, metric, best, splits=("test", "val", "train"))
     if runs.empty:
         raise InputError("runs: there are none to compare.")
     [axis] = column_names(runs, [axis], "axis")
@@ -81,7 +81,7 @@ def compare(
     if baseline is not None:
         baseline = find_value(runs[axis], baseline)
     others = AveragedAxes.of(runs, axis, by, tune)
-    tuning = tuned(runs, keys, tune, metric)
+    tuning = keep_best_settings(runs, keys, tune, metric)
     runs = tuning.runs
     uncertainty = Uncertainty.of(runs, metric)
 

@@ -11,7 +11,7 @@ from sweep.errors import InputError, suggest
 from sweep.settings.columns import CELL_COLUMNS, RUN_COLUMNS, STATISTICS, is_metric
 from sweep.settings.declared import SETTINGS
 from sweep.settings.metrics import LOSS
-from sweep.settings.registry import OPTIMIZERS, OVERRULING, REGRESSION, TASKS
+from sweep.settings.registry import GUESSED_SETTINGS, OPTIMIZERS, REGRESSION, TASKS
 from sweep.stats import model_shape
 
 SPLIT = "split_seed"  # cells that differ only in it are repeats of one cell
@@ -202,7 +202,7 @@ def data_columns(runs: pd.DataFrame, metric: str) -> list[str]:
     """Lists the columns in which cells must agree to be ranked against each other by this metric."""
     task_settings = [name for defaults in TASKS.values() for name in defaults]
     names = dict.fromkeys(["task", *task_settings, "data_id"])
-    for name in ("header", "drop", "categorical", *OVERRULING):
+    for name in ("header", "drop", "categorical", *GUESSED_SETTINGS):
         del names[name]  # if they change the rows or the target, `data_id` shows it
     is_loss = metric.endswith(f"_{LOSS}")
     is_scaled = is_loss and (runs["problem"] == REGRESSION).any()  # by the training rows

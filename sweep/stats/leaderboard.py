@@ -10,7 +10,7 @@ import pandas as pd
 from sweep.stats.design import combine_codes, count_distinct, first_rows
 from sweep.stats.inference import differs_by_factors, estimate_differences
 from sweep.stats.intervals import ALPHA, benjamini_hochberg, estimate, quantiles
-from sweep.stats.metric_info import direction, error_size, is_r2
+from sweep.stats.metric_info import direction, error_size, is_unbounded_score
 from sweep.stats.samples import Sample
 from sweep.stats.uncertainty import Scope, Uncertainty
 
@@ -98,7 +98,7 @@ class Leaderboard:
         is_worse |= (n_lost == n_trials) & has_enough & holds_on_new_rows
 
         is_worse |= (diverged_share > diverged_share[best]) | (diverged_share == 1)
-        if self._is_logarithmic or is_r2(self._metric):
+        if self._is_logarithmic or is_unbounded_score(self._metric):
             is_worse |= factor > _BLOWN_UP
         is_untested = np.isnan(p_value) & ~is_worse & (best != np.arange(size))
         return pd.arrays.BooleanArray(~is_worse, mask=is_untested)

@@ -71,7 +71,7 @@ def is_error(metric: str) -> bool:
     return declaration_of(metric).worst == math.inf
 
 
-def is_r2(metric: str) -> bool:
+def is_unbounded_score(metric: str) -> bool:
     """Tells whether higher is better up to a perfect score and nothing is worst, as with R²."""
     return not isinstance(metric, UserMetric) and declaration_of(metric).worst == -math.inf
 

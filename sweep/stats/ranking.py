@@ -11,7 +11,7 @@ from sweep.stats.design import SPLIT, cell_keys, data_axes, varying
 from sweep.stats.metric_info import UserMetric, on_split, split_of
 from sweep.stats.scores import has_metric, keep_problems_apart
 from sweep.stats.summary import split_keys, summarize
-from sweep.stats.tuning import tuned, untuned_axes
+from sweep.stats.tuning import keep_best_settings, untuned_axes
 
 
 class Ranking(NamedTuple):
@@ -60,7 +60,7 @@ class Ranking(NamedTuple):
     ) -> Ranking:
         """Summarises the groups of `keys`, and adds their test score where that is fair to show."""
         summary = summarize(runs, keys, metric, tune=tune)
-        runs = tuned(runs, keys, tune, metric).runs
+        runs = keep_best_settings(runs, keys, tune, metric).runs
         if _can_show_test_score(runs, keys, metric):
             test_metric = on_split("test", metric)
             tested = summarize(runs, keys, test_metric)[[*keys, "mean"]].rename(columns={"mean": test_metric})
@@ -93,7 +93,7 @@ def has_survivors(rows: pd.DataFrame) -> pd.Series:
     return rows["n_diverged"] < rows["n"]
 
 
-def is_level(rows: pd.DataFrame) -> bool:
+def are_all_tied(rows: pd.DataFrame) -> bool:
     """Tells whether several rows of a summary have the very same result, so that none is the best."""
     if len(rows) < 2:
         return False

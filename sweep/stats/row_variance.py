@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from sweep.data.scoring.block_scores import RowScores, unpacked
+from sweep.data.scoring.block_scores import RowScores, decode_block_scores
 from sweep.data.scoring.blocks import N_BLOCKS
 from sweep.settings.columns import BLOCK_SCORES, HELD_OUT
 from sweep.stats.design import codes, count_distinct, has_value, numbers_of
@@ -64,7 +64,7 @@ def _read_block_scores(runs: pd.DataFrame, metric: str, values: np.ndarray) -> R
     """Decodes a metric's block scores. Those of a held-out score are stored under its validation name."""
     texts = runs[BLOCK_SCORES] if BLOCK_SCORES in runs else pd.Series(np.nan, runs.index)
     stored_name = on_split("val", metric) if metric.startswith(HELD_OUT) else metric
-    return unpacked(texts, stored_name, values)
+    return decode_block_scores(texts, stored_name, values)
 
 
 def _deviations_between_folds(runs: pd.DataFrame, values: np.ndarray) -> np.ndarray:

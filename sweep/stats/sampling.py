@@ -19,7 +19,7 @@ def sampled_axes(runs: pd.DataFrame) -> list[str]:
     return add_sampled_width(runs, [name for name in runs.attrs.get("sampled", []) if name in runs])
 
 
-def binned(runs: pd.DataFrame) -> pd.DataFrame:
+def bin_sampled_axes(runs: pd.DataFrame) -> pd.DataFrame:
     """Replaces each sampled number with the middle one of its range. `attrs["binned"]` names those axes."""
     names = sampled_axes(runs)
     if "binned" in runs.attrs or not names:

@@ -30,7 +30,7 @@ _RANKING_SPLITS = ("val", "test", "train")  # in order of preference
 _SIGNS = {"min": -1, "max": 1}
 
 
-def scored(
+def resolve_metric(
     runs: pd.DataFrame, metric: str | None, best: str | None = None, splits: tuple[str, ...] = _RANKING_SPLITS
 ) -> tuple[pd.DataFrame, str]:
     """Checks or picks a metric, and returns the runs that have it together with its name.
@@ -56,15 +56,15 @@ def scored(
     return runs, metric
 
 
-def by_metric(
+def group_by_metric(
     runs: pd.DataFrame, metric: str | None, best: str | None = None
 ) -> Iterator[tuple[pd.DataFrame, str]]:
     """Divides runs by the metric that ranks them, for a grid whose cells differ in problem or splits."""
     if metric:
-        yield scored(runs, metric, best)
+        yield resolve_metric(runs, metric, best)
         return
     for _, alike in runs.groupby(["problem", _has_rows(runs, "val"), _has_rows(runs, "test")], sort=False):
-        yield scored(alike, None, best)
+        yield resolve_metric(alike, None, best)
 
 
 def has_metric(runs: pd.DataFrame, metric: str) -> pd.Series:

@@ -27,10 +27,10 @@ from sweep.stats.scores import (
     divergence_notes,
     keep_problems_apart,
     require_one_epoch,
-    scored,
+    resolve_metric,
     values_of,
 )
-from sweep.stats.tuning import tuned, untuned_axes
+from sweep.stats.tuning import keep_best_settings, untuned_axes
 from sweep.stats.uncertainty import Scope, Uncertainty
 
 
@@ -56,10 +56,10 @@ def summarize(
     A diverged run counts with the metric's worst value: 0 for an accuracy, infinity for an error.
     `attrs["notes"]` and `attrs["interval_notes"]` say what a reader should know.
     """
-    runs, metric = scored(runs, metric, best)
+    runs, metric = resolve_metric(runs, metric, best)
     tune = column_names(runs, tune, "tune")
     keys, shown = _grouping_columns(runs, by, tune, metric)
-    tuning = tuned(runs, keys, tune, metric)
+    tuning = keep_best_settings(runs, keys, tune, metric)
     runs = tuning.runs
 
     group = codes(runs, keys)

@@ -28,7 +28,7 @@ from sweep.stats.leaderboard import Leaderboard, find_leaders
 from sweep.stats.metric_info import UserMetric, on_split, split_of
 from sweep.stats.samples import Sample
 from sweep.stats.sampling import sampled_axes
-from sweep.stats.scores import has_metric, is_diverged, scored, values_of
+from sweep.stats.scores import has_metric, is_diverged, resolve_metric, values_of
 
 
 class Tuning(NamedTuple):
@@ -50,7 +50,7 @@ class Tuning(NamedTuple):
         return np.array([assignments(choice) for choice in choices], object)
 
 
-def tuned(runs: pd.DataFrame, keys: Sequence[str], tune: Names, metric: str) -> Tuning:
+def keep_best_settings(runs: pd.DataFrame, keys: Sequence[str], tune: Names, metric: str) -> Tuning:
     """Keeps the runs at the best setting of `tune` for each group of `keys`, in each data set and split."""
     axes = column_names(runs, tune, "tune")
     if not axes or runs.empty:
@@ -145,8 +145,8 @@ def _tuning_metric(runs: pd.DataFrame, metric: str) -> str:
     if isinstance(metric, UserMetric):
         on_validation = on_split("val", metric)
         if split_of(metric) and on_validation in runs:
-            return scored(runs, on_validation, "max" if metric.sign > 0 else "min")[1]
-        _, metric = scored(runs, None)
+            return resolve_metric(runs, on_validation, "max" if metric.sign > 0 else "min")[1]
+        _, metric = resolve_metric(runs, None)
     for split in ("val", "train"):
         if has_metric(runs, on_split(split, metric)).all():
             return on_split(split, metric)

@@ -24,10 +24,10 @@ from sweep.stats.design import (
     splits_of,
 )
 from sweep.stats.intervals import means
-from sweep.stats.metric_info import declaration_of, error_size, is_error, is_r2
-from sweep.stats.sampling import binned
-from sweep.stats.scores import require_one_epoch, require_one_problem, scored, values_of
-from sweep.stats.tuning import tuned, untuned_axes
+from sweep.stats.metric_info import declaration_of, error_size, is_error, is_unbounded_score
+from sweep.stats.sampling import bin_sampled_axes
+from sweep.stats.scores import require_one_epoch, require_one_problem, resolve_metric, values_of
+from sweep.stats.tuning import keep_best_settings, untuned_axes
 
 _BLOWN_UP = 100  # times the median error
 _RANK_OFFSET = 2  # from 2 to 3, no metric looks blown up
@@ -59,14 +59,14 @@ def variance_shares(
     of the runs' ranks. `attrs["of"]` says which.
     `tune` and `best` are as in `summarize`.
     """
-    runs, metric = scored(runs, metric, best)
+    runs, metric = resolve_metric(runs, metric, best)
     require_one_epoch(runs, [])
     require_one_problem(runs, metric, [])
     tune = column_names(runs, tune, "tune")
     if tune:
         untuned = untuned_axes(runs, tune)
         axes = [name for name in axes_of(runs, axes) if name in untuned]
-        runs = tuned(runs, untuned, tune, metric).runs
+        runs = keep_best_settings(runs, untuned, tune, metric).runs
     names = axes_of(runs, axes) + [name for name in splits_of(runs) if runs[name].nunique() > 1]
 
     values = values_of(runs, metric)
@@ -74,7 +74,7 @@ def variance_shares(
     if _is_blown_up(values, metric):
         values = pd.Series(values).rank().to_numpy()
         quantity = f"the ranks of {metric}"
-    runs = binned(runs)
+    runs = bin_sampled_axes(runs)
     repeat = codes(runs, ["cell_id", "seed"])
     values = means(repeat, values)  # over folds
     cell = codes(runs, ["cell_id"])[first_rows(repeat)]
@@ -136,8 +136,10 @@ def _decompose(cells: pd.DataFrame, axes: list[str], cell: np.ndarray, values: n
 
 def _is_blown_up(values: np.ndarray, metric: str) -> bool:
     """Tells whether some errors are so large that they would drown the rest."""
-    if not len(values) or not (is_error(metric) or is_r2(metric)):
+    if np.isinf(values).any():
+        return True
+    if not len(values) or not (is_error(metric) or is_unbounded_score(metric)):
         return False
     is_plain_error = is_error(metric) and not declaration_of(metric).is_squared
     errors = values if is_plain_error else error_size(metric, values)  # a plugged loss keeps its sign
-    return bool(np.isinf(errors).any() or errors.max() > _BLOWN_UP * np.median(abs(errors)))
+    return bool(errors.max() > _BLOWN_UP * np.median(abs(errors)))

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sweep.data.scoring.block_scores import packed
+from sweep.data.scoring.block_scores import encode_block_scores
 from sweep.data.scoring.blocks import N_BLOCKS
 from sweep.settings.columns import BLOCK_SCORES, HELD_OUT, TARGET_COLUMN, held_out_column
 from sweep.settings.values import columns_in
@@ -112,7 +112,7 @@ def _encode_block_scores(
         batch = slice(start, start + _RUNS_PER_BATCH)
         batch_scores = {name: scores[name][batch].to_numpy() for name in blocks}
         batch_blocks = {name: _as_matrix(lists[batch]) for name, lists in blocks.items()}
-        pieces.append(packed(batch_scores, batch_blocks))
+        pieces.append(encode_block_scores(batch_scores, batch_blocks))
     return pa.chunked_array(pieces)
 
 

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from tables import cell_of, customers
 
 from sweep import InputError
-from sweep.cli.template import write_starter
+from sweep.cli.template import write_template
 from sweep.grid import read_grid
 
 NAMES = ["age", "size, in cm", "a;b", 'the "best"', "größe", "x 1", "owner's", "two\nlines", "[%]", "重さ"]
@@ -110,7 +110,7 @@ def test_a_damaged_file_gives_a_message_or_a_grid_that_can_train(tmp_path_factor
     with contextlib.suppress(InputError):
         assert len(cell_of(file, target="churn").data.table) <= 120
     try:
-        grid, _ = write_starter(str(folder / "grid"), str(file), "churn")
+        grid, _ = write_template(str(folder / "grid"), str(file), "churn")
     except InputError:
         return
     read_grid(grid).data[0].source(0)
@@ -123,12 +123,12 @@ def test_init_settles_every_column_whatever_its_name(tmp_path):
     )
     file = tmp_path / "t.csv"
     frame.to_csv(file, index=False)
-    grid, _ = write_starter(str(tmp_path / "grid"), str(file), "churn")
+    grid, _ = write_template(str(tmp_path / "grid"), str(file), "churn")
     assert [*read_grid(grid).data[0].table.inputs] == ["age", "income", "plan", "member", "doors"]
 
 
 def test_init_takes_no_slip_for_a_category(tmp_path):
     file = tmp_path / "t.csv"
     customers().assign(stars=["fuor", *[1, 2, 3, 4, 5, 6, 7] * 17]).to_csv(file)
-    grid, said = write_starter(str(tmp_path / "grid"), str(file), "churn")
+    grid, said = write_template(str(tmp_path / "grid"), str(file), "churn")
     assert 'stars has "fuor" in row 2' in said and "stars" not in read_grid(grid).data[0].table.inputs

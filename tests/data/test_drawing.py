@@ -45,7 +45,7 @@ def started(monkeypatch):
 def test_further_processes_draw_the_same_data_in_the_same_order(task, started, tmp_path):
     references = references_for(task, tmp_path)
     drawn = drawing.draw_on_all_cores(references)
-    assert len(started) == 2 and all(child.is_over for child in started)
+    assert len(started) == 2 and all(child.has_ended for child in started)
     expected = [reference.source() for reference in references]
     jax.tree.map(np.testing.assert_array_equal, drawn, expected)
 
@@ -68,7 +68,7 @@ def test_a_fault_in_a_further_process_names_the_task(started, tmp_path, monkeypa
     monkeypatch.setenv("TEST_FAIL", "1")
     with pytest.raises(InputError, match=r"(?s)fragile.*no such sensor"):
         drawing.draw_on_all_cores(references)
-    assert started and all(child.is_over for child in started)
+    assert started and all(child.has_ended for child in started)
 
 
 def test_a_process_that_dies_counts_as_a_lost_worker(started, tmp_path, monkeypatch):
@@ -76,4 +76,4 @@ def test_a_process_that_dies_counts_as_a_lost_worker(started, tmp_path, monkeypa
     monkeypatch.setattr(drawing, "_prepare_nothing", lambda: os._exit(1))
     with pytest.raises(BrokenExecutor):
         drawing.draw_on_all_cores(references)
-    assert started and all(child.is_over for child in started)
+    assert started and all(child.has_ended for child in started)

@@ -10,12 +10,12 @@ from hypothesis import strategies as st
 from tables import cell_of
 
 import sweep
-from sweep.cli.template import write_starter
-from sweep.data.tables.leaks import gives_target
+from sweep.cli.template import write_template
+from sweep.data.tables.leaks import leaking_inputs
 from sweep.data.tables.repeats import first_copies
 from sweep.data.tables.splits import Splitter
 from sweep.grid import read_grid
-from sweep.runtime.data_summary import cautions_of
+from sweep.runtime.data_summary import data_warnings
 
 
 def noise(n=300, seed=0):
@@ -41,7 +41,7 @@ def init(tmp_path):
         file = tmp_path / "t.csv"
         frame.to_csv(file, index=False)
         (tmp_path / "grid.toml").unlink(missing_ok=True)
-        grid, said = write_starter(str(tmp_path / "grid"), str(file), "y", overrides)
+        grid, said = write_template(str(tmp_path / "grid"), str(file), "y", overrides)
         read_grid(grid)
         return tomllib.loads(grid.read_text()), said
 
@@ -123,7 +123,7 @@ def test_repeated_noise_scores_as_noise(tmp_path):
 
 def test_test_data_that_repeats_the_table_is_named():
     for test, count in [(pd.concat([noise(100, 1), noise()[:30]]), 1), (noise(100, 1), 0)]:
-        found = [*cautions_of(read_grid({"data": noise(), "test_data": test, "target": "y"}))]
+        found = [*data_warnings(read_grid({"data": noise(), "test_data": test, "target": "y"}))]
         assert len(found) == count and all("30 rows of <table 2> are in this table" in text for text in found)
 
 
@@ -233,7 +233,7 @@ def test_a_row_counter_under_any_name_is_no_input(init, counter):
     assert "Ticket" in cell_of(frame, target="y", numeric="Ticket").data.table.used
     alone = cell_of(frame[["Ticket", "y"]].assign(same=1), target="y").data
     assert alone.shapes[0].n_inputs == 1
-    assert gives_target(alone.table) == (["Ticket"] if abs(np.diff(counter)).max() < 50 else [])
+    assert leaking_inputs(alone.table) == (["Ticket"] if abs(np.diff(counter)).max() < 50 else [])
 
 
 @pytest.mark.parametrize(
@@ -249,11 +249,13 @@ def test_a_row_counter_under_any_name_is_no_input(init, counter):
 )
 def test_an_input_that_gives_the_target_is_named(target, copy):
     frame = noise().assign(later=copy(noise()[target])).sort_values(target)
-    [found] = cautions_of(read_grid({"data": frame, "target": target}))
+    [found] = data_warnings(read_grid({"data": frame, "target": target}))
     assert found.startswith("<table 1>: later can give the target alone")
 
 
 def test_a_strong_input_is_no_copy():
     frame = noise(2000).assign(y=lambda rows: rows["a"] + 0.3 * rows["b"], flag=lambda rows: rows["c"] > 0)
     for target in (frame["y"], frame["y"] > 0):
-        assert not [*cautions_of(read_grid({"data": frame.assign(y=target).sort_values("y"), "target": "y"}))]
+        assert not [
+            *data_warnings(read_grid({"data": frame.assign(y=target).sort_values("y"), "target": "y"}))
+        ]

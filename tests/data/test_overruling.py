@@ -11,7 +11,7 @@ from tables import cell_of, customers
 
 import sweep
 from sweep import InputError
-from sweep.cli.template import write_starter
+from sweep.cli.template import write_template
 from sweep.data.tables.frames import from_memory
 from sweep.data.tables.notation import with_rules
 from sweep.data.tables.numbers import as_numbers
@@ -98,7 +98,7 @@ def test_rows_that_are_no_data_are_named_and_then_skipped(save, tmp_path, form):
     file = save("\n".join(rows))
     with pytest.raises(InputError, match="skip_rows"):
         cell_of(file, target="churn")
-    grid, said = write_starter(str(tmp_path / "grid"), file, "churn")
+    grid, said = write_template(str(tmp_path / "grid"), file, "churn")
     assert tomllib.loads(grid.read_text())["skip_rows"] == skipped and "Set skip_rows" in said
     assert "drop" not in tomllib.loads(grid.read_text())
     assert cell_of(file, target="churn", skip_rows=skipped).id == cell_of(FRAME, target="churn").id
@@ -197,7 +197,7 @@ def test_labels_that_differ_in_case_or_in_how_a_number_is_written(save, tmp_path
 def test_init_tells_slips_from_codes(save, tmp_path, columns, decision, counts):
     varied = GENES.assign(churn=FRAME["churn"].mask(FRAME.index % 7 == 0, FRAME["churn"].str.title()))
     frame = FRAME.assign(gene=["x", "y"] * 60).assign(**varied[columns])
-    grid, said = write_starter(str(tmp_path / "grid"), save(frame), "churn")
+    grid, said = write_template(str(tmp_path / "grid"), save(frame), "churn")
     assert tomllib.loads(grid.read_text())["ignore_case"] == decision and "Set ignore_case" in said
     table = read_grid(grid).data[0].table
     assert [len(table.inputs["gene"].keys), len(table.classes)] == counts
@@ -208,7 +208,7 @@ def test_init_tells_slips_from_codes(save, tmp_path, columns, decision, counts):
     [(["AaBbCcDd", "aabbccdd"], False), (["A", "a"], False), ([*"MmFf"], True), (["McCoy", "Mccoy"], True)],
 )
 def test_which_spellings_are_slips(save, tmp_path, spellings, is_merged):
-    grid, _ = write_starter(str(tmp_path / "grid"), save(FRAME.assign(x=np.resize(spellings, 120))), "churn")
+    grid, _ = write_template(str(tmp_path / "grid"), save(FRAME.assign(x=np.resize(spellings, 120))), "churn")
     assert tomllib.loads(grid.read_text())["ignore_case"] is is_merged
 
 
@@ -231,8 +231,8 @@ def test_init_writes_no_grid_that_cannot_run(save, tmp_path):
         ({"drop": "agee"}, 'Did you mean "age"'),
     ]:
         with pytest.raises(InputError, match=re.escape(message)):
-            write_starter(name, file, "churn", overrides)
-    grid, _ = write_starter(name, overrides={"task": "polynomial", "hidden": "4", "degree": "range(2, 4)"})
+            write_template(name, file, "churn", overrides)
+    grid, _ = write_template(name, overrides={"task": "polynomial", "hidden": "4", "degree": "range(2, 4)"})
     assert len(read_grid(grid).cells) == 18
 
 

@@ -17,7 +17,7 @@ from tables import amounts, cell_of, customers
 
 from sweep import InputError
 from sweep.grid import read_grid
-from sweep.runtime.data_summary import understood
+from sweep.runtime.data_summary import summarize_data
 
 FRAME = customers()
 CLEAN = FRAME.to_csv(index=False, lineterminator="\n")
@@ -149,7 +149,7 @@ def test_a_workbook_is_the_same_table(read, tmp_path):
     assert cell_of(book, target="churn").id == read(CLEAN).id
     assert cell_of(book, target="1", sheet="other").id == read(saved(FRAME[:100])).id
     assert 'first of 2 sheets, "2024"; set `sheet`' in "".join(
-        understood(read_grid({"data": book, "target": "churn"}))
+        summarize_data(read_grid({"data": book, "target": "churn"}))
     )
     with pytest.raises(InputError, match=r'no sheet "others"\. Did you mean "other"'):
         cell_of(book, target="churn", sheet="others")
@@ -449,7 +449,7 @@ def test_what_was_understood_is_counted(tmp_path):
     frame.loc[[0, 1], "spend"] = np.nan
     path = tmp_path / "t.csv"
     path.write_text(saved(frame, na_rep="NA"), encoding="utf-8")
-    text = "".join(understood(read_grid({"data": str(path), "target": ["spend", "visits"], "folds": 3})))
+    text = "".join(summarize_data(read_grid({"data": str(path), "target": ["spend", "visits"], "folds": 3})))
     for part in [
         "118 rows, after leaving out 2 without a target",
         "2 number columns (age, income); 2 columns of categories (plan: 3, member: 2)",

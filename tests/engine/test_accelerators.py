@@ -17,7 +17,7 @@ from tables import amounts, customers
 
 import sweep
 from sweep.data.scoring.measures import TargetFacts
-from sweep.data.tasks.table import supplier
+from sweep.data.tasks.table import make_source_loader
 from sweep.engine.batches import batch_block
 from sweep.engine.compiling import compiled
 from sweep.engine.sources import place
@@ -96,7 +96,7 @@ def test_every_kind_of_program_lowers_at_full_precision(platform, layout, kind, 
     hardware = GPU._replace(platform="gpu" if platform == "cuda" else "tpu")
     plan = planner.make_plan(grid, np.ones(grid.n_runs, bool), lambda: hardware)
     for job in {job.program: job for job in plan.jobs}.values():
-        code = "".join(exported(job.tile(), platform, supplier(grid.data)))
+        code = "".join(exported(job.tile(), platform, make_source_loader(grid.data)))
         products = re.findall(r"stablehlo\.dot_general.*", code)
         assert products and all("precision = [HIGHEST, HIGHEST]" in each for each in products)
         assert not re.search(r"custom_call|callback|[x<]b?f(16|64)>", code)

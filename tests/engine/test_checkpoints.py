@@ -68,7 +68,7 @@ def first_steps(monkeypatch):
     steps, send = [], scheduler._Scheduler._send
 
     def noting(self, *bundle):
-        steps.extend(sent.order.paused.step if sent.order.paused else 0 for sent in bundle)
+        steps.extend(sent.request.paused.step if sent.request.paused else 0 for sent in bundle)
         send(self, *bundle)
 
     monkeypatch.setattr(scheduler._Scheduler, "_send", noting)

@@ -165,7 +165,7 @@ def test_closures_partials_and_objects_are_told_apart_by_what_they_compute(tmp_p
     runs = run(QUICK, tmp_path, activation=functions[:2])
     assert runs["activation"].tolist() == ["test_plugin_ids:lambda", "test_plugin_ids:lambda.2"]
     model = sweep.model(tmp_path, runs["run_id"][1])
-    assert reference.loss_and_slope(
+    assert reference.loss_and_gradient(
         "cross_entropy", model.outputs(model.rows("test")[0]), np.eye(3)[model.rows("test")[1] - 1]
     )[0] == pytest.approx(runs["test_loss"][1], rel=1e-5)
 

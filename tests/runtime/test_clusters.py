@@ -53,7 +53,7 @@ def test_tables_and_plugins_are_sent_once(client, monkeypatch, tmp_path):
         client, "scatter", lambda data, *rest, **more: sent.extend(data) or scatter(data, *rest, **more)
     )
     monkeypatch.setattr(
-        scheduler._Scheduler, "_send", lambda *given: sizes.append(len(given[1].order.tile)) or send(*given)
+        scheduler._Scheduler, "_send", lambda *given: sizes.append(len(given[1].request.tile)) or send(*given)
     )
     monkeypatch.setattr(scheduler, "_SLICE_SECONDS", 0)
     check_same(

@@ -8,7 +8,7 @@ import pytest
 
 import sweep
 from sweep.data.dataset import DataShape
-from sweep.data.scoring.block_scores import packed
+from sweep.data.scoring.block_scores import encode_block_scores
 from sweep.data.scoring.blocks import N_BLOCKS, SplitScorer
 from sweep.settings.columns import TARGET_COLUMN, run_measures, target_measures
 from sweep.settings.metrics import METRICS, Metric, find_metric
@@ -71,7 +71,9 @@ def imagined_runs(measure):
     runs = pd.MultiIndex.from_product([NOISE, range(N_SEEDS)], names=["name", "seed"]).to_frame(index=False)
     runs = runs.assign(cell_id=runs["name"], status="ok", problem=data.problem, split="random")
     runs[column] = result.values
-    runs["block_scores"] = packed({column: result.values}, {column: result.to_stored()}).to_pylist()
+    runs["block_scores"] = encode_block_scores(
+        {column: result.values}, {column: result.to_stored()}
+    ).to_pylist()
     return runs, expected
 
 

@@ -60,6 +60,12 @@ def test_diverged_and_blown_up_runs_rank_worst(failure):
     assert table.attrs["of"] == "the ranks of test_rmse"
 
 
+def test_diverged_runs_rank_worst_in_a_column_of_the_users():
+    runs = frame({"calm": [1, 2], "wild": [3, None]}, "test_rmse")
+    table = sweep.variance_shares(runs.assign(gain=-runs["test_rmse"]), metric="gain", best="max")
+    assert table["share"].tolist() == pytest.approx([0.8, 0.2])
+
+
 def test_what_cannot_be_known_is_nan():
     assert np.isnan(shares(frame({"a": [0.1], "b": [0.2]}))["seeds"])
     assert np.isnan([*shares(frame({"a": [0.1] * 3, "b": [0.1] * 3})).values()]).all()

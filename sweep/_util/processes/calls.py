@@ -16,20 +16,20 @@ import cloudpickle
 Reply = tuple[BaseException | None, Any]  # a call's error, or else its result
 
 
-class HungUp(BrokenExecutor):
+class Disconnected(BrokenExecutor):
     """The process at the other end has gone."""
 
 
 @contextlib.contextmanager
 def connected() -> Iterator[None]:
-    """Raises `HungUp` if a connection breaks within the block."""
+    """Raises `Disconnected` if a connection breaks within the block."""
     try:
         yield
     except EOFError, OSError:
-        raise HungUp("The worker died.") from None
+        raise Disconnected("The worker died.") from None
 
 
-def question(function: Callable[..., Any], arguments: tuple[Any, ...]) -> bytes:
+def encode_request(function: Callable[..., Any], arguments: tuple[Any, ...]) -> bytes:
     """Pickles a call, for `send`."""
     return cloudpickle.dumps((function, arguments))
 
@@ -39,12 +39,12 @@ def send(connection: Connection, message: bytes) -> None:
         connection.send_bytes(message)
 
 
-def hear(connection: Connection) -> Any:
+def receive(connection: Connection) -> Any:
     """Waits for the oldest call, and returns its result or raises its error."""
     return unwrap(read_message(connection))
 
 
-def answer(connection: Connection) -> None:
+def serve(connection: Connection) -> None:
     """Waits for one call, runs it, and sends back its result or its error."""
     try:
         function, arguments = read_message(connection)

@@ -56,19 +56,19 @@ class Child:
         self._is_disconnected = False
 
     @property
-    def is_over(self) -> bool:
+    def has_ended(self) -> bool:
         """Whether the process has died or been ended, and so takes no more calls."""
         return self._is_disconnected or not self._process.is_alive()
 
     def submit(self, function: Callable[..., Any], arguments: tuple[Any, ...]) -> Future[Any]:
         """Queues a call behind any that are under way, and returns at once."""
-        request = calls.question(function, arguments)
+        request = calls.encode_request(function, arguments)
         self._sender.submit(calls.send, self._connection, request)
         return self._receiver.submit(lambda: calls.unwrap(self._read_reply()))
 
     def call(self, function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
         """Makes a call and waits for it, without the threads of `submit`. No other call may be under way."""
-        request = calls.question(function, arguments)
+        request = calls.encode_request(function, arguments)
         try:
             calls.send(self._connection, request)
             reply = self._read_reply()
@@ -90,15 +90,15 @@ class Child:
             # On Windows, the pipe stays open if the process dies before it has taken its end.
             ready = wait([self._connection, self._process.sentinel])
             if self._connection not in ready:
-                raise calls.HungUp
+                raise calls.Disconnected
             return calls.read_message(self._connection)
-        except calls.HungUp:
+        except calls.Disconnected:
             self._is_disconnected = True
             raise
 
 
 def caller_state(environment: dict[str, str]) -> tuple[Path, dict[str, str]]:
-    """Returns the arguments of `follow`, for a child that was started with these variables."""
+    """Returns the arguments of `adopt_caller_state`, for a child that was started with these variables."""
     return Path.cwd(), dict(os.environ) | environment
 
 
@@ -127,7 +127,7 @@ def _kill(process: Any) -> None:
 _inherited_variables: dict[str, str] = {}  # those that came from the caller, who may unset them later
 
 
-def follow(folder: Path, environment: dict[str, str]) -> None:
+def adopt_caller_state(folder: Path, environment: dict[str, str]) -> None:
     """Takes on the caller's folder and variables, so that a plug-in finds what the caller would find now."""
     os.chdir(folder)
     for name in _inherited_variables.keys() - environment.keys():
@@ -145,9 +145,9 @@ def _main(
     _isolate_subprocesses(connection, previous_handlers)
     threading.Thread(target=_exit_with_parent, args=(parent_pid,), daemon=True).start()
     prepare()
-    with connection, contextlib.suppress(calls.HungUp):
+    with connection, contextlib.suppress(calls.Disconnected):
         while connection.poll(idle_seconds):
-            calls.answer(connection)
+            calls.serve(connection)
 
 
 def _ignore_stop_signals() -> dict[int, Any]:

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from sweep._util.processes import calls
-from sweep._util.processes.child import Child, caller_state, follow
+from sweep._util.processes.child import Child, adopt_caller_state, caller_state
 from sweep.errors import SweepError
 
 _ENVIRONMENT = {"JAX_PLATFORMS": "cpu", "PYTHONUNBUFFERED": "1"}
@@ -31,12 +31,12 @@ def in_helper[Result](function: Callable[..., Result], *arguments: Any) -> Resul
     if _is_helper:
         return function(*arguments)
     with _lock:
-        if _helper is None or _helper.is_over:
+        if _helper is None or _helper.has_ended:
             _helper = Child(_ENVIRONMENT, _become_helper, idle_seconds=None)
         folder, environment = caller_state(_ENVIRONMENT)
         try:
             return _helper.call(_call_as_caller, (folder, environment, function, arguments))
-        except calls.HungUp:
+        except calls.Disconnected:
             raise SweepError(
                 "The process that imports plug-ins and predicts has died. A plug-in may have crashed it, "
                 "or memory may have run out."
@@ -52,7 +52,7 @@ def _call_as_caller[Result](
     folder: Path, environment: dict[str, str], function: Callable[..., Result], arguments: tuple[Any, ...]
 ) -> Result:
     """Calls a function in the caller's working directory, with the caller's environment variables."""
-    follow(folder, environment)
+    adopt_caller_state(folder, environment)
     return function(*arguments)
 
 

@@ -1,5 +1,5 @@
 """The commented grid that `sweep init` writes."""
 
-from sweep.cli.template.writing import write_starter
+from sweep.cli.template.writing import write_template
 
-__all__ = ["write_starter"]
+__all__ = ["write_template"]

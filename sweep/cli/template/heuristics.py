@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pandas as pd
 
-from sweep.data.tables.encoding import ALL, comparable
+from sweep.data.tables.encoding import ALL, comparable_arrays
 from sweep.data.tables.table import Table
 
 # Bounds on `roughness`.
@@ -23,7 +23,7 @@ def split_words(name: str) -> list[str]:
 
 def first_target(table: Table) -> np.ndarray:
     """Returns the first target column as numbers: its values, or the indexes of its classes."""
-    return comparable(table.targets, table.targets)[0]
+    return comparable_arrays(table.targets, table.targets)[0]
 
 
 def to_ranks(values: np.ndarray) -> np.ndarray:

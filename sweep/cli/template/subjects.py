@@ -17,7 +17,7 @@ from sweep.data.tables.numbers import Numbers, as_numbers
 from sweep.data.tables.sheet import Sheet, is_number
 from sweep.data.tables.table import Table
 from sweep.data.tables.threads import map_columns
-from sweep.data.tables.values import matches, plain
+from sweep.data.tables.values import decode_dictionary, matches
 from sweep.errors import InputError
 
 _PEOPLE = {"patient", "subject", "subj", "participant", "respondent", "user", "customer", "client"}
@@ -152,7 +152,7 @@ def _read_ids(sheet: Sheet, name: str) -> Labels | None:
     """Reads a column as labels if it could hold ids that repeat: whole numbers, or text other than dates."""
     with contextlib.suppress(InputError, pa.ArrowException):
         numbers = as_numbers(sheet, name)
-        values = plain(sheet.cells(name))
+        values = decode_dictionary(sheet.raw_column(name))
         if numbers and not is_whole(Numbers(numbers.values[~numbers.is_missing])):
             return None
         if matches(values[:_PROBED_ROWS].cast(pa.large_string()), DATE).any():

@@ -20,7 +20,7 @@ from sweep.runtime.data_summary import describe_table, summary_line, table_warni
 from sweep.runtime.workers.opening import open_backend
 from sweep.settings.declared import DATA_SETTINGS, NAMES, PATHS
 from sweep.settings.ranges import is_range
-from sweep.settings.registry import HOW_TO_READ
+from sweep.settings.registry import READING_SETTINGS
 from sweep.settings.values import Settings
 
 _FILE_HEADING = "# `sweep plan FILE` checks this grid, and `sweep run FILE` trains it."
@@ -49,7 +49,7 @@ _IMBALANCED = 0.8  # the commonest class's share of the rows
 _IMBALANCE_REASON = "the classes are uneven, so accuracy would hardly tell cells apart"
 
 
-def write_starter(
+def write_template(
     name: str, data: str | None = None, target: str | None = None, overrides: Mapping[str, str] | None = None
 ) -> tuple[Path, str]:
     """Writes a grid, with the overrides in place of guesses. Returns its file, and a summary of its table."""
@@ -57,7 +57,7 @@ def write_starter(
     if path.exists():
         raise InputError(f"{path} exists already. Choose another name.")
     settings, axes = _parse_overrides(overrides or {})
-    is_customised = bool(settings.keys() - set(HOW_TO_READ) or axes)
+    is_customised = bool(settings.keys() - set(READING_SETTINGS) or axes)
     if data is not None:
         settings["data"] = data
     if target is not None:

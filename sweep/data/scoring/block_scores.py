@@ -28,7 +28,7 @@ class RowScores(NamedTuple):
     deviations: np.ndarray
 
 
-def packed(values: Mapping[str, np.ndarray], blocks: Mapping[str, np.ndarray]) -> pa.Array:
+def encode_block_scores(values: Mapping[str, np.ndarray], blocks: Mapping[str, np.ndarray]) -> pa.Array:
     """Encodes each metric's values and blocks, as the parts store those. A run without any gets a null."""
     n_runs = len(next(iter(values.values())))
     records = np.empty((n_runs, len(values)), _RECORD)
@@ -45,7 +45,7 @@ def packed(values: Mapping[str, np.ndarray], blocks: Mapping[str, np.ndarray]) -
     return texts.take(pa.array(np.arange(n_runs), mask=~is_known.any(1)))
 
 
-def unpacked(texts: pd.Series, metric: str, values: np.ndarray) -> RowScores:
+def decode_block_scores(texts: pd.Series, metric: str, values: np.ndarray) -> RowScores:
     """Decodes one metric's records. A record does not count if the run's value has been changed since."""
     characters, run = _split_records(texts)
     # Picking records by their text is ten times as fast as decoding them all.

@@ -28,7 +28,7 @@ from sweep.data.tables.separators import (
 from sweep.data.tables.sheet import Sheet, column_names, is_number, skip_rows_error
 from sweep.errors import InputError
 from sweep.settings.reading import WHITESPACE
-from sweep.settings.values import shown
+from sweep.settings.values import format_value
 
 _BLOCK_BYTES = 8 << 20
 
@@ -163,7 +163,7 @@ def _split_rows(
         row = bad_rows[0]
         raise InputError(
             f"{name}: row {row.number} has {counted(row.actual_columns, 'field')}, but row {example.number} "
-            f"has {width}: {shown(row.text)}. A field with a separator needs quotes. Mend the row, or "
+            f"has {width}: {format_value(row.text)}. A field with a separator needs quotes. Mend the row, or "
             f"set skip_rows = {sorted([*file_format.skip_rows, row.number - 1])}.{SEPARATOR_HINT}"
         ) from None
     all_row_numbers = np.arange(1, len(table) + len(skipped) + 1)
@@ -212,8 +212,8 @@ def _require_closed_quotes(sheet: Sheet, example: list[str]) -> None:
             later_lines = column[row].as_py().strip().splitlines()[1:]
             if sum(map(is_row, later_lines)) >= max(len(later_lines) / 2, min_rows):
                 raise sheet.error(
-                    f"row {sheet.row_numbers[row]}, column {shown(name)}: a quote opens here and takes "
-                    'in the rows below. Close it, or write a quote within text as "".'
+                    f"row {sheet.row_numbers[row]}, column {format_value(name)}: a quote opens here and "
+                    'takes in the rows below. Close it, or write a quote within text as "".'
                 )
 
 

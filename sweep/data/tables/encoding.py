@@ -77,7 +77,7 @@ def features(
             yield from encoding.features(columns[encoding.name], rows)
 
 
-def comparable(columns: Mapping[str, Column], known: Mapping[str, Column]) -> list[np.ndarray]:
+def comparable_arrays(columns: Mapping[str, Column], known: Mapping[str, Column]) -> list[np.ndarray]:
     """Returns the columns named in `known` as arrays whose values can be compared with those of `known`.
 
     Numbers stay as they are. Labels become indexes among the known column's labels.

@@ -22,7 +22,7 @@ from sweep.data.tables.reading import FileFormat
 from sweep.data.tables.separators import TextSource
 from sweep.data.tables.sheet import Sheet
 from sweep.errors import InputError, suggest
-from sweep.settings.values import shown
+from sweep.settings.values import format_value
 
 _PARQUET = (".parquet", ".pq", ".parq")
 _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
@@ -114,7 +114,7 @@ def _read_workbook(path: Path, name: str, file_format: FileFormat) -> Sheet:
             titles = book.sheet_names
             title = file_format.sheet or titles[0]
             if title not in titles:
-                raise InputError(f"{name}: it has no sheet {shown(title)}. {suggest(title, titles)}")
+                raise InputError(f"{name}: it has no sheet {format_value(title)}. {suggest(title, titles)}")
             rows = book.get_sheet_by_name(title, load_merged_cells=False).to_python(skip_empty_area=False)
     except python_calamine.CalamineError as error:
         raise InputError(f"{name}: cannot read it as a workbook: {error}") from None
@@ -123,7 +123,7 @@ def _read_workbook(path: Path, name: str, file_format: FileFormat) -> Sheet:
     csv.writer(text).writerows(map(_restore_integer, row) for row in rows)
     remark = ""
     if len(titles) > 1 and not file_format.sheet:
-        remark = f"the first of {len(titles):,} sheets, {shown(title)}; set `sheet` for another"
+        remark = f"the first of {len(titles):,} sheets, {format_value(title)}; set `sheet` for another"
     try:
         sheet = read_delimited(text.getvalue().encode(), name, file_format._replace(separator=","))
     except InputError as error:

@@ -9,7 +9,7 @@ import pyarrow as pa
 
 from sweep.data.tables.sheet import BLANKS, Sheet, column_names
 from sweep.errors import InputError
-from sweep.settings.values import is_list, shown
+from sweep.settings.values import format_value, is_list
 
 _FRAME_LIKE = (pd.DataFrame, pd.Series, pd.Index, pd.api.extensions.ExtensionArray, dict, list)
 
@@ -24,7 +24,7 @@ def from_pair(data: tuple[Any, ...], name: str, targets: tuple[str, ...]) -> She
     for target in targets:
         if target in X.names:
             raise X.error(
-                f"y is the target {shown(target)}, but X has a column of that name too. Rename one."
+                f"y is the target {format_value(target)}, but X has a column of that name too. Rename one."
             )
     return replace(X, names=[*X.names, *targets], columns=X.columns + y.columns, targets=targets)
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from sweep.data.tables.encoding import Column
 from sweep.data.tables.labels import Labels, labels_like
-from sweep.data.tables.numbers import Numbers, like_training, numbers
+from sweep.data.tables.numbers import Numbers, numbers, with_training_rules
 from sweep.data.tables.sheet import Sheet
 from sweep.data.tables.table import Table, rows_with_targets
 from sweep.data.tables.totals import require_no_sums, require_no_total_label
@@ -14,7 +14,7 @@ def read_test_table(sheet: Sheet, table: Table) -> Table:
     """Reads test rows for a table. They have no say in what its columns and classes are."""
     n_all_rows = len(sheet)
     numeric = [name for name, column in (table.used | table.targets).items() if isinstance(column, Numbers)]
-    sheet = like_training(sheet, table.roles.rules, numeric, table.separator, table.decimal)
+    sheet = with_training_rules(sheet, table.roles.rules, numeric, table.separator, table.decimal)
     sheet = rows_with_targets(sheet, [sheet.find(name, "target") for name in table.targets])
 
     inputs = _read_like(sheet, table.used, f"an input of {table.name}")
@@ -55,7 +55,7 @@ def _require_known_classes(sheet: Sheet, targets: dict[str, Column], table: Tabl
     is_new = column.codes_in(table.labels.keys) < 0
     if is_new.any():
         fix = f"is a class that {table.name} lacks, so no network could learn it. Correct or remove the row."
-        raise sheet.cell_error(sheet.find(name, "target"), is_new.argmax(), fix)
+        raise sheet.error_at(sheet.find(name, "target"), is_new.argmax(), fix)
 
 
 def _read_new_groups(sheet: Sheet, table: Table) -> Labels | None:
@@ -68,5 +68,5 @@ def _read_new_groups(sheet: Sheet, table: Table) -> Labels | None:
     is_shared = (groups.codes_in(known.keys) >= 0) & ~groups.is_missing
     if is_shared.any():
         fix = f"is a group in {table.name} too, but a group must stay in one split. Remove it from one."
-        raise sheet.cell_error(name, is_shared.argmax(), fix)
+        raise sheet.error_at(name, is_shared.argmax(), fix)
     return groups

@@ -13,7 +13,7 @@ from sweep.data.tables.numbers import numbers
 from sweep.data.tables.sheet import Sheet
 from sweep.data.tables.threads import map_columns
 from sweep.data.tables.values import UnusableColumn
-from sweep.settings.values import shown
+from sweep.settings.values import format_value
 
 # Each category takes a float32 in every row. Columns of over 100 may take 4 GB between them.
 MANY_CATEGORIES = 100
@@ -95,7 +95,7 @@ def _describe(unusable: list[UnusableColumn]) -> str:
     """Says what is wrong with the first few columns, and counts the rest."""
     sentences = []
     for error in unusable[:_MAX_NAMED_COLUMNS]:
-        sentences.append(f"{shown(error.column)} {error.reason}.")
+        sentences.append(f"{format_value(error.column)} {error.reason}.")
         if error.other_fix:
             sentences.append(f"To keep it, {error.other_fix}.")
     if len(unusable) > _MAX_NAMED_COLUMNS:
@@ -112,9 +112,9 @@ def _drop_message(unusable: list[UnusableColumn], dropped: Sequence[str]) -> str
 def _categorical_message(mixed: list[UnusableColumn]) -> str:
     first, *others = mixed
     advice = f"List it in `categorical` or `drop`, or {first.other_fix}."
-    message = f"{shown(first.column)} {first.reason}. {advice}"
+    message = f"{format_value(first.column)} {first.reason}. {advice}"
     if others:
-        message += f" The same goes for {listed([shown(error.column) for error in others])}."
+        message += f" The same goes for {listed([format_value(error.column) for error in others])}."
     return message
 
 
@@ -126,5 +126,5 @@ def _no_inputs_message(
         sentences.append(_describe(unusable))
     for heading, names in [("Dropped", dropped), ("Constant or empty", list(inputs))]:
         if names:
-            sentences.append(f"{heading}: {first_few([shown(name) for name in names])}.")
+            sentences.append(f"{heading}: {first_few([format_value(name) for name in names])}.")
     return " ".join(sentences)

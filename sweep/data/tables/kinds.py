@@ -12,7 +12,7 @@ from sweep.data.tables.numbers import Numbers, as_numbers, first_non_number, non
 from sweep.data.tables.sheet import NUMBER, Sheet, folded, is_unnamed, may_be_index
 from sweep.data.tables.values import GAPS, UnusableColumn, as_nullable_text, matches
 from sweep.settings.registry import CLASSIFICATION
-from sweep.settings.values import shown
+from sweep.settings.values import format_value
 
 MAX_CATEGORIES = 1000
 DATE = (
@@ -120,7 +120,7 @@ def counts_rows(column: Column) -> bool:
 
 def _infer_column(sheet: Sheet, name: str) -> Column:
     """Reads an undeclared input as numbers or categories. Dates and free text are refused."""
-    if pa.types.is_temporal(sheet.cells(name).type) and len(sheet.cells(name).unique()) > 1:
+    if pa.types.is_temporal(sheet.raw_column(name).type) and len(sheet.raw_column(name).unique()) > 1:
         raise UnusableColumn(sheet, name, "holds dates or times, which a network cannot use as they are")
     column = _typed_labels_or_numbers(sheet, name)
     if column is None:
@@ -137,7 +137,7 @@ def _infer_column(sheet: Sheet, name: str) -> Column:
 
 def _typed_labels_or_numbers(sheet: Sheet, name: str) -> Column | None:
     """Reads a column of a categorical type as labels, and any other as numbers. None if it is neither."""
-    is_categorical = pa.types.is_dictionary(sheet.cells(name).type)
+    is_categorical = pa.types.is_dictionary(sheet.raw_column(name).type)
     return labels(sheet, name) if is_categorical else as_numbers(sheet, name)
 
 
@@ -169,8 +169,8 @@ def _require_mostly_words(sheet: Sheet, name: str) -> None:
         reason = f"mixes numbers with {len(word_counts):,} different words"
         raise UnusableColumn(sheet, name, reason, _CATEGORICAL_HINT)
     row, fix = first_non_number(sheet, name)
-    value = sheet.cells(name)[row].as_py()
-    reason = f"has {shown(value)} in row {sheet.row_numbers[row]}, which is not a number"
+    value = sheet.raw_column(name)[row].as_py()
+    reason = f"has {format_value(value)} in row {sheet.row_numbers[row]}, which is not a number"
     are_typos = len(word_counts) > 0 and word_counts.max() == 1
     if are_typos or len(counts) > _FEW_VALUES:
         raise UnusableColumn(sheet, name, reason, fix)

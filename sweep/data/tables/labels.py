@@ -17,7 +17,7 @@ from sweep._util.text import label, listed
 from sweep.data.tables.notation import has_points_by_default
 from sweep.data.tables.sheet import BLANKS, Sheet, folded, is_number
 from sweep.data.tables.values import PANDAS_GAPS, as_written, holds_text, trimmed
-from sweep.settings.values import shown
+from sweep.settings.values import format_value
 
 BOOLEANS = {"false": "0", "true": "1"}
 
@@ -85,7 +85,7 @@ def labels_like(
     if not holds_text(sheet, name):
         for number in filter(is_number, set(texts.loose) & set(apart)):
             fix = "is spelt in several ways that are different labels. Give the column as text."
-            raise sheet.error(f"column {shown(name)}: the number {number} {fix}")
+            raise sheet.error(f"column {format_value(name)}: the number {number} {fix}")
     known = set(keys)
     known_gaps = gap_keys(keys, spellings)
     key_of_spelling = dict(zip(spellings, keys, strict=True))
@@ -213,7 +213,7 @@ class _DistinctTexts:
 
 
 def _lost_gaps_warning(name: str, spellings: Sequence[str]) -> str:
-    gaps = [shown(spelling) for spelling in spellings if spelling in PANDAS_GAPS]
+    gaps = [format_value(spelling) for spelling in spellings if spelling in PANDAS_GAPS]
     return (
         f"NaN in {label(name)} is taken for {gaps[0]}, but training told {listed(gaps)} apart. "
         "If pandas read these rows, give it keep_default_na=False."

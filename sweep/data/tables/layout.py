@@ -11,7 +11,7 @@ from sweep.data.tables.separators import HEAD_ROWS, SEPARATOR_HINT
 from sweep.data.tables.sheet import BLANKS, Sheet, folded, is_number, is_unnamed, skip_rows_error
 from sweep.data.tables.values import gaps_to_null, matches
 from sweep.errors import suggest
-from sweep.settings.values import shown
+from sweep.settings.values import format_value
 
 
 def require_columns(sheet: Sheet) -> None:
@@ -20,7 +20,7 @@ def require_columns(sheet: Sheet) -> None:
         raise sheet.error("it has no columns.")
     if sheet.separator and len(sheet.names) == 1:
         raise sheet.error(
-            f"it has only one column, {shown(sheet.names[0])}. Put no quotes around whole rows."
+            f"it has only one column, {format_value(sheet.names[0])}. Put no quotes around whole rows."
             + SEPARATOR_HINT
         )
 
@@ -82,7 +82,8 @@ def require_no_units(sheet: Sheet, names: Collection[str]) -> None:
     if len(units) > max(1, n_numeric / 2) or len(units) == n_numeric == 1:
         name, unit = next(iter(units.items()))
         row = sheet.row_numbers[0]
-        fault = f"row {row} seems to hold units or more names, such as {shown(unit)} in {shown(name)}"
+        example = f"{format_value(unit)} in {format_value(name)}"
+        fault = f"row {row} seems to hold units or more names, such as {example}"
         other_fix = " If it is data, list its columns in `categorical` or `numeric`."
         raise skip_rows_error(sheet.name, sheet.file_format, [row], fault, other_fix)
 
@@ -96,7 +97,9 @@ def _require_no_title(sheet: Sheet, target: str) -> None:
         rows += [row for row, value in enumerate(column.to_pylist()) if folded(value) == folded(target)]
     if len(rows) == 1:
         row_number = int(sheet.row_numbers[rows[0]])
-        fault = f"the name {shown(target)} is in row {row_number}, so what is above seems to be a title"
+        fault = (
+            f"the name {format_value(target)} is in row {row_number}, so what is above seems to be a title"
+        )
         raise skip_rows_error(sheet.name, sheet.file_format, range(1, row_number), fault)
 
 
@@ -129,7 +132,7 @@ def _categories_as_names(sheet: Sheet, target: str) -> str:
         return ""
     names = _word_names(sheet)
     repeated = [name for name in names if _repeats_name(sheet, name).any()]
-    return f"categories such as {shown(repeated[0])}" if 2 * len(repeated) > len(names) else ""
+    return f"categories such as {format_value(repeated[0])}" if 2 * len(repeated) > len(names) else ""
 
 
 def _word_names(sheet: Sheet) -> list[str]:
@@ -139,4 +142,4 @@ def _word_names(sheet: Sheet) -> list[str]:
 
 def _repeats_name(sheet: Sheet, name: str) -> np.ndarray:
     """Marks the rows in which a column holds its own name."""
-    return pc.equal(pc.utf8_trim(sheet.cells(name), BLANKS), name).to_numpy()
+    return pc.equal(pc.utf8_trim(sheet.raw_column(name), BLANKS), name).to_numpy()

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from sweep._util.randomness import stream
-from sweep.data.tables.encoding import Column, comparable
+from sweep.data.tables.encoding import Column, comparable_arrays
 from sweep.data.tables.kinds import counts_rows
 from sweep.data.tables.labels import Labels
 from sweep.data.tables.repeats import count_copies
@@ -20,7 +20,7 @@ _NUMBER_THRESHOLD = 0.005
 _MIN_EXPECTED_PER_BORDER = 10  # changes of class by chance. Fewer are too few to judge by
 
 
-def gives_target(table: Table) -> list[str]:
+def leaking_inputs(table: Table) -> list[str]:
     """Names the inputs that alone give the target: rows that are neighbours in one of them agree in it."""
     inputs = table.used
     # A table's only input is meant to give the target, unless it is a row counter.
@@ -41,7 +41,7 @@ def n_copied_test_rows(table: Table, test: Table) -> int:
 
 def _append_rows(columns: Mapping[str, Column], test_columns: Mapping[str, Column]) -> list[np.ndarray]:
     """Returns each column's values, followed by its values in the test rows."""
-    pairs = zip(comparable(columns, columns), comparable(test_columns, columns), strict=True)
+    pairs = zip(comparable_arrays(columns, columns), comparable_arrays(test_columns, columns), strict=True)
     return [np.concatenate(pair) for pair in pairs]
 
 

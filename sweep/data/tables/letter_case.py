@@ -6,7 +6,7 @@ from sweep._util.text import label, listed
 from sweep.data.tables.ambiguity import AmbiguousTable, Decision
 from sweep.data.tables.labels import Labels
 from sweep.data.tables.sheet import Sheet, is_number
-from sweep.settings.values import shown
+from sweep.settings.values import format_value
 
 _CASELESS_ANSWERS = ({"y", "n"}, {"t", "f"}, {"m", "f"})  # single letters whose case means nothing
 _CODE = r"(.)\1*|((.)\3)+|[\d.,]+"  # one letter repeated, pairs of letters, or digits
@@ -29,7 +29,7 @@ def require_clear_case(sheet: Sheet, columns: dict[str, Labels]) -> None:
     spellings = doubtful[first_name][0]
     fault = "are the same number" if is_number(spellings[0]) else "differ only in letter case"
     raise AmbiguousTable(
-        f"{sheet.name}: in {shown(first_name)}, {listed(map(shown, spellings))} {fault}. "
+        f"{sheet.name}: in {format_value(first_name)}, {listed(map(format_value, spellings))} {fault}. "
         "Set ignore_case = true if they are one label, or ignore_case = false if they are not.",
         Decision("ignore_case", ignore_case, f"{'; '.join(guesses)}, so check it"),
     )

@@ -13,9 +13,9 @@ import pyarrow.compute as pc
 from sweep.data.tables.notation import FORMULA_ERROR, is_ambiguous, other_mark, read_numbers, with_rules
 from sweep.data.tables.reading import ValueRules
 from sweep.data.tables.sheet import NUMBER, Sheet, is_number
-from sweep.data.tables.values import as_nullable_text, as_written, gaps_to_null, matches, plain
+from sweep.data.tables.values import as_nullable_text, as_written, decode_dictionary, gaps_to_null, matches
 from sweep.errors import InputError
-from sweep.settings.values import shown
+from sweep.settings.values import format_value
 
 _MAX_MAGNITUDE = 1e100  # the squares of larger numbers, summed, could overflow
 _ROUNDING = 1e-12  # relative: thousands of float64 operations stay within it
@@ -67,7 +67,7 @@ def as_numbers(sheet: Sheet, name: str) -> Numbers | None:
     return sheet.cached(_read_column, name, is_declared)
 
 
-def like_training(
+def with_training_rules(
     sheet: Sheet, rules: ValueRules, names: Sequence[str], separator: str, decimal: str
 ) -> Sheet:
     """Readies new rows to be read by the rules of a table with this separator and decimal mark.
@@ -83,7 +83,7 @@ def like_training(
     return with_rules(sheet, rules._replace(decimal=None), decimal)
 
 
-def marked_numbers(missing: Sequence[str]) -> list[float]:
+def numeric_markers(missing: Sequence[str]) -> list[float]:
     """Picks the values of `missing` that are numbers."""
     return [float(marker) for marker in missing if is_number(marker)]
 
@@ -100,16 +100,16 @@ def first_non_number(sheet: Sheet, name: str) -> tuple[int, str]:
     if is_number(text.replace(mark, ".")):
         if sheet.rules.decimal:
             return row, "write all columns with one decimal mark"
-        return row, f"set decimal = {shown(mark)} if that is the decimal mark"
+        return row, f"set decimal = {format_value(mark)} if that is the decimal mark"
     if not is_declared and read_numbers(sheet, texts[row : row + 1], any_unit=True)[0].is_valid:
         return row, "list the column in `numeric` to ignore units"
-    return row, f"add {shown(text)} to `missing` if it stands for a gap"
+    return row, f"add {format_value(text)} to `missing` if it stands for a gap"
 
 
 def non_number_error(sheet: Sheet, name: str, other_fix: str = "") -> InputError:
     """Makes the error for a column's first value that is no number."""
     row, fix = first_non_number(sheet, name)
-    return sheet.cell_error(name, row, f"is not a number. Correct or empty the cell, or {fix}{other_fix}.")
+    return sheet.error_at(name, row, f"is not a number. Correct or empty the cell, or {fix}{other_fix}.")
 
 
 def _read_column(sheet: Sheet, name: str, is_declared: bool) -> Numbers | None:
@@ -117,13 +117,13 @@ def _read_column(sheet: Sheet, name: str, is_declared: bool) -> Numbers | None:
     values = _parse_column(sheet, name, is_declared)
     if values is None:
         return None
-    markers = marked_numbers(sheet.rules.missing)
+    markers = numeric_markers(sheet.rules.missing)
     if markers:
         values = np.where(np.isin(values, markers), np.nan, values)
     is_huge = abs(values) > _MAX_MAGNITUDE
     if is_huge.any():
         fix = "is too large to learn from. Correct the cell, or add it to `missing` if it stands for a gap."
-        raise sheet.cell_error(name, is_huge.argmax(), fix)
+        raise sheet.error_at(name, is_huge.argmax(), fix)
     return Numbers(values)
 
 
@@ -132,7 +132,7 @@ def _parse_column(sheet: Sheet, name: str, is_declared: bool) -> np.ndarray | No
 
     It tries the fastest ways first: a cast of the values as they are, and then one without the gaps.
     """
-    raw = plain(sheet.cells(name))
+    raw = decode_dictionary(sheet.raw_column(name))
     if raw.null_count == len(raw):
         return np.full(len(raw), np.nan)
     if pa.types.is_boolean(raw.type):
@@ -154,7 +154,7 @@ def _parse_column(sheet: Sheet, name: str, is_declared: bool) -> np.ndarray | No
     ambiguous = is_ambiguous(sheet, texts)
     if ambiguous.any():
         fault = "could be thousands or a fraction, and no other cell tells"
-        raise sheet.cell_error(name, ambiguous.argmax(), f'{fault}. Set decimal = "." or decimal = ",".')
+        raise sheet.error_at(name, ambiguous.argmax(), f'{fault}. Set decimal = "." or decimal = ",".')
     return values
 
 

@@ -20,7 +20,7 @@ def open_sheet(data: Any, name: str, file_format: FileFormat, targets: tuple[str
     return from_memory(data, name)
 
 
-def in_any_format[Result](file_format: FileFormat, read: Callable[[FileFormat], Result]) -> Result:
+def read_in_any_format[Result](file_format: FileFormat, read: Callable[[FileFormat], Result]) -> Result:
     """Reads more rows for a table that had this format, in the first format in which `read` accepts them.
 
     If there is none, the error raised is that of the default format.

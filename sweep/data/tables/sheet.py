@@ -13,7 +13,7 @@ import pyarrow as pa
 from sweep.data.tables.ambiguity import AmbiguousTable, Decision
 from sweep.data.tables.reading import FileFormat, ValueRules
 from sweep.errors import InputError, suggest
-from sweep.settings.values import shown
+from sweep.settings.values import format_value
 
 NUMBER = r"[+-]?((\d+\.?\d*|\.\d+)([eE][+-]?\d+)?|(?i:inf|infinity))"
 UNNAMED = "Unnamed: {}"  # as pandas names a column without a name
@@ -54,7 +54,7 @@ class Sheet:
         """Whether this is a bare array: it has no column names, and came from no file."""
         return not (self.has_names or self.separator)
 
-    def cells(self, name: str) -> pa.ChunkedArray:
+    def raw_column(self, name: str) -> pa.ChunkedArray:
         """Returns a column's unparsed values, in the rows that count."""
         column = self.columns[self.names.index(name)]
         return column if self.row_mask is None else column.filter(self.row_mask)
@@ -104,9 +104,11 @@ class Sheet:
         if not found:
             found = [name for name in self.names if folded(name) == folded(wanted)]
         if len(found) > 1:
-            raise self.error(f"{purpose}: {len(found)} columns are named {shown(wanted)}. Rename one.")
+            raise self.error(f"{purpose}: {len(found)} columns are named {format_value(wanted)}. Rename one.")
         if not found:
-            raise self.error(f"{purpose}: there is no column {shown(wanted)}. {suggest(wanted, self.names)}")
+            raise self.error(
+                f"{purpose}: there is no column {format_value(wanted)}. {suggest(wanted, self.names)}"
+            )
         return found[0]
 
     def listed(self, text: str) -> list[str]:
@@ -119,10 +121,12 @@ class Sheet:
         """Makes an error that names this sheet."""
         return InputError(f"{self.name}: {text}")
 
-    def cell_error(self, name: str, row: int | np.integer, text: str) -> InputError:
+    def error_at(self, name: str, row: int | np.integer, text: str) -> InputError:
         """Makes an error that quotes one value, with its row and column."""
-        value = self.cells(name)[int(row)].as_py()
-        return self.error(f"row {self.row_numbers[row]}, column {shown(name)}: {shown(value)} {text}")
+        value = self.raw_column(name)[int(row)].as_py()
+        return self.error(
+            f"row {self.row_numbers[row]}, column {format_value(name)}: {format_value(value)} {text}"
+        )
 
 
 def skip_rows_error(

@@ -9,7 +9,7 @@ from sweep.data.scoring.blocks import N_BLOCKS
 from sweep.data.tables.sampling import SamplingUnits, commonest_classes
 from sweep.data.tables.table import Table
 from sweep.errors import InputError
-from sweep.settings.values import Settings, shown
+from sweep.settings.values import Settings, format_value
 
 RowIndexes = np.ndarray
 
@@ -22,7 +22,7 @@ def may_go_unscored(n_rare_rows: int, n_rows: int) -> bool:
     return n_rare_rows <= max(1, _MAX_UNSCORED_SHARE * n_rows)
 
 
-def blocks_of(table: Table, splits: list[RowIndexes], is_ordered: bool) -> list[np.ndarray]:
+def assign_blocks(table: Table, splits: list[RowIndexes], is_ordered: bool) -> list[np.ndarray]:
     """Assigns the rows of each split to blocks, for intervals over rows. A group stays in one block.
 
     At random, a row has the same block in every fold and for every `split_seed`. In order, each split is cut
@@ -189,7 +189,7 @@ class Splitter:
         rarest = min(absent, key=lambda code: class_sizes[code])
         size = counted(class_sizes[rarest], "row")
         raise InputError(
-            f"{table.name}: the class {shown(table.classes[rarest])} has {size}, "
+            f"{table.name}: the class {format_value(table.classes[rarest])} has {size}, "
             f"and none is among the {where}. {self._absent_class_fix()}"
         )
 

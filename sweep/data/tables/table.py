@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from sweep.data.tables import kinds, layout
-from sweep.data.tables.encoding import Column, comparable
+from sweep.data.tables.encoding import Column, comparable_arrays
 from sweep.data.tables.inputs import read_inputs
 from sweep.data.tables.labels import Labels, labels
 from sweep.data.tables.letter_case import require_clear_case
@@ -23,7 +23,7 @@ from sweep.data.tables.threads import map_columns
 from sweep.data.tables.totals import require_no_sums, require_no_total_label
 from sweep.settings.identity import digest
 from sweep.settings.registry import CLASSIFICATION, REGRESSION
-from sweep.settings.values import Settings, columns_in, shown
+from sweep.settings.values import Settings, columns_in, format_value
 
 
 class Roles(NamedTuple):
@@ -141,7 +141,7 @@ def read_table(sheet: Sheet, roles: Roles) -> Table:
     layout.require_columns(sheet)
     roles = roles._replace(target=sheet.targets or roles.target)
     if not roles.target:
-        raise sheet.error(f"say which column to predict, such as target = {shown(sheet.names[-1])}.")
+        raise sheet.error(f"say which column to predict, such as target = {format_value(sheet.names[-1])}.")
     layout.require_header(sheet, roles.target)
     named = _find_named_columns(sheet, roles)
 
@@ -190,14 +190,16 @@ def rows_with_targets(sheet: Sheet, targets: list[str]) -> Sheet:
     """Leaves out the rows that lack a target, after checking that the sheet has distinct names and rows."""
     [(commonest_name, count)] = Counter(sheet.names).most_common(1)
     if count > 1:
-        raise sheet.error(f"{count} columns are named {shown(commonest_name)}. Give each its own name.")
+        raise sheet.error(
+            f"{count} columns are named {format_value(commonest_name)}. Give each its own name."
+        )
     if not len(sheet):
         raise sheet.error("it has no rows.")
     layout.require_one_header(sheet)
     lacks_target = np.any([kinds.is_absent(sheet, name) for name in targets], axis=0)
     sheet = sheet.without(lacks_target)
     if not len(sheet):
-        raise sheet.error(f"no row has a value for {' and '.join(map(shown, targets))}.")
+        raise sheet.error(f"no row has a value for {' and '.join(map(format_value, targets))}.")
     return sheet
 
 
@@ -217,10 +219,14 @@ def _find_named_columns(sheet: Sheet, roles: Roles) -> _NamedColumns:
 
     for target in targets:
         if target in drop or target == group:
-            raise sheet.error(f"{shown(target)} is the target, so it cannot be dropped or be the group.")
+            raise sheet.error(
+                f"{format_value(target)} is the target, so it cannot be dropped or be the group."
+            )
     in_both = set(categorical) & set(numeric)
     if in_both:
-        raise sheet.error(f"{shown(min(in_both))} is in `categorical` and in `numeric`. Take it out of one.")
+        raise sheet.error(
+            f"{format_value(min(in_both))} is in `categorical` and in `numeric`. Take it out of one."
+        )
     return _NamedColumns(targets, drop, categorical, numeric, group)
 
 
@@ -229,8 +235,8 @@ def _find_copies(table: Table) -> np.ndarray | None:
 
     Rows that differ only in the target go together too. Apart, they would teach each other's wrong answer.
     """
-    inputs = comparable(table.used, table.used)
-    targets = comparable(table.targets, table.targets)
+    inputs = comparable_arrays(table.used, table.used)
+    targets = comparable_arrays(table.targets, table.targets)
     if not (table.roles.group_repeats or count_copies(inputs, targets)):
         return None
     first = first_copies(inputs, len(table))

@@ -12,7 +12,7 @@ from sweep.data.tables.labels import Labels, labels, native_values
 from sweep.data.tables.numbers import Numbers, numbers
 from sweep.data.tables.sheet import Sheet
 from sweep.settings.registry import CLASSIFICATION, MAX_GUESSED_CLASSES, REGRESSION
-from sweep.settings.values import shown
+from sweep.settings.values import format_value
 
 _MAX_CODED_CLASSES = 20  # so many consecutive whole numbers are guessed to be classes
 _FEW_CLASSES = 20  # more than so many need two rows each, on average
@@ -33,9 +33,9 @@ def read_classes(sheet: Sheet, targets: dict[str, Column]) -> list[Any]:
     name, column = next(iter(targets.items()))
     if not isinstance(column, Labels):
         return []
-    target = f"the target {shown(name)}"
+    target = f"the target {format_value(name)}"
     if column.is_constant:
-        only_class = shown(column.spellings[0])
+        only_class = format_value(column.spellings[0])
         raise sheet.error(f"{target} has only one class, {only_class}: nothing can be learned.")
     n_classes = len(column.keys)
     if n_one_hot_values(column) > MAX_ONE_HOT_VALUES or n_classes > max(_FEW_CLASSES, len(sheet) / 2):
@@ -63,7 +63,7 @@ def _unclear_problem_error(sheet: Sheet, name: str, distinct: np.ndarray) -> Amb
     are_consecutive = np.ptp(distinct) < count
     guess = CLASSIFICATION if are_consecutive and count <= _MAX_CODED_CLASSES else REGRESSION
     return AmbiguousTable(
-        f"{sheet.name}: the target {shown(name)} has {count} whole numbers, from "
+        f"{sheet.name}: the target {format_value(name)} has {count} whole numbers, from "
         f"{distinct[0]:.0f} to {distinct[-1]:.0f}, which could be classes or amounts. "
         f'Add problem = "{CLASSIFICATION}" or problem = "{REGRESSION}".',
         Decision("problem", guess, f"{guess} is a guess from {count} whole numbers, so check it"),

@@ -8,7 +8,7 @@ import pyarrow as pa
 from sweep.data.tables.encoding import Column
 from sweep.data.tables.numbers import Numbers
 from sweep.data.tables.sheet import Sheet, skip_rows_error
-from sweep.data.tables.values import is_text, matches, plain
+from sweep.data.tables.values import decode_dictionary, is_text, matches
 from sweep.errors import InputError
 
 _TOTAL_LABEL = r"(?i)^\s*((grand )?totals?|sum|summe|gesamt):?\s*$"
@@ -26,11 +26,11 @@ def require_no_total_label(sheet: Sheet) -> None:
     positions = np.arange(len(sheet)) if sheet.row_mask is None else np.flatnonzero(sheet.row_mask)
     for name, column in zip(sheet.names, sheet.columns, strict=True):
         chunks = [chunk for row in positions[candidates] for chunk in column[row : row + 1].chunks]
-        values = plain(pa.chunked_array(chunks))
+        values = decode_dictionary(pa.chunked_array(chunks))
         if not is_text(values.type):
             continue
         is_labelled = matches(values, _TOTAL_LABEL)
-        if is_labelled.any() and matches(plain(sheet.cells(name)), _TOTAL_LABEL).sum() == 1:
+        if is_labelled.any() and matches(decode_dictionary(sheet.raw_column(name)), _TOTAL_LABEL).sum() == 1:
             raise _totals_error(sheet, candidates[is_labelled.argmax()])
 
 

@@ -6,7 +6,7 @@ import pyarrow.compute as pc
 
 from sweep.data.tables.sheet import BLANKS, Sheet
 from sweep.errors import InputError
-from sweep.settings.values import shown
+from sweep.settings.values import format_value
 
 # What `pandas.read_csv` turns into NaN. These include what `str` makes of NaN, None and `pandas.NA`.
 PANDAS_GAPS = (
@@ -20,13 +20,13 @@ class UnusableColumn(InputError):
     """Raised for a column that cannot be learned from. `other_fix` is a way to keep it."""
 
     def __init__(self, sheet: Sheet, column: str, reason: str, other_fix: str = "") -> None:
-        super().__init__(f"{sheet.name}: {shown(column)} {reason}.")
+        super().__init__(f"{sheet.name}: {format_value(column)} {reason}.")
         self.column = column
         self.reason = reason
         self.other_fix = other_fix
 
 
-def plain(values: pa.ChunkedArray) -> pa.ChunkedArray:
+def decode_dictionary(values: pa.ChunkedArray) -> pa.ChunkedArray:
     """Undoes Arrow's dictionary encoding, if the column has it."""
     return values.cast(values.type.value_type) if pa.types.is_dictionary(values.type) else values
 
@@ -37,12 +37,12 @@ def is_text(data_type: pa.DataType) -> bool:
 
 def holds_text(sheet: Sheet, name: str) -> bool:
     """Tells whether a column came as text, dictionary-encoded or not."""
-    return is_text(plain(sheet.cells(name)).type)
+    return is_text(decode_dictionary(sheet.raw_column(name)).type)
 
 
 def as_written(sheet: Sheet, name: str) -> pa.ChunkedArray:
     """Returns any column as text, with "" for an empty value."""
-    values = plain(sheet.cells(name))
+    values = decode_dictionary(sheet.raw_column(name))
     try:
         if pa.types.is_floating(values.type):
             values = pc.if_else(pc.is_nan(values), None, values)

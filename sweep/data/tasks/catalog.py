@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from sweep._util.locations import Location
 from sweep.data.tables.holdout import read_test_table
-from sweep.data.tables.opening import in_any_format, open_sheet
+from sweep.data.tables.opening import open_sheet, read_in_any_format
 from sweep.data.tables.reading import FileFormat
 from sweep.data.tables.sheet import Sheet
 from sweep.data.tables.table import Roles, Table, read_table
@@ -76,7 +76,7 @@ class Catalog:
             return read_test_table(sheet, table)
 
         if (key, test_name) not in self._test_tables:
-            self._test_tables[key, test_name] = in_any_format(file_format, read_test)
+            self._test_tables[key, test_name] = read_in_any_format(file_format, read_test)
         return table, self._test_tables[key, test_name]
 
     def _open_sheet(

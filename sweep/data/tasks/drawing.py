@@ -10,7 +10,7 @@ from collections.abc import Sequence
 import loky
 
 from sweep._util.processes.child import Child
-from sweep.data.tasks.generated import Drawn
+from sweep.data.tasks.generated import DatasetRef
 from sweep.data.tasks.plugged import confirm_task
 from sweep.data.tasks.source import Source
 
@@ -23,14 +23,14 @@ _ENVIRONMENT = {"JAX_PLATFORMS": "cpu"}  # a user's task may use JAX
 _cores_in_use = threading.Lock()
 
 
-def draw(references: Sequence[Drawn]) -> list[Source]:
+def draw(references: Sequence[DatasetRef]) -> list[Source]:
     """Draws data sets in this process, and checks that the users' tasks behind them have not changed."""
     sources = [reference.source() for reference in references]
     _confirm_tasks(references)
     return sources
 
 
-def draw_on_all_cores(references: Sequence[Drawn]) -> list[Source]:
+def draw_on_all_cores(references: Sequence[DatasetRef]) -> list[Source]:
     """Draws the same data sets as `draw`, in further processes if that is sooner."""
     sources = [reference.source() for reference in references[:1]]  # untimed, since it may import a library
     start = time.thread_time()
@@ -49,7 +49,7 @@ def draw_on_all_cores(references: Sequence[Drawn]) -> list[Source]:
     return sources + _draw_in_processes(rest, n_processes)
 
 
-def _draw_in_processes(references: Sequence[Drawn], n_processes: int) -> list[Source]:
+def _draw_in_processes(references: Sequence[DatasetRef], n_processes: int) -> list[Source]:
     """Draws data sets in new child processes, and keeps their order.
 
     If one of the processes dies, the scheduler sees a lost worker and sends the tile again.
@@ -70,6 +70,6 @@ def _prepare_nothing() -> None:
     pass
 
 
-def _confirm_tasks(references: Sequence[Drawn]) -> None:
+def _confirm_tasks(references: Sequence[DatasetRef]) -> None:
     for plugin in {reference.data.plugin for reference in references if reference.data.plugin}:
         confirm_task(plugin)

@@ -56,8 +56,8 @@ class Generated:
     def shapes(self) -> tuple[DataShape]:
         return (self.shape,)
 
-    def reference(self, fold: int, seed: int) -> Drawn:
-        return Drawn(self, seed)
+    def reference(self, fold: int, seed: int) -> DatasetRef:
+        return DatasetRef(self, seed)
 
     def dataset(self, seed: int) -> Dataset:
         """Generates the unscaled rows for a seed."""
@@ -70,7 +70,7 @@ class Generated:
         return Dataset.of(inputs, targets, self.shape, scale)
 
 
-class Drawn(NamedTuple):
+class DatasetRef(NamedTuple):
     """Stands for the data set that a task generates for one seed."""
 
     data: Generated

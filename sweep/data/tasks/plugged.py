@@ -10,7 +10,7 @@ from sweep._util.randomness import bit_stream, stream
 from sweep.data.dataset import Dataset, DataShape
 from sweep.plugins.collection import PluginInfo, Request
 from sweep.plugins.description import code_digest
-from sweep.plugins.faults import Changed, ContractError, blaming
+from sweep.plugins.faults import ContractError, PluginChanged, blaming
 from sweep.plugins.files import file_digest, files_read, recent_digest
 from sweep.plugins.packing import Bound, Packed, Traits
 from sweep.plugins.plugin import Function
@@ -32,7 +32,7 @@ class _Arrays(NamedTuple):
     y_test: np.ndarray
 
 
-def examine_task(request: Request) -> PluginInfo:
+def validate_task(request: Request) -> PluginInfo:
     """Checks a task on a few seeds, and finds its shape and its classes.
 
     Its hash is of its code, the files that it reads, and what it makes for those seeds.
@@ -83,9 +83,9 @@ def confirm_task(plugin: Bound) -> None:
 
     This catches a change that no file shows, as of a library or a database.
     """
-    with blaming(plugin.packed.name, plugin.packed.definition):
-        if _digest(_draw(plugin, 0)) != plugin.traits.first_draw:
-            raise Changed("the data that it gives")
+    plugin.require_same_hash(
+        lambda: _digest(_draw(plugin, 0)), plugin.traits.first_draw, "the data that it gives"
+    )
 
 
 def _draw(plugin: Bound, seed: int) -> _Arrays:
@@ -102,7 +102,7 @@ def _draw(plugin: Bound, seed: int) -> _Arrays:
         current = {str(path): recent_digest(path) for path in paths}
         for path, content in current.items():
             if path in hashed and hashed[path] != content:
-                raise Changed(path)
+                raise PluginChanged(path)
         unhashed = [path for path, content in current.items() if content not in known_digests]
         new_modules = [module for name, module in packed.sources.items() if name not in plugin.packed.sources]
         unhashed += [module.file for module in new_modules]

@@ -13,14 +13,14 @@ from sweep.data.scoring.measures import trivial_metrics
 from sweep.data.tables.encoding import ALL, Column, Input, features
 from sweep.data.tables.labels import Labels
 from sweep.data.tables.numbers import Numbers
-from sweep.data.tables.splits import RowIndexes, Splitter, blocks_of
+from sweep.data.tables.splits import RowIndexes, Splitter, assign_blocks
 from sweep.data.tables.strays import Range, input_limits, target_bounds
 from sweep.data.tables.table import Table
 from sweep.data.tables.threads import map_columns
 from sweep.data.tasks.source import Data, Source, data_facts
 from sweep.errors import InputError
 from sweep.settings.identity import cell_id, digest
-from sweep.settings.registry import HOW_TO_READ
+from sweep.settings.registry import READING_SETTINGS
 from sweep.settings.values import Settings, column_list
 
 _Splits = dict[str, RowIndexes]  # the rows of each split, training first
@@ -102,7 +102,7 @@ class TableData:
 
     def _content(self, is_rounded: bool) -> dict[str, Any]:
         """Builds `Data.content`: the settings, with digests in place of the tables and how they are read."""
-        content = {name: value for name, value in self.settings.items() if name not in HOW_TO_READ}
+        content = {name: value for name, value in self.settings.items() if name not in READING_SETTINGS}
         content["data"] = self.table.digest
         if self.test:
             columns = self.test.inputs | self.test.targets
@@ -155,9 +155,9 @@ class TableData:
     def _blocks(self, splits: _Splits) -> np.ndarray:
         """Returns each row's block, for intervals over rows."""
         is_ordered = self.settings["split"] == "ordered"
-        blocks = blocks_of(self.table, list(splits.values()), is_ordered)
+        blocks = assign_blocks(self.table, list(splits.values()), is_ordered)
         if self.test:
-            blocks += blocks_of(self.test, [np.arange(len(self.test))], is_ordered)
+            blocks += assign_blocks(self.test, [np.arange(len(self.test))], is_ordered)
         return np.concatenate(blocks)
 
     def _rows_by_table(self, splits: _Splits) -> list[tuple[Table, RowIndexes | slice]]:
@@ -223,7 +223,7 @@ def has_clipped_targets(table: Table) -> bool:
     return any(target_bounds(values) != (values.min(), values.max()) for values in _numeric_targets(table))
 
 
-def supplier(data: Iterable[Data]) -> Callable[[Hashable], Source]:
+def make_source_loader(data: Iterable[Data]) -> Callable[[Hashable], Source]:
     """Returns a function that makes a table's source from its reference.
 
     It caches several small sources, or one large one, for the tiles that follow.

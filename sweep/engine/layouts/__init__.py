@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-from sweep.engine.kernel import training as kernel
 from sweep.engine.layouts import lanes, serial, vmap
+from sweep.engine.layouts.kernel import training as kernel
 from sweep.engine.state import TakeSteps
 from sweep.spec.program import LayoutName, Program
 

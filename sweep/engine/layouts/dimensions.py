@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from jax.extend.core import JaxprEqn
 
-from sweep.engine.interpreter import replayed, split_while_operands
+from sweep.engine.interpreter import interpret, split_while_operands
 from sweep.engine.layouts.subscripts import Subscripts, long_axes, result_shape, subscripts_of
 
 
@@ -98,8 +98,8 @@ class Labeller:
     def _label_loop(self, equation: JaxprEqn, operands: list[Labelled]) -> list[Labelled]:
         condition_constants, body_constants, carry = split_while_operands(equation, operands)
         condition, body = Labeller(self.products), Labeller(self.products)
-        replayed(equation.params["cond_jaxpr"], condition_constants + carry, condition)
-        results = replayed(equation.params["body_jaxpr"], body_constants + carry, body)
+        interpret(equation.params["cond_jaxpr"], condition_constants + carry, condition)
+        results = interpret(equation.params["body_jaxpr"], body_constants + carry, body)
         for before, after in zip(carry, labelled(results, equation.outvars), strict=True):
             for axis, dimension in before.dimensions.items():
                 dimension.merge(after.dimensions[axis])

@@ -12,7 +12,7 @@ import jax
 from jax import Array, lax
 from jax.extend.core import JaxprEqn
 
-from sweep.engine.interpreter import bind, replayed, split_while_operands
+from sweep.engine.interpreter import bind, interpret, split_while_operands
 from sweep.engine.layouts.dimensions import (
     Dimension,
     EquationLabels,
@@ -60,11 +60,11 @@ def reordered(function: Callable[..., Any], ordering: Ordering) -> Callable[...,
         traced, result_shapes = jax.make_jaxpr(function, return_shape=True)(*arguments)
 
         labeller = Labeller()
-        results = replayed(traced, [Labelled.fresh(aval.shape) for aval in traced.in_avals], labeller)
+        results = interpret(traced, [Labelled.fresh(aval.shape) for aval in traced.in_avals], labeller)
         order = ordering.order(labeller.products, labelled(results, traced.jaxpr.outvars))
         ranks = {dimension.root: rank for rank, dimension in enumerate(order)}
 
-        views = replayed(traced, jax.tree.leaves(arguments), _Rewriter(ordering, ranks, labeller.labels))
+        views = interpret(traced, jax.tree.leaves(arguments), _Rewriter(ordering, ranks, labeller.labels))
         arrays = [View.of(view).materialize() for view in views]
         return jax.tree.unflatten(jax.tree.structure(result_shapes), arrays)
 
@@ -171,7 +171,7 @@ class _Rewriter:
 
         def goes_on(carry: list[Array]) -> Array:
             rewriter = _Rewriter(self._ordering, self._ranks, labels.condition)
-            [result] = replayed(
+            [result] = interpret(
                 equation.params["cond_jaxpr"], condition_constants + to_views(carry), rewriter
             )
             return View.of(result).materialize()
@@ -179,7 +179,7 @@ class _Rewriter:
         def turn(carry: list[Array]) -> list[Array]:
             rewriter = _Rewriter(self._ordering, self._ranks, labels.body)
             return to_arrays(
-                replayed(equation.params["body_jaxpr"], body_constants + to_views(carry), rewriter)
+                interpret(equation.params["body_jaxpr"], body_constants + to_views(carry), rewriter)
             )
 
         return to_views(lax.while_loop(goes_on, turn, to_arrays(initial)))

@@ -38,8 +38,8 @@ class Device:
         with calls.connected():
             connection = Client(address, authkey=authkey)
         with connection:
-            calls.send(connection, calls.question(function, arguments))
-            return calls.hear(connection)
+            calls.send(connection, calls.encode_request(function, arguments))
+            return calls.receive(connection)
 
 
 # The rest runs in the process.
@@ -76,9 +76,9 @@ def _serve_one_call(listener: Listener, device: Any) -> None:
     import jax
 
     with (
-        contextlib.suppress(calls.HungUp),
+        contextlib.suppress(calls.Disconnected),
         listener,
         listener.accept() as connection,
         jax.default_device(device),
     ):
-        calls.answer(connection)
+        calls.serve(connection)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from concurrent.futures import BrokenExecutor, Future
 from typing import Any
 
-from sweep._util.processes.child import Child, caller_state, follow
+from sweep._util.processes.child import Child, adopt_caller_state, caller_state
 from sweep.runtime.workers.compile_cache import handle_cache_warnings
 from sweep.runtime.workers.diagnosis import collect_backend_failures
 
@@ -28,14 +28,14 @@ class Process:
         with self._lock:
             if self._child is None:
                 raise BrokenExecutor("The worker was stopped.")
-            if self._child.is_over:
+            if self._child.has_ended:
                 self._child.end()
                 self._child = self._start()
             return self._child.submit(function, arguments)
 
     def follow_caller(self) -> Future[None]:
         """Gives the process the caller's working directory and variables."""
-        return self.submit(follow, *caller_state(self._environment))
+        return self.submit(adopt_caller_state, *caller_state(self._environment))
 
     def stop(self) -> None:
         """Kills the process for good, whatever it is doing."""

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import cachetools
 
 from sweep._util.memory import is_out_of_memory
-from sweep.data.tasks.generated import Drawn
+from sweep.data.tasks.generated import DatasetRef
 from sweep.data.tasks.source import CacheMiss
 from sweep.errors import InputError
 from sweep.plugins.collection import PluginInfo, Request, fingerprint_of
@@ -122,7 +122,7 @@ def examine_plugin(request: Request) -> PluginInfo:
     return examine(request)
 
 
-def draw_sources(references: list[Drawn]) -> list[Source]:
+def draw_sources(references: list[DatasetRef]) -> list[Source]:
     """Generates tasks' data, for a remote worker that would not draw the same."""
     from sweep.engine import sources
 
@@ -132,7 +132,7 @@ def draw_sources(references: list[Drawn]) -> list[Source]:
 def _train_tile(request: TileRequest, supplied: dict[str, Any]) -> Outcome:
     import jax
 
-    from sweep.engine.kernel.training import KernelError
+    from sweep.engine.layouts.kernel.training import KernelError
     from sweep.engine.loop import train
     from sweep.engine.timing import step_seconds
 
@@ -185,7 +185,7 @@ def _differing_tasks(tile: Tile, sweep_id: str) -> set[str]:
     Unlike other plug-ins they may differ, since the caller can send their data.
     """
     tasks = {
-        source.data.plugin for source in tile.sources if isinstance(source, Drawn) and source.data.plugin
+        source.data.plugin for source in tile.sources if isinstance(source, DatasetRef) and source.data.plugin
     }
     return {task.fingerprint for task in tasks if _difference_from_caller(task, sweep_id)}
 

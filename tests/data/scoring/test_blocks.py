@@ -8,9 +8,9 @@ from tables import amounts, customers
 
 import sweep
 from sweep.data.dataset import DataShape
-from sweep.data.scoring.block_scores import unpacked
+from sweep.data.scoring.block_scores import decode_block_scores
 from sweep.data.scoring.blocks import N_BLOCKS, SplitScorer
-from sweep.data.tables.splits import Splitter, blocks_of
+from sweep.data.tables.splits import Splitter, assign_blocks
 
 N_ROWS = 90
 
@@ -77,10 +77,10 @@ def table_of(grid, tmp_path):
 def test_a_group_stays_in_one_block_and_ordered_blocks_are_stretches(tmp_path):
     frame = amounts(300).assign(shop=np.arange(300) % 60)
     table, rows = table_of({"data": frame, "target": "spend", "group": "shop"}, tmp_path)
-    [blocks] = blocks_of(table, [np.arange(300)], is_ordered=False)
+    [blocks] = assign_blocks(table, [np.arange(300)], is_ordered=False)
     assert (pd.Series(blocks).groupby(frame["shop"]).nunique() == 1).all() and len(set(blocks)) == N_BLOCKS
     table, rows = table_of({"data": frame, "target": "spend", "split": "ordered"}, tmp_path)
-    [blocks] = blocks_of(table, [rows["test"]], is_ordered=True)
+    [blocks] = assign_blocks(table, [rows["test"]], is_ordered=True)
     assert blocks.tolist() == np.repeat(range(6), 10).tolist()
 
 
@@ -92,7 +92,7 @@ def test_each_half_is_scored_at_the_epoch_that_the_other_picked(layout, force_pl
     kept = sweep.run(grid | {"epochs": epochs[-1], "keep": "best"}, out=tmp_path, progress=False)
     stopped = sweep.run(grid | {"axes": {"epochs": list(epochs)}}, out=tmp_path, progress=False)
     table, rows = table_of(grid, tmp_path)
-    [blocks] = blocks_of(table, [rows["val"]], is_ordered=False)
+    [blocks] = assign_blocks(table, [rows["val"]], is_ordered=False)
     is_second, validation = blocks >= np.unique(blocks)[len(np.unique(blocks)) // 2], frame.iloc[rows["val"]]
     for run in kept.itertuples():
         models = [sweep.model(tmp_path, name) for name in stopped["run_id"][stopped["seed"] == run.seed]]
@@ -129,5 +129,5 @@ def test_block_scores_survive_a_file_and_not_an_edit(tmp_path):
             metric="test_accuracy_gap",
         )
     assert np.isnan(
-        unpacked(runs["block_scores"], "test_loss", 2 * runs["test_loss"].to_numpy()).n_rows
+        decode_block_scores(runs["block_scores"], "test_loss", 2 * runs["test_loss"].to_numpy()).n_rows
     ).all()

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from sweep.data.tasks.table import supplier
+from sweep.data.tasks.table import make_source_loader
 from sweep.engine import compiling, objective
 from sweep.engine.loop import prepare
 from sweep.engine.pausing import LoopState, pause
@@ -95,7 +95,9 @@ def states(grid, config):
         spec, "cpu", config, sources=N_RUNS, n_rows=N_TRAIN, n_splits=1, eval_runs=1, eval_rows=16
     )
     tile = Group(spec, lots).tile(program, lots[0].timeline, np.arange(N_RUNS), span=N_STEPS)
-    tables = {source: supplier(grid.data)(source) for source in tile.sources if isinstance(source, str)}
+    tables = {
+        source: make_source_loader(grid.data)(source) for source in tile.sources if isinstance(source, str)
+    }
     trainer = prepare(tile, tables, ())
 
     def arrays(state):

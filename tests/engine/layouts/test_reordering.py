@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from jax import lax
 
-from sweep.engine.interpreter import replayed
+from sweep.engine.interpreter import interpret
 from sweep.engine.layouts.lanes import RunsLast
 from sweep.engine.layouts.reordering import reordered
 from sweep.engine.layouts.serial import CheapestProducts
@@ -83,7 +83,7 @@ def shapes_by_primitive(function, *arguments):
         shapes.setdefault(equation.primitive.name, []).append(equation.outvars[0].aval.shape)
         return [0] * len(equation.outvars)
 
-    replayed(jax.make_jaxpr(function)(*arguments), arguments, note)
+    interpret(jax.make_jaxpr(function)(*arguments), arguments, note)
     return shapes
 
 

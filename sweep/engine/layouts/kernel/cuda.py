@@ -4,7 +4,7 @@ from typing import Any
 
 from cuda.bindings import driver, nvrtc
 
-from sweep.engine.kernel.source import KERNEL_NAME, Source
+from sweep.engine.layouts.kernel.source import KERNEL_NAME, Source
 
 # Division and square roots are within two units in the last place, as XLA's are on a GPU.
 # Denormal numbers are flushed to 0, as XLA's are on a CPU.

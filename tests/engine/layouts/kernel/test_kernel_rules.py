@@ -9,10 +9,10 @@ from hypothesis import strategies as st
 from jax import lax
 from kernels import run_as_kernel_and_vmap
 
-from sweep.engine.kernel import rules
-from sweep.engine.kernel.code import Unsupported
-from sweep.engine.kernel.source import generate
-from sweep.engine.kernel.threads import distribute
+from sweep.engine.layouts.kernel import rules
+from sweep.engine.layouts.kernel.code import Unsupported
+from sweep.engine.layouts.kernel.source import generate
+from sweep.engine.layouts.kernel.threads import distribute
 
 THREADS = pytest.mark.parametrize("threads", [1, 8, 64])
 N_RUNS = 37  # the last warp is not full

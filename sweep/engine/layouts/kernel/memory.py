@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from sweep.engine.kernel.code import Register, Unsupported
-from sweep.engine.kernel.threads import Threads
+from sweep.engine.layouts.kernel.code import Register, Unsupported
+from sweep.engine.layouts.kernel.threads import Threads
 
 if TYPE_CHECKING:
-    from sweep.engine.kernel.threads import RegisterArray
+    from sweep.engine.layouts.kernel.threads import RegisterArray
 
 _MAX_ENTRIES_PER_THREAD = 2048  # of one array. Far fewer fit into registers
 

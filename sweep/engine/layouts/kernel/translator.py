@@ -15,14 +15,14 @@ import jax
 import numpy as np
 from jax.extend.core import JaxprEqn
 
-from sweep.engine.interpreter import replayed
-from sweep.engine.kernel.code import Register, Unsupported
-from sweep.engine.kernel.memory import InMemory
-from sweep.engine.kernel.rules import MOVEMENTS, REDUCTIONS, elementwise_template, reduction_template
-from sweep.engine.kernel.threads import Threads, ctype_of
+from sweep.engine.interpreter import interpret
+from sweep.engine.layouts.kernel.code import Register, Unsupported
+from sweep.engine.layouts.kernel.memory import InMemory
+from sweep.engine.layouts.kernel.rules import MOVEMENTS, REDUCTIONS, elementwise_template, reduction_template
+from sweep.engine.layouts.kernel.threads import Threads, ctype_of
 
 if TYPE_CHECKING:
-    from sweep.engine.kernel.threads import RegisterArray
+    from sweep.engine.layouts.kernel.threads import RegisterArray
 
 
 @dataclass(frozen=True)
@@ -173,7 +173,7 @@ class Translator:
 
     def _inline(self, traced: Any, arguments: list[Any]) -> list[list[Register]]:
         """Translates a nested jaxpr in place, and returns the slots of each of its results."""
-        values = replayed(traced, arguments, self)
+        values = interpret(traced, arguments, self)
         return [self._threads.to_slots(array) for array in self.materialize(values, traced.jaxpr.outvars)]
 
     def _declare_carry(self, initial: RegisterArray) -> list[Register]:

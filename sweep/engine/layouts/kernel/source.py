@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 
 from jax.interpreters.partial_eval import dce_jaxpr
 
-from sweep.engine.interpreter import replayed
-from sweep.engine.kernel.memory import InMemory
-from sweep.engine.kernel.threads import Threads, ctype_of
-from sweep.engine.kernel.translator import Translator
+from sweep.engine.interpreter import interpret
+from sweep.engine.layouts.kernel.memory import InMemory
+from sweep.engine.layouts.kernel.threads import Threads, ctype_of
+from sweep.engine.layouts.kernel.translator import Translator
 from sweep.spec.threads import block_threads
 
 KERNEL_NAME = "apply"
@@ -80,7 +80,7 @@ def generate(traced: Any, is_per_run: Sequence[bool], n_threads: int) -> Source:
         add_parameter("const ", aval, per_run=per_run)
         for aval, per_run in zip(traced.in_avals, is_per_run, strict=True)
     ]
-    values = replayed(_without_dead_code(traced), arguments, translator)
+    values = interpret(_without_dead_code(traced), arguments, translator)
     results = translator.materialize(values, traced.jaxpr.outvars)
     for result, aval in zip(results, traced.out_avals, strict=True):
         output = add_parameter("", aval, per_run=True)

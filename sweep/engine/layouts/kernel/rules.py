@@ -9,10 +9,10 @@ import jax
 import numpy as np
 from jax.extend.core import JaxprEqn
 
-from sweep.engine.kernel.code import Unsupported
+from sweep.engine.layouts.kernel.code import Unsupported
 
 if TYPE_CHECKING:
-    from sweep.engine.kernel.threads import RegisterArray
+    from sweep.engine.layouts.kernel.threads import RegisterArray
 
 # Primitives that C's math library has under the same name.
 _MATH_FUNCTIONS = (

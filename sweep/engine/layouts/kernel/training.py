@@ -12,7 +12,7 @@ from jax.extend.core import jaxpr_as_fun
 from sweep._util.memory import is_out_of_memory
 from sweep._util.randomness import stream
 from sweep.engine.cpu_device import on_cpu
-from sweep.engine.kernel.launching import Kernel
+from sweep.engine.layouts.kernel.launching import Kernel
 from sweep.engine.state import Batches, Runs, State, TakeSteps
 from sweep.engine.training_rows import TrainingRows
 from sweep.engine.xla_options import known

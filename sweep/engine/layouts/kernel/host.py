@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from sweep.engine.kernel.source import KERNEL_NAME, Source
+from sweep.engine.layouts.kernel.source import KERNEL_NAME, Source
 
 _OPTIONS = ("-std=c++17", "-shared", "-fPIC", "-fwrapv", "-fno-strict-aliasing", "-w")
 

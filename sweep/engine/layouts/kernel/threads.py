@@ -19,7 +19,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from sweep.engine.kernel.code import CodeBuilder, Register, SharedRead, Unsupported
+from sweep.engine.layouts.kernel.code import CodeBuilder, Register, SharedRead, Unsupported
 from sweep.spec.threads import QUAD, block_threads, row_threads
 
 if TYPE_CHECKING:

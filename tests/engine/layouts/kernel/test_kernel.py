@@ -10,10 +10,10 @@ from frames import assert_same_runs
 from kernels import KERNEL_DEVICE
 from planning.test_planning import GPU
 
-from sweep.data.tasks.table import supplier
+from sweep.data.tasks.table import make_source_loader
 from sweep.engine.compiling import steps_of_one_run
-from sweep.engine.kernel.source import generate
-from sweep.engine.kernel.training import count_differing, trace
+from sweep.engine.layouts.kernel.source import generate
+from sweep.engine.layouts.kernel.training import count_differing, trace
 from sweep.grid import read_grid
 from sweep.planning import jobs, planner
 from sweep.planning.accelerators import Gpu
@@ -37,14 +37,16 @@ def test_every_kind_of_program_agrees_with_vmap(kind, force_plan, tmp_path):
 
 @pytest.mark.parametrize("kind", KINDS)
 def test_every_kind_of_program_compiles_for_an_h100(kind, monkeypatch):
-    cuda = pytest.importorskip("sweep.engine.kernel.cuda", reason="NVRTC is for Linux", exc_type=ImportError)
+    cuda = pytest.importorskip(
+        "sweep.engine.layouts.kernel.cuda", reason="NVRTC is for Linux", exc_type=ImportError
+    )
     monkeypatch.setattr(program, "_MOST_VALUES_TWICE", 0 if kind == "large table" else 1 << 20)
     monkeypatch.setattr(Gpu, "compile_seconds", lambda _, each: 0 if each.layout == "kernel" else 1e6)
     grid = read_grid({**KINDS[kind], "seeds": 2}, examine=examine_plugin)
     plan = planner.make_plan(grid, np.ones(grid.n_runs, bool), lambda: GPU)
     for job in {job.program: job for job in plan.jobs}.values():
         assert job.program.layout == "kernel"
-        _, arguments = staged(job.tile(), supplier(grid.data))
+        _, arguments = staged(job.tile(), make_source_loader(grid.data))
         traced = trace(steps_of_one_run(job.program), *arguments["advance"])
         source = generate(*traced, job.program.config.threads)
         assert cuda.compile_cubin(source, "sm_90").startswith(b"\x7fELF")
@@ -86,7 +88,7 @@ def test_an_operation_without_a_rule_is_reported_once(force_plan, tmp_path, capl
 )
 def test_a_faulty_kernel_trains_nothing(expression, reason, force_plan, tmp_path, caplog):
     def spoil():
-        from sweep.engine.kernel import rules
+        from sweep.engine.layouts.kernel import rules
 
         rules._ELEMENTWISE["tanh"] = expression
 
@@ -103,7 +105,7 @@ def test_a_faulty_kernel_trains_nothing(expression, reason, force_plan, tmp_path
 
 def test_a_lack_of_memory_keeps_the_kernel_and_a_failed_launch_does_not(force_plan, tmp_path, caplog):
     def spoil():
-        from sweep.engine.kernel.launching import Kernel
+        from sweep.engine.layouts.kernel.launching import Kernel
 
         launch = Kernel.__call__
         faults = iter(["RESOURCE_EXHAUSTED", None, "CUDA_ERROR_LAUNCH_TIMEOUT"])  # two trials, then training

@@ -17,7 +17,7 @@ import jax
 import numpy as np
 import pytest
 
-from sweep.engine.kernel import cuda, launching
+from sweep.engine.layouts.kernel import cuda, launching
 
 cuda._OPTIONS += ("--no-cache",)  # NVRTC keeps its cache through parts of the driver that are private
 device = SimpleNamespace(compute_capability="9.0", local_hardware_id=3)

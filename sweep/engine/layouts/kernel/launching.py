@@ -7,8 +7,8 @@ import jax
 import numpy as np
 from jax import Array
 
-from sweep.engine.kernel.host import HostLauncher
-from sweep.engine.kernel.source import Source, generate
+from sweep.engine.layouts.kernel.host import HostLauncher
+from sweep.engine.layouts.kernel.source import Source, generate
 
 
 class Launcher(Protocol):
@@ -63,6 +63,6 @@ def _copy_to_device(array: Any) -> Array:
 def _launcher_for(device: Any) -> Launcher:
     if device.platform == "cpu":
         return HostLauncher()
-    from sweep.engine.kernel.cuda import CudaLauncher  # only the CUDA extras install its library
+    from sweep.engine.layouts.kernel.cuda import CudaLauncher  # only the CUDA extras install its library
 
     return CudaLauncher(device)
