@@ -89,7 +89,7 @@ def s3(monkeypatch, tmp_path):
     server, name = MockS3(), f"bucket-{uuid.uuid4().hex}"
     server.make_bucket(name)
     server.url = f"s3://{name}"
-    for variable in [each for each in os.environ if each.startswith("AWS_")]:
+    for variable in [name for name in os.environ if name.startswith("AWS_")]:
         monkeypatch.delenv(variable)
     for variable, value in {
         "AWS_ENDPOINT_URL": server.endpoint,

@@ -30,10 +30,11 @@ def blocks(page, language):
 
 def test_readme(command, tmp_path, monkeypatch):
     (tmp_path / "mine.toml").write_text(blocks("README.md", "toml")[0])
-    printed = [each.stdout for each in run_lines(command, blocks("README.md", "sh")[3])]
+    printed = [done.stdout for done in run_lines(command, blocks("README.md", "sh")[3])]
     assert "Trained 144 runs" in printed[2] and "288 of 288 runs" in printed[3]
     monkeypatch.chdir(tmp_path)
-    exec(blocks("README.md", "python")[0], names := {})
+    names = {}
+    exec(blocks("README.md", "python")[0], names)
     assert len(names["curves"]) == 1440
 
 
@@ -49,7 +50,8 @@ def test_readme_table(command, tmp_path):
 
 def test_table_walk_through(command, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    exec("".join(blocks("docs/tables.md", "python")), names := {})
+    names = {}
+    exec("".join(blocks("docs/tables.md", "python")), names)
     assert names["runs"]["test_accuracy"].mean() > 0.9
     _, trained, _, _ = run_lines(command, blocks("docs/tables.md", "sh")[0])
     shown = blocks("docs/tables.md", "text")[0].splitlines()
@@ -62,30 +64,35 @@ def test_table_walk_through(command, tmp_path, monkeypatch):
 
 def test_function_walk_through(command, tmp_path, monkeypatch):
     for name, language in [("snake.py", "python"), ("snake.toml", "toml")]:
-        (tmp_path / name).write_text(block := blocks("docs/functions.md", language)[0])
+        block = blocks("docs/functions.md", language)[0]
+        (tmp_path / name).write_text(block)
         assert text(f"grids/{name}").endswith(block.partition("\n")[2])
     trained, compared = run_lines(command, blocks("docs/functions.md", "sh")[0])
     assert "Trained 320 runs" in trained.stdout and "snake:snake" in compared.stdout
     monkeypatch.chdir(tmp_path)
-    exec("".join(blocks("docs/functions.md", "python")), names := {})
+    names = {}
+    exec("".join(blocks("docs/functions.md", "python")), names)
     assert names["runs"]["frequency"].fillna(0).tolist() == [0, 1, 2]
 
 
 def test_model_examples(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    exec("".join(blocks("docs/models.md", "python")), names := {})
+    names = {}
+    exec("".join(blocks("docs/models.md", "python")), names)
     assert names["search"].best_score_ > 0.9 and (tmp_path / "wine.onnx").exists()
 
 
 def test_usage_example(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    exec(blocks("docs/usage.md", "python")[0], names := {})
+    names = {}
+    exec(blocks("docs/usage.md", "python")[0], names)
     assert len(names["runs"]) == 8
 
 
 def test_analysis_examples(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    exec("".join(blocks("docs/analysis.md", "python")), names := {})
+    names = {}
+    exec("".join(blocks("docs/analysis.md", "python")), names)
     assert names["table"]["activation"].tolist() == ["tanh", "gaussian"]
     assert (tmp_path / "figure.pdf").exists() and (tmp_path / "outputs/demo/report.html").exists()
 
@@ -115,7 +122,7 @@ def test_every_command_and_option_is_documented():
         options = [
             option for parameter in command.params for option in parameter.opts if option.startswith("--")
         ]
-        assert all(re.search(f"`{each}[ `]", text("docs/usage.md")) for each in [f"sweep {name}", *options])
+        assert all(re.search(f"`{term}[ `]", text("docs/usage.md")) for term in [f"sweep {name}", *options])
 
 
 def test_a_module_imports_only_those_before_it_in_the_architecture():
@@ -125,7 +132,9 @@ def test_a_module_imports_only_those_before_it_in_the_architecture():
         allowed = order[: order.index(file.relative_to(ROOT).parts[1].removesuffix(".py")) + 1]
         for node in ast.walk(ast.parse(file.read_text(encoding="utf-8"))):
             if isinstance(node, ast.ImportFrom) and node.module.split(".")[0] == "sweep":
-                assert {f"{node.module}.{each.name}".split(".")[1] for each in node.names} <= {*allowed}, file
+                assert {f"{node.module}.{alias.name}".split(".")[1] for alias in node.names} <= {*allowed}, (
+                    file
+                )
 
 
 @pytest.mark.parametrize(
@@ -136,4 +145,4 @@ def test_links_lead_somewhere(page):
         target = (ROOT / page).parent / name if name else ROOT / page
         assert target.exists()
         headings = re.findall(r"^#+ (.*)", text(target), re.MULTILINE) if anchor else [""]
-        assert anchor in [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings]
+        assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]

@@ -67,7 +67,7 @@ def test_folds_of_unequal_rows_and_inputs_share_a_program(layout, batch_size, fo
             len(train[0])
         )
         network.train(train[0][order], train[1][order], reference.plain_update(model.settings))
-        expected = np.concatenate([each.ravel() for each in network.arrays])
+        expected = np.concatenate([array.ravel() for array in network.arrays])
         np.testing.assert_allclose(weights(tmp_path, after.run_id), expected, rtol=1e-4, atol=2e-5)
         assert (after.train_loss, after.val_loss) == pytest.approx(
             (network.loss(*train), network.loss(*val)), rel=1e-4
@@ -80,7 +80,7 @@ def test_a_large_table_is_held_once_with_the_same_results(layout, force_plan, tm
     X = np.random.default_rng(0).normal(size=(70_000, 100))
     grid = CHURN | {"target": "y", "epochs": 1, "batch_size": 500, "activation": "tanh"}
     data = X, X[:, 0] > X[:, 1]
-    assert all(each.spec.holds_one_copy for each in sweep.plan(grid, data=data, out=tmp_path).compiles)
+    assert all(program.spec.holds_one_copy for program in sweep.plan(grid, data=data, out=tmp_path).compiles)
     [found] = run(grid, data, tmp_path).itertuples()
     [model] = sweep.model(tmp_path).models
     X_test, y_test = model.rows("test", data)
@@ -123,21 +123,21 @@ def test_metrics_are_of_the_kept_weights_and_match_scikit_learn(tmp_path):
     grid["axes"]["kind"]["numbers"] = {key: cases["numbers"][key] for key in ("data", "target")}
     runs, curves = run(grid, None, tmp_path), sweep.load(tmp_path, "curves").set_index("epoch")
     assert len(runs) == 12 and runs["best_epoch"].min() < 40
-    for each in runs.to_dict("records"):
+    for row in runs.to_dict("records"):
         model, curve = (
-            sweep.model(tmp_path, each["run_id"]),
-            curves[curves["run_id"] == each["run_id"]]["val_loss"],
+            sweep.model(tmp_path, row["run_id"]),
+            curves[curves["run_id"] == row["run_id"]]["val_loss"],
         )
-        if each["keep"] == "best":
-            assert (each["best_epoch"], each["val_loss"]) == (curve.idxmin(), curve.min())
+        if row["keep"] == "best":
+            assert (row["best_epoch"], row["val_loss"]) == (curve.idxmin(), curve.min())
         else:
-            assert pd.isna(each["best_epoch"]) and each["val_loss"] == curve[40]
+            assert pd.isna(row["best_epoch"]) and row["val_loss"] == curve[40]
         for split in ("train", "val", "test"):
-            X, y = model.rows(split, cases[each["kind"]]["data"])
+            X, y = model.rows(split, cases[row["kind"]]["data"])
             predicted = model.predict(X)
-            if each["kind"] == "classes":
+            if row["kind"] == "classes":
                 trained_on = model.rows("train", cases["classes"]["data"])[1]
-                shares = (y[:, None] == trained_on).mean(1) if each["class_weight"] == "balanced" else 0.5
+                shares = (y[:, None] == trained_on).mean(1) if row["class_weight"] == "balanced" else 0.5
                 chances = model.predict_proba(X)
                 expected = {
                     "loss": np.mean(-np.log(chances[y[:, None] == model.classes]) / (2 * shares)),
@@ -152,7 +152,7 @@ def test_metrics_are_of_the_kept_weights_and_match_scikit_learn(tmp_path):
                     "mae": metrics.mean_absolute_error(y, predicted),
                     "r2": metrics.r2_score(y, predicted),
                 }
-            assert {name: each[f"{split}_{name}"] for name in expected} == pytest.approx(expected, rel=1e-3)
+            assert {name: row[f"{split}_{name}"] for name in expected} == pytest.approx(expected, rel=1e-3)
 
 
 def test_the_rows_of_test_data_change_no_weight_and_no_choice(tmp_path):

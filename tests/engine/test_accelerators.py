@@ -63,9 +63,9 @@ KINDS = {
 
 def staged(tile, supply):
     """A tile's compiled functions, and the arguments of three of them by name."""
-    tables = {each: supply(each) for each in tile.sources if isinstance(each, str)}
+    tables = {source: supply(source) for source in tile.sources if isinstance(source, str)}
     placed, functions = place(tile, tables, (), None), compiled(tile.program)
-    runs = stage(tile, TargetFacts(*(each[tile.source_of_run] for each in placed.facts)))
+    runs = stage(tile, TargetFacts(*(by_source[tile.source_of_run] for by_source in placed.facts)))
     params, span = starting_params(tile), np.zeros(4, np.uint32)
     state = jax.eval_shape(functions.start, params, runs)
     order = tile.timeline.data.n_train, tile.program.spec.compile_key.batch_size
@@ -98,7 +98,7 @@ def test_every_kind_of_program_lowers_at_full_precision(platform, layout, kind, 
     for job in {job.program: job for job in plan.jobs}.values():
         code = "".join(exported(job.tile(), platform, make_source_loader(grid.data)))
         products = re.findall(r"stablehlo\.dot_general.*", code)
-        assert products and all("precision = [HIGHEST, HIGHEST]" in each for each in products)
+        assert products and all("precision = [HIGHEST, HIGHEST]" in product for product in products)
         assert not re.search(r"custom_call|callback|[x<]b?f(16|64)>", code)
 
 
@@ -139,7 +139,7 @@ def test_large_tiles_on_all_devices_give_the_same_runs(monkeypatch, tmp_path):
     assert_same_runs(run(grid, tmp_path, device="virtual"), ordinary, rtol=1e-5)
 
     def holders():
-        return sorted(each.id for array in jax.live_arrays() for each in array.devices())
+        return sorted(device.id for array in jax.live_arrays() for device in array.devices())
 
     assert {*warm_pool("virtual").call(holders)} == {0, 1, 2, 3}
 
@@ -154,8 +154,8 @@ def test_every_device_takes_two_calls_at_once(tmp_path):
             time.sleep(0.01)
         return jnp.zeros(1).device.id
 
-    futures = [each.submit(meet) for each in warm_pool("virtual").workers(4) * 2]
-    assert [each.result() for each in futures] == [0, 1, 2, 3] * 2
+    futures = [worker.submit(meet) for worker in warm_pool("virtual").workers(4) * 2]
+    assert [future.result() for future in futures] == [0, 1, 2, 3] * 2
 
 
 def test_tiles_that_do_not_fit_are_halved_even_midway(force_plan, monkeypatch, tmp_path, caplog):

@@ -88,8 +88,10 @@ def halved_adam(learning_rate):
 
 @pytest.mark.parametrize("grid", [SIGNALS, TABLE, {**SIGNALS, "optimizer": halved_adam}])
 def test_a_resumed_tile_gives_exactly_the_same(grid, interrupt, first_steps, tmp_path):
-    run(grid, whole := tmp_path / "whole")
-    interrupt(grid, out := tmp_path / "out")
+    whole = tmp_path / "whole"
+    run(grid, whole)
+    out = tmp_path / "out"
+    interrupt(grid, out)
     assert sweep.plan(grid, out=out).n_resumed == 3
     first_steps.clear()
     run_id = run(grid, out)["run_id"][2]
@@ -119,7 +121,7 @@ def test_the_state_is_really_used(interrupt, tmp_path):
     checkpoints, ids = Checkpoints(Folder(tmp_path)), Folder(tmp_path).current_grid().runs()[1]
     paused = checkpoints.saved(ids).checkpoints[0].load(np.arange(3))
     swapped = paused._replace(
-        progress=0.99, arrays={name: each[::-1] for name, each in paused.arrays.items()}
+        progress=0.99, arrays={name: array[::-1] for name, array in paused.arrays.items()}
     )
     checkpoints.add(ids, swapped)
     run(SIGNALS, tmp_path)
@@ -136,8 +138,10 @@ def test_another_plan_takes_the_runs_up(optimizer, is_growing, force_plan, inter
     extras = {"hidden": "5x6", "weight_decay": 0.01} | ({"momentum": 0.9} if optimizer == "sgd" else {})
     many = {**few, "axes": {"kind": {"plain": {}, "rich": extras}}}
     force_plan("lanes", 8, merged=True)
-    run(few, whole := tmp_path / "whole")
-    interrupt(few if is_growing else many, out := tmp_path / "out")
+    whole = tmp_path / "whole"
+    run(few, whole)
+    out = tmp_path / "out"
+    interrupt(few if is_growing else many, out)
     force_plan("serial", 2, merged=True)
     first_steps.clear()
     run(many if is_growing else few, out)
@@ -148,8 +152,10 @@ def test_another_plan_takes_the_runs_up(optimizer, is_growing, force_plan, inter
 
 @pytest.mark.parametrize("fault", ["cut", "renamed"])
 def test_a_useless_checkpoint_starts_its_runs_anew(fault, interrupt, tmp_path):
-    run(SIGNALS, whole := tmp_path / "whole")
-    interrupt(SIGNALS, out := tmp_path / "out")
+    whole = tmp_path / "whole"
+    run(SIGNALS, whole)
+    out = tmp_path / "out"
+    interrupt(SIGNALS, out)
     [file], checkpoints, ids = (
         out.glob("checkpoints/*"),
         Checkpoints(Folder(out)),

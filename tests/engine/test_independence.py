@@ -41,9 +41,9 @@ def random_case(rng, kind):
         "hidden": hidden,
         "activation": pick(rng, "/".join(layers), pick(rng, *ACTIVATIONS)),
         "output_activation": pick(rng, "identity", "identity", "identity", "tanh", "softplus"),
-        "init": pick(rng, *(each for each in INITS if each not in ("midpoint", "uniform"))),
+        "init": pick(rng, *(name for name in INITS if name not in ("midpoint", "uniform"))),
         "bias_scale": pick(rng, 0, 0.3),
-        "scale": pick(rng, *(each for each in SCALES if each != ("none" if kind in TABLES else "robust"))),
+        "scale": pick(rng, *(name for name in SCALES if name != ("none" if kind in TABLES else "robust"))),
         "learning_rate": pick(rng, 0.001, 0.003),
         "weight_decay": pick(rng, 0, 0, 0.1),
         "dropout": pick(rng, 0, 0, 0.2),
@@ -77,7 +77,8 @@ def random_grid(rng):
 @settings(max_examples=int(os.environ.get("SWEEP_EXAMPLES", 3)), phases=[Phase.generate])
 @given(st.integers(0, 2**32 - 1))
 def test_a_random_run_alone_equals_the_same_run_in_a_random_grid(tmp_path_factory, entropy):
-    shared, cases, seeds = random_grid(rng := np.random.default_rng(entropy))
+    rng = np.random.default_rng(entropy)
+    shared, cases, seeds = random_grid(rng)
     outs = tmp_path_factory.mktemp("alone"), tmp_path_factory.mktemp("among")
     alone = run(shared | cases[0] | {"seeds": [int(rng.integers(seeds))]}, outs[0]).set_index("run_id")
     axes = {"case": {f"case {index}": case for index, case in enumerate(cases)}}

@@ -143,9 +143,9 @@ def optax_update(optimizer):
 
     def update(arrays, gradients, step):
         nonlocal state
-        arrays, gradients = ([each.astype(np.float32) for each in group] for group in (arrays, gradients))
+        arrays, gradients = ([array.astype(np.float32) for array in group] for group in (arrays, gradients))
         changes, state = optimizer.update(gradients, optimizer.init(arrays) if step == 1 else state, arrays)
-        return [np.asarray(each, np.float64) for each in optax.apply_updates(arrays, changes)]
+        return [np.asarray(array, np.float64) for array in optax.apply_updates(arrays, changes)]
 
     return update
 

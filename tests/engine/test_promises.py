@@ -172,7 +172,7 @@ def test_a_late_divergence_keeps_the_curve_before_it(tmp_path):
     losses = pd.read_parquet(tmp_path / "curves.parquet").set_index("epoch")["train_loss"]
     assert losses[11] / losses[10] == pytest.approx(81, rel=1e-3)
     assert 18 <= epoch <= 22
-    assert losses.notna().tolist() == [each < epoch for each in range(1, 41)]
+    assert losses.notna().tolist() == [recorded < epoch for recorded in range(1, 41)]
 
 
 def test_overflow_on_test_rows_does_not_touch_training(tmp_path):

@@ -128,7 +128,7 @@ def test_dropout_draws_are_independent():
     mask = dropped()
     shifted = [np.roll(mask, 1, axis) for axis in (0, 1)]
     others = [dropped(seed=1), dropped(step=1), dropped(layer=2), *shifted]
-    correlations = np.corrcoef([each.ravel() for each in (mask, *others)])
+    correlations = np.corrcoef([draws.ravel() for draws in (mask, *others)])
     assert abs(correlations - np.eye(6)).max() < 0.012
 
 
@@ -150,7 +150,7 @@ def test_quick_corrections_are_those_of_optax(count, nesterov):
     state = optax.ScaleByAdamState(jnp.int32(count), mu, nu)
     quick = with_quick_corrections(adam).update
     assert " pow " not in str(jax.make_jaxpr(quick)(gradients, state))
-    found, expected = (jax.jit(each)(gradients, state) for each in (quick, adam.update))
+    found, expected = (jax.jit(update)(gradients, state) for update in (quick, adam.update))
     jax.tree.map(functools.partial(np.testing.assert_allclose, rtol=1e-6), found, expected)
 
 

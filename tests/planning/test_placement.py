@@ -50,7 +50,7 @@ def test_a_resumed_sweep_stays_where_it_was():
 
 def test_a_network_goes_where_it_fits():
     grid = {**NARROW, "hidden": "6000x6000", "seeds": 1}
-    small_cpu, small_gpu = (each._replace(memory=1 << 28) for each in (CPU, GPU))
+    small_cpu, small_gpu = (hardware._replace(memory=1 << 28) for hardware in (CPU, GPU))
     assert plan_of(grid, cores=small_cpu).hardware == GPU
     assert plan_of(grid, lambda: small_gpu, cores=CPU).hardware == CPU
     with pytest.raises(InputError, match="needs about"):
@@ -79,7 +79,7 @@ def test_only_long_sweeps_on_an_accelerator_are_timed():
     plan = plan_of(LONG)
     programs = [job.program for job in plan.to_time]
     assert programs[0] in plan.compiles and len({*programs}) == len(programs) > 1
-    assert {each.runs for each in programs} == {programs[0].runs}
+    assert {program.runs for program in programs} == {programs[0].runs}
 
 
 def test_the_fastest_time_overrules_the_estimate_and_never_the_share():
@@ -115,7 +115,7 @@ def test_a_sweep_times_its_layouts_once_and_resumes_in_the_same_one(monkeypatch,
 
     plan, stored = sweep.plan(grid, out=tmp_path, **device), Folder(tmp_path).timings()
     seconds = timings.Timings(stored, plan.hardware, None).of
-    assert all(0 < seconds(each) < math.inf for each in candidates)
+    assert all(0 < seconds(program) < math.inf for program in candidates)
     assert [*plan.compiles] == [min(candidates, key=seconds)] and not plan.to_time
     assert_same_runs(run(grid, tmp_path, **device), expected, rtol=1e-4)
     assert Folder(tmp_path).timings() == stored
@@ -155,7 +155,8 @@ def test_no_candidate_is_timed_while_another_is_prepared():
             events.append("timed")
 
     with turns.preparing():
-        (other := threading.Thread(target=time_one)).start()
+        other = threading.Thread(target=time_one)
+        other.start()
         other.join(0.2)
         events.append("prepared")
     other.join()

@@ -94,7 +94,8 @@ def test_workers_stay_with_their_programs():
     backlog, taken, clocks = Backlog(plan.jobs, plan.compile_seconds), collections.Counter(), {0: 0, 1: 0}
     while clocks:
         worker = min(clocks, key=clocks.get)
-        if job := backlog.take(worker):
+        job = backlog.take(worker)
+        if job:
             taken[worker, job.program] += 1
             clocks[worker] += job.seconds
         else:

@@ -55,7 +55,8 @@ def from_file(rng):
 def test_an_edit_midway_stops_the_sweep_and_spoils_no_run(force_plan, monkeypatch, tmp_path):
     force_plan("serial", runs=1)
     grid, train = {"task": from_file, "scale": "none", "epochs": 1, "seeds": 24}, scheduler.train
-    (file := tmp_path / "factor.txt").write_text("1")
+    file = tmp_path / "factor.txt"
+    file.write_text("1")
 
     def train_with_an_edit(*arguments):
         def report(finished, *others):
@@ -69,7 +70,8 @@ def test_an_edit_midway_stops_the_sweep_and_spoils_no_run(force_plan, monkeypatc
     with monkeypatch.context() as patch, pytest.raises(sweep.InputError, match=f"factor.txt {CHANGED}"):
         patch.setattr(scheduler, "train", train_with_an_edit)
         sweep.run(grid, out="edited", workers=1, progress=False)
-    assert 0 < (kept := len(sweep.load("edited"))) < 24
+    kept = len(sweep.load("edited"))
+    assert 0 < kept < 24
     assert sweep.plan(grid, out="edited").n_missing == 24
     file.write_text("1")
     assert sweep.plan(grid, out="edited").n_missing == 24 - kept
@@ -149,7 +151,8 @@ def test_what_only_a_late_seed_reads_is_refused(task, file):
 
 def test_a_cache_for_each_seed_is_refused_before_training_whether_or_not_it_is_filled():
     def task(rng):
-        if not (file := Path(f"{rng.integers(10**9)}.txt")).exists():
+        file = Path(f"{rng.integers(10**9)}.txt")
+        if not file.exists():
             file.write_text("1")
         return rows(rng, float(file.read_text()))
 
@@ -160,7 +163,8 @@ def test_a_cache_for_each_seed_is_refused_before_training_whether_or_not_it_is_f
 
 def test_files_that_are_no_inputs_do_not_count(monkeypatch, tmp_path):
     """A task's own scratch file, a compiled program, and what a library reads once as it loads."""
-    monkeypatch.setenv("JAX_COMPILATION_CACHE_DIR", str(cache := tmp_path / "cache"))
+    cache = tmp_path / "cache"
+    monkeypatch.setenv("JAX_COMPILATION_CACHE_DIR", str(cache))
     cache.mkdir()
     Path("settings.ini").touch()
 

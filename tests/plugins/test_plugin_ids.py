@@ -72,7 +72,8 @@ def project(tmp_path):
         (tmp_path / name).write_text(textwrap.dedent(text))
 
     def edit(name, old, new):
-        before = (path := tmp_path / name).stat()
+        path = tmp_path / name
+        before = path.stat()
         assert old in path.read_text()
         path.write_text(path.read_text().replace(old, new))
         os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))

@@ -64,10 +64,10 @@ def test_options_that_python_needs_are_fixed(tmp_path):
 
     runs = run({**QUICK, "activation": bent}, tmp_path, times="1,2", kind="tanh", gain="0.5,2", cut="0,1")
     assert len({*runs["train_loss"]}) == 8 and "shift" not in runs
-    for each in runs.itertuples():
-        model = sweep.model(tmp_path, each.run_id)
+    for row in runs.itertuples():
+        model = sweep.model(tmp_path, row.run_id)
         first = model.layers(model.rows("train")[0])[0]
-        expected = bent(first["inputs"], int(each.times), "tanh", each.gain, each.cut)
+        expected = bent(first["inputs"], int(row.times), "tanh", row.gain, row.cut)
         np.testing.assert_allclose(first["outputs"], expected, atol=1e-5)
 
 
@@ -136,7 +136,7 @@ def test_an_optimizer_with_two_sets_of_weights_is_scored_on_those_for_evaluation
     grid = {"task": "polynomial", "n_train": 20, "hidden": 0, "batch_size": "full", "optimizer": optimizer}
     grid |= {"learning_rate": 0.2, "schedule": "linear", "epochs": 7, "scale": "none"}
     first = sweep.model(tmp_path, run(grid, tmp_path, epochs=0)["run_id"][0])
-    x, y = (each.astype(np.float32) for each in first.rows("train"))
+    x, y = (array.astype(np.float32) for array in first.rows("train"))
 
     def loss(params):
         return jnp.mean(((x @ params[0]["w"] + params[0]["b"])[:, 0] - y) ** 2)
@@ -182,7 +182,9 @@ def test_only_optimizers_with_matrix_products_need_the_library_for_them(tmp_path
     layouts = {"optax:lamb": "serial", "optax:lbfgs": "vmap", "optax.contrib:muon": "vmap"}
     for optimizer, layout in layouts.items():
         grid = {"task": "polynomial", "hidden": "64x64", "optimizer": optimizer, "learning_rate": 0.01}
-        assert [each.layout for each in sweep.plan(grid, out=tmp_path, device="cpu").compiles] == [layout]
+        assert [program.layout for program in sweep.plan(grid, out=tmp_path, device="cpu").compiles] == [
+            layout
+        ]
 
 
 def blobs(rng, n_train=90, spread=0.3):

@@ -92,11 +92,12 @@ class _Rewriter:
         return operands[0].renamed(labels.subscripts[0], result_shape(equation))
 
     def _iota(self, equation: JaxprEqn, operands: list[View], labels: EquationLabels) -> View:
-        shape, axis = result_shape(equation), equation.params["dimension"]
+        shape = result_shape(equation)
+        axis = equation.params["dimension"]
         return View(lax.iota(equation.params["dtype"], shape[axis]), (axis,), shape)
 
     def _elementwise(self, equation: JaxprEqn, operands: list[View], labels: EquationLabels) -> View:
-        """The result stays broadcast along the axes that all operands are."""
+        """Computes in memory order. The result stays broadcast along the axes that all operands are."""
         shape = result_shape(equation)
         views = [view.renamed(axes, shape) for view, axes in zip(operands, labels.subscripts, strict=True)]
         order = self._sorted({axis for view in views for axis in view.axes}, labels.dimensions)
@@ -123,15 +124,19 @@ class _Rewriter:
         return self._ordering.multiply(product) or _unchanged(equation, operands)
 
     def _dynamic_slice(self, equation: JaxprEqn, operands: list[View], labels: EquationLabels) -> View:
-        """The operand may be large, so it is read as it lies."""
+        """Slices an operand in the order that it lies in, since it may be large."""
         operand, *starts = operands
-        order, shape = operand.memory_order, result_shape(equation)
+        order = operand.memory_order
+        shape = result_shape(equation)
         arrays = [operand.materialize(order), *(starts[axis].array for axis in order)]
         array = bind(equation, arrays, slice_sizes=tuple(shape[axis] for axis in order))
         return View(array, tuple(order), shape, is_copy=True)
 
     def _gather(self, equation: JaxprEqn, operands: list[View], labels: EquationLabels) -> View:
-        """The operand may be large, so it is read as it lies. The indices' axes go first or last."""
+        """Gathers from an operand in the order that it lies in, since it may be large.
+
+        The result has the axes of the slices together, and those of the indices before or after them.
+        """
         operand, indices = operands
         operand_subscripts, index_subscripts = labels.subscripts
         order = operand.memory_order
@@ -146,9 +151,10 @@ class _Rewriter:
             collapsed_slice_dims=tuple(sorted(order.index(axis) for axis in numbers.collapsed_slice_dims)),
             start_index_map=tuple(order.index(axis) for axis in numbers.start_index_map),
         )
+        index_order = [index_subscripts.index(axis) for axis in indexed] + [len(indices.shape) - 1]
         array = bind(
             equation,
-            [operand.materialize(order), indices.materialize(map(index_subscripts.index, [*indexed, None]))],
+            [operand.materialize(order), indices.materialize(index_order)],
             dimension_numbers=numbers,
             slice_sizes=tuple(equation.params["slice_sizes"][axis] for axis in order),
             indices_are_sorted=False,
@@ -156,7 +162,7 @@ class _Rewriter:
         return View(array, tuple(axes), result_shape(equation), is_copy=axes[-1:] == sliced[-1:])
 
     def _loop(self, equation: JaxprEqn, operands: list[View], labels: LoopLabels) -> list[View]:
-        """The carry is put in order once, before the first turn."""
+        """Rewrites a loop's condition and body. Its carry is put in order once, before the first turn."""
         condition_constants, body_constants, initial = split_while_operands(equation, operands)
         orders = [self._sorted(value.dimensions, value.dimensions) for value in labels.carry]
 
@@ -194,6 +200,7 @@ class _Rewriter:
 
 
 def _unchanged(equation: JaxprEqn, operands: Sequence[View]) -> View | list[View]:
+    """Does an equation as it was traced."""
     return jax.tree.map(View.of, bind(equation, [operand.materialize() for operand in operands]))
 
 

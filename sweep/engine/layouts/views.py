@@ -1,6 +1,6 @@
 """An array whose axes lie in memory in any order, so that transposing or broadcasting it costs nothing."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -38,7 +38,7 @@ class View:
         axes = tuple(new_axes[axis] for axis in view.axes)
         return replace(view, axes=tuple(axis for axis in axes if axis is not None), shape=shape)
 
-    def materialize(self, order: Iterable[int] | None = None) -> Array:
+    def materialize(self, order: Sequence[int] | None = None) -> Array:
         """Returns the plain array with just these axes, in this order. By default, all in their own order.
 
         Only axes of length 1, and those along which the view is broadcast, may be left out.

@@ -41,7 +41,9 @@ def test_every_kind_of_program_compiles_for_an_h100(kind, monkeypatch):
         "sweep.engine.layouts.kernel.cuda", reason="NVRTC is for Linux", exc_type=ImportError
     )
     monkeypatch.setattr(program, "_MOST_VALUES_TWICE", 0 if kind == "large table" else 1 << 20)
-    monkeypatch.setattr(Gpu, "compile_seconds", lambda _, each: 0 if each.layout == "kernel" else 1e6)
+    monkeypatch.setattr(
+        Gpu, "compile_seconds", lambda _, candidate: 0 if candidate.layout == "kernel" else 1e6
+    )
     grid = read_grid({**KINDS[kind], "seeds": 2}, examine=examine_plugin)
     plan = planner.make_plan(grid, np.ones(grid.n_runs, bool), lambda: GPU)
     for job in {job.program: job for job in plan.jobs}.values():
@@ -111,7 +113,8 @@ def test_a_lack_of_memory_keeps_the_kernel_and_a_failed_launch_does_not(force_pl
         faults = iter(["RESOURCE_EXHAUSTED", None, "CUDA_ERROR_LAUNCH_TIMEOUT"])  # two trials, then training
 
         def failing(*arguments):
-            if fault := next(faults, None):
+            fault = next(faults, None)
+            if fault:
                 raise jax.errors.JaxRuntimeError(fault)
             return launch(*arguments)
 
@@ -140,6 +143,6 @@ def test_narrow_networks_get_kernels_and_very_wide_ones_do_not():
     def layouts(hidden):
         grid = read_grid({**BASE, "hidden": hidden, "epochs": 1000, "seeds": 1000})
         plan = planner.make_plan(grid, np.ones(grid.n_runs, bool), lambda: GPU)
-        return {each.layout for each in plan.compiles}
+        return {candidate.layout for candidate in plan.compiles}
 
     assert [*map(layouts, ["8x8", "64x64", "512x512"])] == [{"kernel"}, {"kernel"}, {"vmap"}]
