@@ -91,6 +91,7 @@ def _compiled_training(program: Program) -> TakeSteps:
     advance = layout.transform(steps_of_one_run(program), program)
     if not layout.is_for_xla:
         return advance
+    advance.__name__ = "advance"  # for profiles and the compile cache
     return jax.jit(advance, donate_argnums=0, compiler_options=options_for(program.platform, program.layout))
 
 
