@@ -38,7 +38,7 @@ def force_plan(monkeypatch):
     A kernel runs on the GPU that is being tested, or else on the host. It must not fall back unless it may.
     """
 
-    def fail(scheduler, outcome):
+    def fail(self, outcome):
         pytest.fail(f"A kernel was not used: {outcome.reason}")
 
     def force(layout, runs=4, *, merged=False, may_fall_back=False, **options):

@@ -125,9 +125,9 @@ def test_a_worker_that_dies_with_all_candidates_counts_once(monkeypatch, tmp_pat
     monkeypatch.setattr(timings, "_LEAST_PAYBACK", 0)
     worker, send = psutil.Process(pool.warm_pool(KERNEL_DEVICE).call(os.getpid)), scheduler._Scheduler._send
 
-    def send_and_kill(scheduler, *bundle):
-        send(scheduler, *bundle)
-        if len(scheduler._pending) == scheduler._MOST_LOSSES and worker.is_running():
+    def send_and_kill(self, *bundle):
+        send(self, *bundle)
+        if len(self._pending) == scheduler._MOST_LOSSES and worker.is_running():
             worker.kill()
 
     monkeypatch.setattr(scheduler._Scheduler, "_send", send_and_kill)

@@ -134,6 +134,6 @@ def test_recorded_epochs_are_dense_early():
 
 def test_eta_moves_from_the_estimate_to_the_measured_pace():
     forecast = Forecast(100, startup=2)
-    assert [forecast.seconds_left(elapsed, share=0) for elapsed in (0, 10)] == [100, 90]
-    assert forecast.seconds_left(200, share=0.5) == pytest.approx(200, rel=0.1)
-    assert forecast.seconds_left(1000, share=0.5) > 0
+    assert [forecast.seconds_left(elapsed, fraction=0) for elapsed in (0, 10)] == [100, 90]
+    assert forecast.seconds_left(200, fraction=0.5) == pytest.approx(200, rel=0.1)
+    assert forecast.seconds_left(1000, fraction=0.5) > 0
