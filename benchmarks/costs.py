@@ -17,10 +17,11 @@ import numpy as np
 import scipy.optimize
 
 from benchmarks.random_workloads import draw_workloads
+from sweep._util.integers import ceil_div
 from sweep.data.tasks.table import make_source_loader
 from sweep.grid import read_grid
 from sweep.planning import cpu
-from sweep.planning.groups import Group, Lot, lots_of
+from sweep.planning.groups import Group, RunSet, run_sets_of
 from sweep.planning.step_time import terms
 from sweep.planning.work import work_of
 from sweep.runtime.workers.environment import environment_for
@@ -37,11 +38,11 @@ def tiles(seed: int, count: int) -> Iterator[tuple[str, Tile, dict[str, Any]]]:
     rng = np.random.default_rng(seed)
     for name, workload in draw_workloads(seed, count).items():
         grid = read_grid(workload._replace(seeds=32, rates=_RATES).grid(epochs=0))
-        lots = lots_of(grid.cells)
+        run_sets = run_sets_of(grid.cells)
         supply = make_source_loader(grid.data)
-        spec = StepSpec.of(lots[0].cell, lots[0].shape)
+        spec = StepSpec.of(run_sets[0].cell, run_sets[0].shape)
         for config in _configs(spec, rng):
-            tile = _tile(spec, config, lots)
+            tile = _tile(spec, config, run_sets)
             yield name, tile, {source: supply(source) for source in tile.sources if isinstance(source, str)}
 
 
@@ -56,14 +57,14 @@ def _configs(spec: StepSpec, rng: np.random.Generator) -> list[LayoutConfig]:
     return configs
 
 
-def _tile(spec: StepSpec, config: LayoutConfig, lots: list[Lot]) -> Tile:
-    sources = 1 if spec.compile_key.is_table else -(-config.runs // _RATES)
+def _tile(spec: StepSpec, config: LayoutConfig, run_sets: list[RunSet]) -> Tile:
+    sources = 1 if spec.compile_key.is_table else ceil_div(config.runs, _RATES)
     program = Program.of(
         spec, "cpu", config, sources=sources, n_rows=spec.n_train, n_splits=1, eval_runs=1, eval_rows=256
     )
-    group = Group(program.spec, lots)
-    timeline = lots[0].timeline
-    return group.tile(program, timeline, group.runs[timeline][: program.runs], span=1 << 30)
+    group = Group(program.spec, run_sets)
+    timeline = run_sets[0].timeline
+    return group.tile(program, timeline, group.runs[timeline][: program.runs], max_span=1 << 30)
 
 
 def step_nanoseconds(tile: Tile, supplied: dict[str, Any]) -> float:

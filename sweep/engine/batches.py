@@ -11,6 +11,7 @@ import cachetools
 import jax
 import numpy as np
 
+from sweep._util.integers import ceil_div
 from sweep._util.randomness import bit_stream, stream
 from sweep.engine.state import Batches
 from sweep.spec.program import FULL
@@ -47,7 +48,7 @@ class Blocks:
 
 def batch_rows(n_rows: int, batch_size: int, first: int, count: int) -> UInt32[np.ndarray, "step batch"]:
     """Returns the rows of `count` steps from step `first` on. A short batch repeats its last row."""
-    steps_per_epoch = -(-n_rows // batch_size)
+    steps_per_epoch = ceil_div(n_rows, batch_size)
     steps_per_stream = steps_per_epoch * _epochs_per_stream(n_rows)
     parts = []
     for index in range(first // steps_per_stream, (first + count - 1) // steps_per_stream + 1):
@@ -69,7 +70,7 @@ def batch_block(n_rows: int, batch_size: int, capacity: int, device: Any, block:
         rows = batch_rows(n_rows, batch_size, block * steps, steps)
         if capacity > batch_size:
             rows = np.pad(rows, [(0, 0), (0, capacity - batch_size)], "edge")
-        steps_per_epoch = -(-n_rows // batch_size)
+        steps_per_epoch = ceil_div(n_rows, batch_size)
         step_in_epoch = np.arange(block * steps, (block + 1) * steps) % steps_per_epoch
         sizes = np.minimum(n_rows - step_in_epoch * batch_size, batch_size)
     with jax.default_device(device):
@@ -102,7 +103,7 @@ def _stream_batches(n_rows: int, batch_size: int, index: int) -> UInt32[np.ndarr
     keys <<= np.uint64(32)
     keys |= np.arange(n_rows, dtype=np.uint64)
     keys.sort()
-    rows = np.empty((len(keys), -(-n_rows // batch_size) * batch_size), np.uint32)
+    rows = np.empty((len(keys), ceil_div(n_rows, batch_size) * batch_size), np.uint32)
     rows[:, :n_rows] = keys  # the cast keeps the low half
     rows[:, n_rows:] = keys[:, -1:]
     return rows.reshape(-1, batch_size)

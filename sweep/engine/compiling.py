@@ -37,9 +37,7 @@ def compiled(program: Program) -> Compiled:
     return Compiled(
         start=jax.jit(_bound(start, program)),
         advance=_compiled_training(program),
-        weights=jax.jit(_bound(own_weights, program))
-        if has_own_weights
-        else lambda state, runs: state.params,
+        weights=jax.jit(_bound(own_weights, program)) if has_own_weights else _trained_weights,
         evaluate=_compiled_evaluation(Evaluator.of(program), program.platform),
         keep_better=jax.jit(_bound(keep_better, program)),
     )
@@ -84,6 +82,10 @@ def keep_better(program: Program, kept: Params, params: Params, is_better: Array
         return jnp.where(jnp.expand_dims(is_better, other_axes), new, old)
 
     return jax.tree.map(of_leaf, kept, params)
+
+
+def _trained_weights(state: State, runs: Runs) -> Params:
+    return state.params
 
 
 def _compiled_training(program: Program) -> TakeSteps:

@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from sweep._util.integers import ceil_div
 from sweep.engine.layouts import rows_last, run_axis
 from sweep.engine.objective import Constants, Objective
 from sweep.nn.model import Params
@@ -83,10 +84,10 @@ def evaluate(
     constants: Constants,
     source: Array,
     rows: EvaluationRows,
-    span: Array,
+    bounds: Array,
 ) -> Evaluated:
     """Evaluates the runs `start` to `stop` of a tile on the first `n_chunks` chunks of rows."""
-    start, stop, n_chunks = span
+    start, stop, n_chunks = bounds
     params, constants = jax.tree.map(
         lambda leaf: jnp.moveaxis(leaf, evaluator.run_axis, 0), (params, constants)
     )
@@ -119,7 +120,7 @@ def evaluate(
 
         return jax.lax.fori_loop(0, n_chunks, fill_chunk, totals)
 
-    n_rounds = -((start - stop) // at_once)
+    n_rounds = ceil_div(stop - start, at_once)
     totals = jax.lax.fori_loop(0, n_rounds, fill_runs, _empty_totals(evaluator, rows, n_runs))
     is_finite = [jnp.isfinite(leaf).reshape(n_runs, -1).all(axis=1) for leaf in jax.tree.leaves(params)]
     return Evaluated(totals.sums, jnp.stack(is_finite).all(axis=0), totals.half_losses, totals.row_terms)

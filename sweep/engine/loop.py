@@ -11,6 +11,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from sweep._util.integers import ceil_div
 from sweep.data.scoring.measures import TargetFacts, late_loss_ratio, measure
 from sweep.data.tasks.source import CacheMiss
 from sweep.engine.batches import Blocks
@@ -21,7 +22,7 @@ from sweep.engine.pausing import Best, LoopState, Record, pause, resume
 from sweep.engine.rows import Evaluate, RowResults, score_rows
 from sweep.engine.sources import Placed, place
 from sweep.engine.staging import filled, stage, starting_params, stored_weights
-from sweep.engine.state import State
+from sweep.engine.state import Span, State
 from sweep.nn.model import Params
 from sweep.settings.columns import curve_measures
 from sweep.spec.hardware import MOST_TILES_AT_ONCE
@@ -117,11 +118,13 @@ class Trainer:
     def advance(self, state: State, step: int, target: int) -> tuple[State, int]:
         """Takes one span of the steps up to `target`, and returns the new state and step."""
         block, first = divmod(step, self._blocks.steps)
-        count = min(target - step, self._blocks.steps - first, self._tile.span)
-        span = np.array([(step - first) % 2**32, first, first + count, self._n_runs], np.uint32)
+        count = min(target - step, self._blocks.steps - first, self._tile.max_span)
+        span = Span((step - first) % 2**32, first, first + count, self._n_runs)
         batches = self._blocks.get(block)
         state = jax.block_until_ready(state)
-        return self._functions.advance(state, self._runs, self._placed.training, batches, span), step + count
+        as_array: Any = np.array(span, np.uint32)
+        state = self._functions.advance(state, self._runs, self._placed.training, batches, as_array)
+        return state, step + count
 
     def compile_evaluation_meanwhile(self, params: Params) -> None:
         """Evaluates no run, in another thread. The caller must not donate `params` to a jitted function."""
@@ -204,10 +207,10 @@ class Trainer:
             return np.asarray(sums)[: self._n_runs].sum(axis=1, dtype=np.float64)
 
     def _evaluate(self, params: Params, start: int, stop: int) -> Evaluated:
-        n_chunks = -(-self._data.n_rows // self._tile.program.eval_rows)
-        span = np.array([start, stop, n_chunks], np.int32)
+        n_chunks = ceil_div(self._data.n_rows, self._tile.program.eval_rows)
+        bounds = np.array([start, stop, n_chunks], np.int32)
         return self._functions.evaluate(
-            params, self._runs.constants, self._runs.source, self._placed.evaluation, span
+            params, self._runs.constants, self._runs.source, self._placed.evaluation, bounds
         )
 
     def _score_rows(self, params: Params, best_on_halves: list[Best]) -> RowResults:

@@ -9,7 +9,7 @@ from jax import Array
 
 from sweep.nn import plugged
 from sweep.nn.dropout import RowKey
-from sweep.nn.model import Model, Params, build_model
+from sweep.nn.model import Params, TrainableModel, build_model
 from sweep.plugins.packing import Bound
 from sweep.spec.program import StepSpec
 
@@ -20,13 +20,13 @@ if TYPE_CHECKING:
 class Constants(NamedTuple):
     """What a run's loss depends on besides its weights and its rows."""
 
-    model: Any  # from `Model.constants`
+    model: Any  # from the model's `constants`
     options: plugged.Options
     class_weights: Float[Array, "unit"] | None
 
 
 class Objective(NamedTuple):
-    model: Model
+    model: TrainableModel
     loss: str
     plugins: tuple[Bound, ...]  # of the model and the loss
 

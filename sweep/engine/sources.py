@@ -12,6 +12,7 @@ import cachetools
 import jax
 import numpy as np
 
+from sweep._util.integers import ceil_div
 from sweep.data.scoring.measures import TargetFacts
 from sweep.data.tasks import drawing
 from sweep.data.tasks.generated import DatasetRef
@@ -112,7 +113,7 @@ def _place(tile: Tile, sources: list[Source]) -> Placed:
     program = tile.program
     data = tile.timeline.data
     model = program.spec.model
-    n_rows = -(-program.n_rows // program.eval_rows) * program.eval_rows
+    n_rows = ceil_div(program.n_rows, program.eval_rows) * program.eval_rows
 
     inputs = _place_columns(tile, [source.inputs for source in sources], model.n_inputs, n_rows)
     targets = _place_columns(tile, [source.targets for source in sources], model.n_outputs, n_rows)

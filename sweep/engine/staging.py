@@ -12,7 +12,7 @@ from sweep.engine.batches import seed_order
 from sweep.engine.layouts import run_axis
 from sweep.engine.objective import Constants
 from sweep.engine.state import Runs
-from sweep.nn.model import Model, Params, build_model
+from sweep.nn.model import Params, TrainableModel, build_model
 from sweep.settings.declared import CLASS_WEIGHTS
 from sweep.spec.program import Program
 from sweep.spec.results import Ragged
@@ -60,7 +60,7 @@ def filled(values: np.ndarray, count: int) -> np.ndarray:
     return values.take(np.arange(count), axis=0, mode="clip") if len(values) < count else values
 
 
-def _model_of(tile: Tile) -> Model:
+def _model_of(tile: Tile) -> TrainableModel:
     return build_model(tile.program.spec.model, tile.program.spec.plugins)
 
 

@@ -17,6 +17,8 @@ from sweep.nn.model import Params
 if TYPE_CHECKING:
     from jaxtyping import UInt32
 
+    from sweep.engine.training_rows import TrainingRows
+
 Hyperparams = Mapping[str, Array]  # the settings that are declared as traced, by name, and `total_steps`
 
 
@@ -47,12 +49,17 @@ class Batches(NamedTuple):
     sizes: UInt32[Array, "*step"]  # how many of those rows count. The rest fill up a short batch
 
 
-# A span is an array of four numbers: the step at which its block of batches begins, the first step to take
-# in that block, the step to stop at, and how many of the tile's runs are real.
-N_LIVE = 3
+class Span(NamedTuple):
+    """Some consecutive steps. Compiled functions take it as one array, to transfer it at once."""
 
-# From a state, a run, the training rows, a block of batches and a span, to the state after that span.
-TakeSteps = Callable[..., State]
+    block_start: Any  # the step at which its block of batches begins
+    first: Any  # this and `stop` count from there
+    stop: Any
+    n_live: Any  # how many of the tile's runs are real. The others only fill it up
+
+
+# Takes a span of steps, for one run or for a tile.
+type TakeSteps = Callable[[State, Run, TrainingRows, Batches, UInt32[Array, "4"]], State]
 
 
 def run_axes(tree: Any, axis: int) -> Any:

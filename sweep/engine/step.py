@@ -9,7 +9,7 @@ from jax import Array
 
 from sweep.engine.objective import Objective
 from sweep.engine.optimizers import build_optimizer
-from sweep.engine.state import Batches, Run, State, entry
+from sweep.engine.state import Batches, Run, Span, State, entry
 from sweep.engine.training_rows import TrainingRows, read
 from sweep.nn.dropout import RowKey
 from sweep.nn.model import Params
@@ -75,7 +75,7 @@ def take_steps(
     span: Array,
 ) -> State:
     """Takes a span's steps, `unroll` in each turn of the loop."""
-    block_start, first, stop, _ = span
+    block_start, first, stop, _ = Span(*span)
 
     def one_step(index: Array, state: State) -> State:
         return train_step(spec, chunk_size, state, run, rows, block_start + index, entry(block, index))

@@ -31,14 +31,14 @@ _TRIAL_NAME = "<lambda>"  # it is in the text that is hashed
 _MATRIX_PRODUCT = re.compile(r"dot_general.*-> tensor<\d+x\d+x")
 
 
-def examine(request: Request) -> PluginInfo:
+def validate(request: Request) -> PluginInfo:
     """Tries a plug-in out on the CPU, so that what is found does not depend on the device."""
     with on_cpu():
-        return validate_task(request) if request.role == "task" else _examine_traced(request)
+        return validate_task(request) if request.role == "task" else _validate_traced(request)
 
 
-def _examine_traced(request: Request) -> PluginInfo:
-    """Examines an activation, a loss or an optimizer."""
+def _validate_traced(request: Request) -> PluginInfo:
+    """Validates an activation, a loss or an optimizer."""
     packed = request.packed
     with packed.opened(recording=True) as function:
         with_arguments = functools.partial(function, **request.arguments)
@@ -179,10 +179,9 @@ def _require_rowwise(plugin: Bound, n_outputs: int) -> None:
     """Refuses a loss that gives a batch other values than it gives each row alone."""
     outputs = np.linspace(0.1, 0.9, _ROWS * n_outputs, dtype=np.float32).reshape(_ROWS, n_outputs)
     targets = np.eye(_ROWS, n_outputs, dtype=np.float32)
-    loss = functools.partial(plugged.loss, plugin, {})
 
-    def together_and_alone(outputs: Array, targets: Array) -> tuple[Array, Array]:
-        return loss(outputs, targets), jax.vmap(loss)(outputs[:, None], targets[:, None])[:, 0]
+    def together_and_alone(*arrays: Array) -> tuple[Array, Array]:
+        return plugged.loss(plugin, {}, *arrays), plugged.loss_row_by_row(plugin, {}, *arrays)
 
     if not _agree(*jax.jit(together_and_alone)(outputs, targets)):
         raise ContractError("a row's loss must depend on that row alone. sweep takes the mean over rows.")

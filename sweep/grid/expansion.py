@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
 
+from sweep._util.integers import ceil_div
 from sweep.data.tasks.source import Data
 from sweep.errors import InputError, suggest
 from sweep.grid.cells import Cell, Grid
@@ -167,7 +168,7 @@ def _keyed_by_column(by_name: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _check_run_size(training: Settings, model: ModelSpec, n_train: int) -> None:
-    steps_per_epoch = -(-n_train // training["batch_size"])  # rounded up
+    steps_per_epoch = ceil_div(n_train, training["batch_size"])  # rounded up
     steps = training["epochs"] * steps_per_epoch
     records = count_records(training["record"], training["epochs"])
     for key, count, what, limit, fix in [

@@ -18,9 +18,9 @@ from sweep.settings.values import Settings, format_value, is_table
 class Resources:
     """Loads the tables and plug-ins of one grid, each once. The grid's own paths start at `folder`."""
 
-    def __init__(self, folder: Path, examine: Validator) -> None:
+    def __init__(self, folder: Path, validate: Validator) -> None:
         self.folders = [folder, Path()]
-        self.plugins = Plugins(self.folders, examine)
+        self.plugins = Plugins(self.folders, validate)
         # The key and path of each file that an override names. These start at the working directory.
         self.overridden: set[tuple[str, str]] = set()
         self.catalog = Catalog(self.plugins, self._locate)

@@ -25,21 +25,21 @@ _PACKAGE = Path(__file__).parent.parent
 
 
 def read_grid(
-    source: GridSource, overrides: Mapping[str, Any] | None = None, examine: Validator | None = None
+    source: GridSource, overrides: Mapping[str, Any] | None = None, validate: Validator | None = None
 ) -> Grid:
     """Reads and validates a grid, and the tables that it names.
 
     Args:
         source: A file, the name of a shipped grid, or a dict.
         overrides: Settings that replace the grid's own.
-        examine: Validates plug-ins. Only a grid that has some needs it.
+        validate: Validates plug-ins. Only a grid that has some needs it.
     """
     if overrides is None:
         overrides = {}
     if not isinstance(overrides, Mapping):
         raise InputError('overrides: expected a dict, such as {"epochs": 20}.')
     path, table, file_record = _load(source)
-    resources = Resources(path.parent, examine or _cannot_examine)
+    resources = Resources(path.parent, validate or _cannot_validate)
     with _errors_in(path):
         screen(overrides, "override ")
         table = resources.register(table)
@@ -138,8 +138,8 @@ def _build_grid(
     return grid
 
 
-def _cannot_examine(request: Request) -> PluginInfo:
-    raise TypeError("A grid with plug-ins needs an examiner.")
+def _cannot_validate(request: Request) -> PluginInfo:
+    raise TypeError("A grid with plug-ins needs a validator.")
 
 
 def _to_json_types(value: Any) -> Any:

@@ -37,7 +37,7 @@ class LayerValues(NamedTuple):
 
 
 class Mlp(NamedTuple):
-    """Implements `Model`."""
+    """Implements `TrainableModel`."""
 
     padded: PaddedModel
     plugins: tuple[Bound, ...]

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 Params = Any  # a pytree of arrays
 
 
-class Model(Protocol):
+class TrainableModel(Protocol):
     """A model is hashable, since it is part of a compiled function.
 
     `bind` and `decay_mask` are traced, for one run. The others make or take host arrays with runs first.
@@ -40,7 +40,7 @@ class Model(Protocol):
     def bind(self, constants: Any, options: Options) -> Callable[[Params, Array, RowKey | None], Array]:
         """Returns one run's `apply(params, x, key)`, from one row to its outputs. Only training has a key."""
 
-    def for_training(self, features: Collection[str]) -> Model:
+    def for_training(self, features: Collection[str]) -> TrainableModel:
         """Returns the model as a step with these features uses it."""
 
     def decay_mask(self, params: Params) -> Any:
@@ -50,5 +50,5 @@ class Model(Protocol):
         """Returns each run's weights as the vector that `ModelSpec.unflatten` reads."""
 
 
-def build_model(padded: PaddedModel, plugins: tuple[Bound, ...]) -> Model:
+def build_model(padded: PaddedModel, plugins: tuple[Bound, ...]) -> TrainableModel:
     return Mlp(padded, plugins)

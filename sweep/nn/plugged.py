@@ -28,10 +28,13 @@ def activations(plugins: Iterable[Bound], options: Options) -> dict[str, Activat
 
 
 def loss_function(name: str, plugins: Iterable[Bound], options: Options) -> Loss:
-    """Returns a built-in loss by name, or a plug-in by fingerprint."""
+    """Returns a built-in loss by name, or a plug-in by fingerprint.
+
+    A plug-in sees one row at a time. So no row's loss, or its rounding, depends on the rows beside it.
+    """
     if name in LOSSES:
         return LOSSES[name]
-    return functools.partial(loss, find(name, plugins), options)
+    return functools.partial(loss_row_by_row, find(name, plugins), options)
 
 
 def find(fingerprint: str, plugins: Iterable[Bound]) -> Bound:
@@ -73,6 +76,15 @@ def loss(plugin: Bound, options: Options, outputs: Array, targets: Array) -> Arr
         losses = function(outputs, targets, **plugin.fixed, **own_options)
         rule = "it must return one value for each row, as with .mean(axis=1)"
         return _checked(losses, [(n_rows,), (n_rows, 1)], rule).reshape(n_rows)
+
+
+def loss_row_by_row(plugin: Bound, options: Options, outputs: Array, targets: Array) -> Array:
+    """Applies a user's loss to each row as a batch of its own."""
+
+    def of_row(outputs: Array, targets: Array) -> Array:
+        return loss(plugin, options, outputs[None], targets[None]).reshape(())
+
+    return jax.vmap(of_row)(outputs, targets)
 
 
 def _checked(value: Any, shapes: list[tuple[int, ...]], rule: str) -> Array:

@@ -7,6 +7,7 @@ they follow from its design.
 import math
 from collections.abc import Collection, Iterator
 
+from sweep._util.integers import ceil_div
 from sweep.planning.kernels import footprint, kernel_shapes
 from sweep.planning.work import work_of
 from sweep.spec.hardware import Hardware
@@ -36,8 +37,8 @@ class Accelerator:
     def configs(self, spec: StepSpec, counts: Collection[int]) -> Iterator[LayoutConfig]:
         # The largest group is cut in two again and again, for one device and for all of them.
         tile_counts = [devices << halvings for devices in (1, self._n_devices) for halvings in range(24)]
-        wanted = [min(counts), *(-(-max(counts) // n_tiles) for n_tiles in tile_counts)]
-        sizes = {-(-runs // self._GRAIN) * self._GRAIN for runs in wanted}
+        wanted = [min(counts), *(ceil_div(max(counts), n_tiles) for n_tiles in tile_counts)]
+        sizes = {ceil_div(runs, self._GRAIN) * self._GRAIN for runs in wanted}
         for runs in sorted(size for size in sizes | {1, 4} if size <= self._MAX_RUNS):
             yield from self.layouts(spec, runs)
 
@@ -48,7 +49,7 @@ class Accelerator:
 
     def eval_runs(self, runs: int, bytes_per_run: int) -> int:
         pieces = -(-runs * bytes_per_run // self.eval_bytes)
-        return -(-runs // pieces)
+        return ceil_div(runs, pieces)
 
     def compile_seconds(self, program: Program) -> float:
         step = 0.15 + 0.2 * program.spec.model.depth + min(10, work_of(program.spec).products / 250)
@@ -98,7 +99,7 @@ class Gpu(Accelerator):
             return super().step_seconds(program)
         threads, chunk = program.config.threads, program.config.chunk
         needs = footprint(program.spec, threads, chunk)
-        chunks = -(-program.spec.batch_size // chunk)
+        chunks = ceil_div(program.spec.batch_size, chunk)
         per_chunk = needs.products + needs.elementwise + self._PER_SHARED_READ * needs.shared_reads
         instructions = chunks * per_chunk + needs.update
         one_warp = self._CHUNK_LATENCY * chunks + self._INSTRUCTION_LATENCY * instructions
@@ -118,7 +119,9 @@ class Tpu(Accelerator):
         work = work_of(spec)
         runs = program.runs
         if program.layout == "vmap":
-            blocks = sum(-(-layer.fan_in // 8) * -(-layer.fan_out // 128) for layer in spec.model.layers)
+            blocks = sum(
+                ceil_div(layer.fan_in, 8) * ceil_div(layer.fan_out, 128) for layer in spec.model.layers
+            )
             per_run = 30 * blocks * (1 + spec.batch_size / 128) + 100 * work.matrices
         else:
             per_run = 0.03 * work.params + 0.004 * spec.batch_size * work.products

@@ -6,9 +6,10 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from sweep._util.integers import ceil_div
 from sweep.data.tasks.source import Data
 from sweep.planning.costs import CostModel, source_bytes, tile_memory, tile_seconds
-from sweep.planning.groups import Lot
+from sweep.planning.groups import RunSet
 from sweep.planning.work import work_of
 from sweep.spec.products import VECTOR
 from sweep.spec.program import CompileKey, LayoutConfig, Program, StepSpec
@@ -22,13 +23,15 @@ class Demand:
     """The runs that one program would serve."""
 
     spec: StepSpec
-    lots: list[Lot] = field(default_factory=list)
+    run_sets: list[RunSet] = field(default_factory=list)
     runs: Counter[Timeline] = field(default_factory=Counter)
     sources: Counter[tuple[Data, int]] = field(default_factory=Counter)  # of each fold of each data
 
     def __add__(self, other: Demand) -> Demand:
         spec = self.spec.union(other.spec)
-        return Demand(spec, self.lots + other.lots, self.runs + other.runs, self.sources | other.sources)
+        return Demand(
+            spec, self.run_sets + other.run_sets, self.runs + other.runs, self.sources | other.sources
+        )
 
 
 class _Estimate(NamedTuple):
@@ -36,15 +39,17 @@ class _Estimate(NamedTuple):
     demand: Demand
 
 
-def choose_programs(lots: Sequence[Lot], model: CostModel, workers: int) -> list[tuple[Program, list[Lot]]]:
-    """Groups the lots, and gives each group its fastest program."""
-    groups = [group for demands in _demands_by_key(lots) for group in _merge(demands, model)]
+def choose_programs(
+    run_sets: Sequence[RunSet], costs: CostModel, workers: int
+) -> list[tuple[Program, list[RunSet]]]:
+    """Groups the run sets, and gives each group its fastest program."""
+    groups = [group for demands in _demands_by_key(run_sets) for group in _merge(demands, costs)]
     total_seconds = sum(group.seconds for group in groups)
     programs = []
     for seconds, demand in groups:
         own_workers = max(1, round(workers * seconds / total_seconds))
-        _, program = _fastest(demand, model, own_workers)
-        programs.append((program, sorted(demand.lots, key=lambda lot: lot.first_run)))
+        _, program = _fastest(demand, costs, own_workers)
+        programs.append((program, sorted(demand.run_sets, key=lambda run_set: run_set.first_run)))
     return programs
 
 
@@ -54,48 +59,48 @@ def capacity_for(timelines: Collection[Timeline]) -> tuple[int, int]:
     return max(shape.n_rows for shape in shapes), max(len(shape.splits) for shape in shapes)
 
 
-def _demands_by_key(lots: Sequence[Lot]) -> list[list[Demand]]:
-    """Gathers the lots that need nearly the same step, in a list for each compile key.
+def _demands_by_key(run_sets: Sequence[RunSet]) -> list[list[Demand]]:
+    """Gathers the run sets that need nearly the same step, in a list for each compile key.
 
     The rows of `test_data` play no part here, so they cannot even change how runs round.
     """
     by_key: defaultdict[CompileKey, dict[StepSpec, Demand]] = defaultdict(dict)
-    for lot in lots:
-        spec = StepSpec.of(lot.cell, lot.shape)
+    for run_set in run_sets:
+        spec = StepSpec.of(run_set.cell, run_set.shape)
         # Sizes share a program at once in bands, eight to a doubling: trying each pair takes too long.
         band = spec._replace(n_train=round(8 * math.log2(spec.n_train)))
         demand = by_key[spec.compile_key].setdefault(band, Demand(spec))
         if demand.spec != spec:
             demand.spec = demand.spec.union(spec)
 
-        timeline = lot.timeline
-        if "test_data" in lot.cell.settings:
+        timeline = run_set.timeline
+        if "test_data" in run_set.cell.settings:
             splits = tuple((split, count) for split, count in timeline.data.splits if split != "test")
             timeline = timeline._replace(data=timeline.data._replace(splits=splits))
-        demand.lots.append(lot)
-        demand.runs[timeline] += len(lot.seeds)
-        data = (lot.cell.data, lot.fold)
-        n_sources = 1 if spec.compile_key.is_table else len(lot.seeds)
+        demand.run_sets.append(run_set)
+        demand.runs[timeline] += len(run_set.seeds)
+        data = (run_set.cell.data, run_set.fold)
+        n_sources = 1 if spec.compile_key.is_table else len(run_set.seeds)
         demand.sources[data] = max(demand.sources[data], n_sources)
     return [list(demands.values()) for demands in by_key.values()]
 
 
-def _merge(demands: list[Demand], model: CostModel) -> list[_Estimate]:
+def _merge(demands: list[Demand], costs: CostModel) -> list[_Estimate]:
     """Merges demands into groups, largest first or smallest first, whichever comes out faster."""
 
     def size_order(demand: Demand) -> tuple[object, ...]:
         return -work_of(demand.spec).params, demand.spec.model.activations, -demand.spec.n_train
 
     largest_first = sorted(demands, key=size_order)
-    both_ways = (_merge_in_turn(order, model) for order in (largest_first, largest_first[::-1]))
+    both_ways = (_merge_in_turn(order, costs) for order in (largest_first, largest_first[::-1]))
     return min(both_ways, key=lambda groups: sum(group.seconds for group in groups))
 
 
-def _merge_in_turn(demands: list[Demand], model: CostModel) -> list[_Estimate]:
+def _merge_in_turn(demands: list[Demand], costs: CostModel) -> list[_Estimate]:
     """Adds each demand to the group where padding costs least, unless a compile of its own costs less."""
 
     def estimate(demand: Demand) -> _Estimate:
-        seconds, _ = _fastest(demand, model, workers=1)
+        seconds, _ = _fastest(demand, costs, workers=1)
         return _Estimate(seconds, demand)
 
     groups: list[_Estimate] = []
@@ -112,54 +117,54 @@ def _merge_in_turn(demands: list[Demand], model: CostModel) -> list[_Estimate]:
     return groups
 
 
-def _fastest(demand: Demand, model: CostModel, workers: int) -> tuple[float, Program]:
+def _fastest(demand: Demand, costs: CostModel, workers: int) -> tuple[float, Program]:
     """Finds the program that these workers would finish first, and returns its seconds and itself."""
-    configs = model.configs(demand.spec, demand.runs.values())
+    configs = costs.configs(demand.spec, demand.runs.values())
     if demand.spec.compile_key.is_table:  # which is never copied for each run
         configs = (config for config in configs if not config.rows_per_run)
-    programs = [_program(demand, model, config) for config in configs]
+    programs = [_program(demand, costs, config) for config in configs]
     n_recorded = max(timeline.n_recorded for timeline in demand.runs)
     sizes = [tile_memory(program, n_recorded) - source_bytes(program) for program in programs]
-    allowed = max(model.tile_bytes, min(sizes))
+    allowed = max(costs.tile_bytes, min(sizes))
     fitting = (program for program, size in zip(programs, sizes, strict=True) if size <= allowed)
-    return min((_seconds(demand, model, program, workers), program) for program in fitting)
+    return min((_seconds(demand, costs, program, workers), program) for program in fitting)
 
 
-def _program(demand: Demand, model: CostModel, config: LayoutConfig) -> Program:
+def _program(demand: Demand, costs: CostModel, config: LayoutConfig) -> Program:
     """Sizes a program's arrays for a demand."""
     n_sources = demand.sources.total()
     sources_per_tile = 1 + math.ceil(config.runs * n_sources / max(demand.runs.values()))
     n_rows, n_splits = capacity_for(demand.runs)
     row_bytes = 4 * (demand.spec.model.n_inputs + work_of(demand.spec).units)
-    most_eval_rows = max(256, min(model.eval_rows, model.eval_bytes // row_bytes))
-    n_chunks = -(-n_rows // most_eval_rows)
-    eval_rows = -(-n_rows // (VECTOR * n_chunks)) * VECTOR
+    most_eval_rows = max(256, min(costs.eval_rows, costs.eval_bytes // row_bytes))
+    n_chunks = ceil_div(n_rows, most_eval_rows)
+    eval_rows = ceil_div(n_rows, VECTOR * n_chunks) * VECTOR
     return Program.of(
         demand.spec,
-        model.platform,
+        costs.platform,
         config,
         sources=min(config.runs, n_sources, sources_per_tile),
         n_rows=n_rows,
         n_splits=n_splits,
-        eval_runs=model.eval_runs(config.runs, eval_rows * row_bytes),
+        eval_runs=costs.eval_runs(config.runs, eval_rows * row_bytes),
         eval_rows=eval_rows,
     )
 
 
-def _seconds(demand: Demand, model: CostModel, program: Program, workers: int) -> float:
+def _seconds(demand: Demand, costs: CostModel, program: Program, workers: int) -> float:
     """Estimates how long these workers take to compile a program and train a demand with it."""
     n_tiles = 0
     total = 0.0
     overlap = 0.0
     longest = 0.0
     for timeline, n_runs in demand.runs.items():
-        count = -(-n_runs // program.runs)
-        tile = tile_seconds(model, program, timeline, n_runs / count)
+        count = ceil_div(n_runs, program.runs)
+        tile = tile_seconds(costs, program, timeline, n_runs / count)
         n_tiles += count
         total += count * sum(tile)
         longest = max(longest, sum(tile))
-        if model.platform != "cpu":  # an accelerator trains one tile while the host sees to another
+        if costs.platform != "cpu":  # an accelerator trains one tile while the host sees to another
             overlap += count * min(tile)
-    rounds = -(-n_tiles // workers)
+    rounds = ceil_div(n_tiles, workers)
     per_worker = (rounds * total - (rounds - 1) * overlap) / n_tiles
-    return model.compile_seconds(program) + max(per_worker, longest)
+    return costs.compile_seconds(program) + max(per_worker, longest)

@@ -49,7 +49,7 @@ class TileSeconds(NamedTuple):
 
 
 def tile_seconds(
-    model: CostModel, program: Program, timeline: Timeline, live: float, timed_step: float | None = None
+    costs: CostModel, program: Program, timeline: Timeline, live: float, timed_step: float | None = None
 ) -> TileSeconds:
     """Estimates a tile with `live` real runs. The others are not evaluated, and in serial not trained."""
     spec = program.spec
@@ -57,12 +57,12 @@ def tile_seconds(
     work = work_of(spec)
 
     training = (
-        timeline.epochs * spec.steps_per_epoch(data.n_train) * (timed_step or model.step_seconds(program))
+        timeline.epochs * spec.steps_per_epoch(data.n_train) * (timed_step or costs.step_seconds(program))
     )
     if program.layout == "serial":
         training *= live / program.runs
     n_evaluations = timeline.n_recorded + (1 if data.is_table else 0) + (2 if timeline.keeps_best else 0)
-    evaluation = n_evaluations * (1e-4 + live * data.n_rows * model.row_seconds(spec))
+    evaluation = n_evaluations * (1e-4 + live * data.n_rows * costs.row_seconds(spec))
     staged_rows = program.sources * program.n_rows + program.runs * _own_rows(program)
     staging = 2e-3 + live * 5e-6 + _NANOSECOND * (3 * staged_rows * work.columns + 20 * live * work.params)
     pausing = training * live * work.params * 2e-9  # its state goes to the parent and back now and then
@@ -76,12 +76,12 @@ def _own_rows(program: Program) -> int:
 
 def least_run_seconds(spec: StepSpec, timeline: Timeline) -> float:
     """Estimates one run among many like it, on a CPU core."""
-    model = Cpu()
+    costs = Cpu()
     capacities = {"sources": 1, "n_rows": timeline.data.n_rows, "n_splits": 1, "eval_runs": 1, "eval_rows": 1}
-    configs = (config for config in model.configs(spec, ()) if not config.rows_per_run)
+    configs = (config for config in costs.configs(spec, ()) if not config.rows_per_run)
     programs = (Program.of(spec, "cpu", config, **capacities) for config in configs)
     return min(
-        sum(tile_seconds(model, program, timeline, program.runs)) / program.runs for program in programs
+        sum(tile_seconds(costs, program, timeline, program.runs)) / program.runs for program in programs
     )
 
 

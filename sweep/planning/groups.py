@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 _SEED_BITS = 32  # a source is a number: an index of some data and fold, and below that a seed
 
 
-class Lot(NamedTuple):
+class RunSet(NamedTuple):
     """A cell's runs on one fold: all of them, or a shard's."""
 
     cell: Cell
@@ -36,8 +36,8 @@ class Lot(NamedTuple):
     def first_run(self) -> int:
         return int(self.positions[0])
 
-    def some(self, start: int, stop: int) -> Lot:
-        """Returns the lot of a range of its seeds."""
+    def with_seeds(self, start: int, stop: int) -> RunSet:
+        """Returns the run set of a range of its seeds."""
         return self._replace(seeds=self.seeds[start:stop], positions=self.positions[start:stop])
 
     @property
@@ -56,68 +56,72 @@ class Lot(NamedTuple):
         )
 
 
-def lots_of(cells: Sequence[Cell]) -> list[Lot]:
+def run_sets_of(cells: Sequence[Cell]) -> list[RunSet]:
     """Splits each cell into its folds."""
     n_seeds = np.array([len(cell.seeds) for cell in cells], np.int64)
     n_folds = np.array([len(cell.data.shapes) for cell in cells], np.int64)
     order = RunOrder.of(n_seeds, n_folds)
-    positions_by_lot = np.lexsort((order.fold, order.cell))
-    lots = []
+    positions_by_run_set = np.lexsort((order.fold, order.cell))
+    run_sets = []
     start = 0
     for cell in cells:
         for fold in range(len(cell.data.shapes)):
             stop = start + len(cell.seeds)
-            lots.append(Lot(cell, fold, cell.seeds, positions_by_lot[start:stop]))
+            run_sets.append(RunSet(cell, fold, cell.seeds, positions_by_run_set[start:stop]))
             start = stop
-    return lots
+    return run_sets
 
 
 class Group:
     """The runs of one program, ordered by timeline and then by data set, so that a tile needs few."""
 
-    def __init__(self, spec: StepSpec, lots: Sequence[Lot]) -> None:
-        # These have an entry for each lot.
-        settings = [lot.cell.training for lot in lots]
+    def __init__(self, spec: StepSpec, run_sets: Sequence[RunSet]) -> None:
+        # These have an entry for each run set.
+        settings = [run_set.cell.training for run_set in run_sets]
         traced_options = sorted({name for plugin in spec.plugins for name in plugin.traced})
-        self._ids = np.array([lot.cell.id for lot in lots], object)
-        self._folds = np.array([lot.fold if "folds" in lot.cell.settings else NEVER for lot in lots])
+        self._ids = np.array([run_set.cell.id for run_set in run_sets], object)
+        self._folds = np.array(
+            [run_set.fold if "folds" in run_set.cell.settings else NEVER for run_set in run_sets]
+        )
         self._hyperparams = hyperparams_of(settings)
         self._options = {name: numbers_of(settings, name) for name in traced_options}
-        self._models, self._model_of_lot = _factorize(
-            ModelSpec.of(lot.cell.training, lot.shape.n_inputs, lot.shape.n_outputs) for lot in lots
+        self._models, self._model_of_run_set = _factorize(
+            ModelSpec.of(run_set.cell.training, run_set.shape.n_inputs, run_set.shape.n_outputs)
+            for run_set in run_sets
         )
-        self._data, data_of_lot = _factorize((lot.cell.data, lot.fold) for lot in lots)
-        timelines, timeline_of_lot = _factorize(lot.timeline for lot in lots)
+        self._data, data_of_run_set = _factorize((run_set.cell.data, run_set.fold) for run_set in run_sets)
+        timelines, timeline_of_run_set = _factorize(run_set.timeline for run_set in run_sets)
 
         # These have an entry for each run.
-        self._lot = np.repeat(np.arange(len(lots)), [len(lot.seeds) for lot in lots])
-        self._seed = np.concatenate([np.array(lot.seeds, np.int64) for lot in lots])
+        self._run_set = np.repeat(np.arange(len(run_sets)), [len(run_set.seeds) for run_set in run_sets])
+        self._seed = np.concatenate([np.array(run_set.seeds, np.int64) for run_set in run_sets])
         data_seed = 0 if spec.compile_key.is_table else self._seed
-        self.source = data_of_lot[self._lot] << _SEED_BITS | data_seed
-        self.position = np.concatenate([lot.positions for lot in lots])
+        self.source = data_of_run_set[self._run_set] << _SEED_BITS | data_seed
+        self.position = np.concatenate([run_set.positions for run_set in run_sets])
 
-        timeline_of_run = timeline_of_lot[self._lot]
+        timeline_of_run = timeline_of_run_set[self._run_set]
         order = np.lexsort((self.source, timeline_of_run))
         ends = np.bincount(timeline_of_run).cumsum()
         self.runs = dict(zip(timelines, np.split(order, ends[:-1]), strict=True))
 
-    def tile(self, program: Program, timeline: Timeline, runs: Int[np.ndarray, "run"], span: int) -> Tile:
+    def tile(self, program: Program, timeline: Timeline, runs: Int[np.ndarray, "run"], max_span: int) -> Tile:
         """Cuts a tile from some of the runs of one timeline."""
-        lots = self._lot[runs]
-        models, model_of_run = np.unique(self._model_of_lot[lots], return_inverse=True)
+        run_sets = self._run_set[runs]
+        models, model_of_run = np.unique(self._model_of_run_set[run_sets], return_inverse=True)
         sources, source_of_run = np.unique(self.source[runs], return_inverse=True)
         return Tile(
             program,
             timeline,
-            RunNames(self._ids[lots].tolist(), self._seed[runs], self._folds[lots]),
+            RunNames(self._ids[run_sets].tolist(), self._seed[runs], self._folds[run_sets]),
             hyperparams={
-                name: values[lots] if values.ndim else values for name, values in self._hyperparams.items()
+                name: values[run_sets] if values.ndim else values
+                for name, values in self._hyperparams.items()
             },
-            options={name: values[lots] for name, values in self._options.items()},
+            options={name: values[run_sets] for name, values in self._options.items()},
             models=RunModels([self._models[index] for index in models], model_of_run),
             sources=tuple(map(self._reference, sources.tolist())),
             source_of_run=source_of_run,
-            span=span,
+            max_span=max_span,
         )
 
     def _reference(self, source: int) -> Hashable:
@@ -126,7 +130,7 @@ class Group:
         return data.reference(fold, seed)
 
 
-def _factorize[Key: Hashable](keys: Iterable[Key]) -> tuple[list[Key], Int[np.ndarray, "lot"]]:
+def _factorize[Key: Hashable](keys: Iterable[Key]) -> tuple[list[Key], Int[np.ndarray, "run_set"]]:
     """Returns the distinct keys, and each key's index among them."""
     index: dict[Key, int] = {}
     codes = [index.setdefault(key, len(index)) for key in keys]

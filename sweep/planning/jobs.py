@@ -35,7 +35,7 @@ class Job:
     group: Group
     timeline: Timeline
     runs: Int[np.ndarray, "run"]  # indices into the group
-    span: int  # the most steps in one call of the compiled training loop
+    max_span: int  # the most steps in one call of the compiled training loop
     total_seconds: float  # estimated, from the first step to the last
     progress: float = 0  # from 0 to 1
     state: Callable[[], Paused | None] = _no_state  # a function, so a checkpoint is read only when it is sent
@@ -53,7 +53,7 @@ class Job:
 
     def tile(self) -> Tile:
         """Builds the tile that a worker is sent."""
-        return self.group.tile(self.program, self.timeline, self.runs, self.span)
+        return self.group.tile(self.program, self.timeline, self.runs, self.max_span)
 
     def resumed_from(self, paused: Paused) -> Job:
         """Returns the same job, to be resumed from where it paused."""
@@ -80,11 +80,11 @@ class Job:
             if len(self.runs[half])
         ]
 
-    def without_kernel(self, model: Accelerator) -> Job:
+    def without_kernel(self, costs: Accelerator) -> Job:
         """Returns the same job in the fastest layout that is not a kernel."""
-        configs = model.layouts(self.program.spec, self.program.runs)
-        program = min(map(self.program.with_config, configs), key=model.step_seconds)
-        return replace(self, program=program, span=_steps_per_span(model.step_seconds(program)))
+        configs = costs.layouts(self.program.spec, self.program.runs)
+        program = min(map(self.program.with_config, configs), key=costs.step_seconds)
+        return replace(self, program=program, max_span=_steps_per_span(costs.step_seconds(program)))
 
     def for_timing(self, config: LayoutConfig) -> Job:
         """Returns the same job in another layout, to be timed and not trained."""
@@ -106,7 +106,7 @@ def make_jobs(
     program: Program,
     missing: Bool[np.ndarray, "run"],
     saved: Saved,
-    model: CostModel,
+    costs: CostModel,
     timed_step: float | None,
 ) -> list[Job]:
     """Cuts a group's missing runs into jobs of at most `program.runs` runs.
@@ -128,18 +128,18 @@ def make_jobs(
     all_tiles = [tile for _, tile in tiles] + fresh_tiles
     program = program._replace(sources=max(_count_sources(group, tile) for tile in all_tiles))
 
-    span = _steps_per_span(timed_step or model.step_seconds(program))
+    max_span = _steps_per_span(timed_step or costs.step_seconds(program))
     data_seconds_per_run = source_seconds(program) * len(np.unique(group.source)) / len(group.source)
 
     def make_job(timeline: Timeline, runs: Int[np.ndarray, "run"]) -> Job:
-        seconds = sum(tile_seconds(model, program, timeline, len(runs), timed_step))
+        seconds = sum(tile_seconds(costs, program, timeline, len(runs), timed_step))
         seconds += data_seconds_per_run * len(runs)
         index = checkpoint[runs[0]]
         if index == NEVER:
-            return Job(program, group, timeline, runs, span, seconds)
+            return Job(program, group, timeline, runs, max_span, seconds)
         progress, load = saved.checkpoints[index]
         load_state = functools.partial(load, saved.row[group.position[runs]])
-        return Job(program, group, timeline, runs, span, seconds, progress, load_state)
+        return Job(program, group, timeline, runs, max_span, seconds, progress, load_state)
 
     return [make_job(timeline, runs) for timeline, runs in tiles]
 

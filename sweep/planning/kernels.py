@@ -3,6 +3,7 @@
 import functools
 from typing import NamedTuple
 
+from sweep._util.integers import ceil_div
 from sweep.planning.work import even_chunk, work_of
 from sweep.spec.program import StepSpec
 from sweep.spec.threads import QUAD, block_threads, row_threads
@@ -41,7 +42,7 @@ def footprint(spec: StepSpec, threads: int, chunk: int) -> Footprint:
         if columns == 1 and rows > 1:
             return slots(1, rows)
         width = row_threads(columns, threads)
-        return -(-rows // (threads // width)) * -(-columns // width)
+        return ceil_div(rows, threads // width) * ceil_div(columns, width)
 
     work = work_of(spec)
     layers = spec.model.layers

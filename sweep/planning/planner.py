@@ -17,7 +17,7 @@ from sweep.errors import InputError
 from sweep.grid import Grid
 from sweep.planning.choice import capacity_for, choose_programs
 from sweep.planning.costs import cost_model, source_bytes, tile_memory
-from sweep.planning.groups import Group, Lot, lots_of
+from sweep.planning.groups import Group, RunSet, run_sets_of
 from sweep.planning.jobs import Job, make_jobs
 from sweep.planning.shards import Shard
 from sweep.planning.timings import Timings, candidates, is_worth_timing
@@ -135,12 +135,12 @@ def make_plan(
     Hardware and programs are chosen for the whole share, so a resumed sweep rounds as an unbroken one.
     Finding the hardware can take a worker's start, or a wait for a cluster, so it needs runs to train.
     """
-    lots = lots_of(grid.cells) if shard or missing.any() else []
+    run_sets = run_sets_of(grid.cells) if shard or missing.any() else []
     is_ours = np.full(len(missing), shard is None)
     if shard:
-        lots = shard.share(lots)
-        for lot in lots:
-            is_ours[lot.positions] = True
+        run_sets = shard.share(run_sets)
+        for run_set in run_sets:
+            is_ours[run_set.positions] = True
     to_train = missing & is_ours
     empty = Plan(
         grid,
@@ -162,14 +162,14 @@ def make_plan(
     saved = saved or unsaved
     timings = timings or {}
     if cores is None:
-        return _plan_on(find_hardware(), empty, lots, to_train, saved, timings)
+        return _plan_on(find_hardware(), empty, run_sets, to_train, saved, timings)
 
     def plan_whole_share(hardware: Hardware) -> Plan:
-        return _plan_on(hardware, empty, lots, is_ours, unsaved, {})
+        return _plan_on(hardware, empty, run_sets, is_ours, unsaved, {})
 
     whole = _plan_where_soonest(plan_whole_share, cores, find_hardware)
     is_untouched = empty.n_missing == empty.n_share and not saved.checkpoints and not timings
-    return whole if is_untouched else _plan_on(whole.hardware, empty, lots, to_train, saved, timings)
+    return whole if is_untouched else _plan_on(whole.hardware, empty, run_sets, to_train, saved, timings)
 
 
 def _plan_where_soonest(
@@ -196,13 +196,13 @@ def _plan_where_soonest(
 def _plan_on(
     hardware: Hardware,
     empty: Plan,
-    lots: list[Lot],
+    run_sets: list[RunSet],
     missing: Bool[np.ndarray, "run"],
     saved: Saved,
     timed_steps: Mapping[str, float],
 ) -> Plan:
     """Fills a plan that has only its counts."""
-    model = cost_model(hardware)
+    costs = cost_model(hardware)
     timings = Timings(timed_steps, hardware, empty.shard)
     available = hardware.memory
     if hardware.platform == "cpu":  # the processes' own needs are generous guesses, and alone refuse nothing
@@ -211,19 +211,19 @@ def _plan_on(
     jobs: list[Job] = []
     to_time: list[Job] = []
     tile_bytes = 0
-    for estimated, own_lots in choose_programs(lots, model, hardware.workers):
-        group = Group(estimated.spec, own_lots)
+    for estimated, own_run_sets in choose_programs(run_sets, costs, hardware.workers):
+        group = Group(estimated.spec, own_run_sets)
         n_rows, n_splits = capacity_for(group.runs)
         n_recorded = max(timeline.n_recorded for timeline in group.runs)
-        programs = candidates(estimated._replace(n_rows=n_rows, n_splits=n_splits), model, n_recorded)
+        programs = candidates(estimated._replace(n_rows=n_rows, n_splits=n_splits), costs, n_recorded)
         program, timed_step = timings.fastest(programs)
-        own_jobs = make_jobs(group, program, missing, saved, model, timed_step)
+        own_jobs = make_jobs(group, program, missing, saved, costs, timed_step)
         if not own_jobs:
             continue
         jobs += own_jobs
 
         steps_per_worker = sum(job.steps_left for job in own_jobs) / hardware.workers
-        if timings.of(program) is None and is_worth_timing(programs, steps_per_worker, model):
+        if timings.of(program) is None and is_worth_timing(programs, steps_per_worker, costs):
             to_time += [own_jobs[0].for_timing(candidate.config) for candidate in programs]
 
         needed = tile_memory(own_jobs[0].program, n_recorded)
@@ -231,7 +231,7 @@ def _plan_on(
             needed += 2 * source_bytes(program)
         _check_memory(program, needed, available)
         tile_bytes = max(tile_bytes, needed)
-    compiles = {program: model.compile_seconds(program) for program in {job.program for job in jobs}}
+    compiles = {program: costs.compile_seconds(program) for program in {job.program for job in jobs}}
     return replace(
         empty, hardware=hardware, jobs=jobs, compiles=compiles, tile_bytes=tile_bytes, to_time=to_time
     )

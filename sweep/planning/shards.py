@@ -14,7 +14,7 @@ import numpy as np
 
 from sweep.errors import InputError
 from sweep.planning.costs import least_run_seconds
-from sweep.planning.groups import Lot
+from sweep.planning.groups import RunSet
 from sweep.settings.values import format_value
 from sweep.spec.program import CompileKey, StepSpec
 
@@ -50,44 +50,44 @@ class Shard(NamedTuple):
     def __str__(self) -> str:
         return f"{self.number}/{self.total}"
 
-    def share(self, lots: Sequence[Lot]) -> list[Lot]:
+    def share(self, run_sets: Sequence[RunSet]) -> list[RunSet]:
         """Selects this shard's runs, in the grid's order.
 
         Runs are sorted by program and split into blocks of equal cost, and each shard gets as many blocks.
         """
-        specs = [StepSpec.of(lot.cell, lot.shape) for lot in lots]
-        order = _order_by_program(lots, specs)
-        lots = [lots[index] for index in order]
+        specs = [StepSpec.of(run_set.cell, run_set.shape) for run_set in run_sets]
+        order = _order_by_program(run_sets, specs)
+        run_sets = [run_sets[index] for index in order]
         specs = [specs[index] for index in order]
 
         run_seconds = functools.cache(least_run_seconds)
-        counts = np.array([len(lot.seeds) for lot in lots])
-        costs = [run_seconds(spec, lot.timeline) for spec, lot in zip(specs, lots, strict=True)]
+        counts = np.array([len(run_set.seeds) for run_set in run_sets])
+        costs = [run_seconds(spec, run_set.timeline) for spec, run_set in zip(specs, run_sets, strict=True)]
         is_ours = _assign_shards(np.repeat(costs, counts), self.total) == self.number
-        is_ours_by_lot = np.split(is_ours, counts.cumsum()[:-1])
+        is_ours_by_run_set = np.split(is_ours, counts.cumsum()[:-1])
 
         ours = [
-            lot.some(start, stop)
-            for lot, mask in zip(lots, is_ours_by_lot, strict=True)
+            run_set.with_seeds(start, stop)
+            for run_set, mask in zip(run_sets, is_ours_by_run_set, strict=True)
             if mask.any()
             for start, stop in _true_ranges(mask)
         ]
-        return sorted(ours, key=lambda lot: lot.first_run)
+        return sorted(ours, key=lambda run_set: run_set.first_run)
 
 
-def _order_by_program(lots: Sequence[Lot], specs: Sequence[StepSpec]) -> list[int]:
-    """Returns an order of the lots in which those that can share a program are adjacent.
+def _order_by_program(run_sets: Sequence[RunSet], specs: Sequence[StepSpec]) -> list[int]:
+    """Returns an order of the run sets in which those that can share a program are adjacent.
 
     Compile keys, specs and timelines are ranked by their first appearance.
     """
     compile_ranks: dict[CompileKey, int] = {}
     spec_ranks: dict[Any, int] = {}
     sort_keys = []
-    for lot, spec in zip(lots, specs, strict=True):
+    for run_set, spec in zip(run_sets, specs, strict=True):
         compile_rank = compile_ranks.setdefault(spec.compile_key, len(compile_ranks))
-        spec_rank = spec_ranks.setdefault((spec, lot.timeline), len(spec_ranks))
+        spec_rank = spec_ranks.setdefault((spec, run_set.timeline), len(spec_ranks))
         sort_keys.append((compile_rank, spec.model.widths, spec_rank))
-    return sorted(range(len(lots)), key=sort_keys.__getitem__)
+    return sorted(range(len(run_sets)), key=sort_keys.__getitem__)
 
 
 def _assign_shards(costs: np.ndarray, n_shards: int) -> np.ndarray:

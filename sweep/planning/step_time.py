@@ -9,6 +9,7 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable
 
+from sweep._util.integers import ceil_div
 from sweep.planning.work import step_bytes, work_of
 from sweep.spec.model import Dense
 from sweep.spec.products import VECTOR, Effort, cheapest_way, moves, passes, product
@@ -102,7 +103,7 @@ def terms(spec: StepSpec, config: LayoutConfig) -> dict[str, float]:
 def _mean_chunks(spec: StepSpec, chunk: int) -> float:
     """Returns the mean number of chunks in a batch. A short batch skips its empty ones."""
     n_whole_batches, rest = divmod(spec.n_train, spec.batch_size)
-    per_epoch = n_whole_batches * -(-spec.batch_size // chunk) + -(-rest // chunk)
+    per_epoch = n_whole_batches * ceil_div(spec.batch_size, chunk) + ceil_div(rest, chunk)
     return per_epoch / spec.steps_per_epoch(spec.n_train)
 
 

@@ -38,25 +38,25 @@ class Timings(NamedTuple):
         return best, measured[best] if measured[best] < float("inf") else None
 
 
-def candidates(program: Program, model: CostModel, n_recorded: int) -> list[Program]:
+def candidates(program: Program, costs: CostModel, n_recorded: int) -> list[Program]:
     """Lists the program that the estimates chose, and then its tile in the layouts that might beat it."""
-    if model.platform == "cpu":
+    if costs.platform == "cpu":
         return [program]
-    configs = model.configs(program.spec, [program.runs])
+    configs = costs.configs(program.spec, [program.runs])
     others = {program.with_config(config) for config in configs if config.runs == program.runs} - {program}
-    most_bytes = max(model.tile_bytes, tile_memory(program, n_recorded))
-    most_seconds = _MOST_SLOWDOWN * model.step_seconds(program)
+    most_bytes = max(costs.tile_bytes, tile_memory(program, n_recorded))
+    most_seconds = _MOST_SLOWDOWN * costs.step_seconds(program)
     rivals = [
         other
         for other in others
-        if tile_memory(other, n_recorded) <= most_bytes and model.step_seconds(other) <= most_seconds
+        if tile_memory(other, n_recorded) <= most_bytes and costs.step_seconds(other) <= most_seconds
     ]
-    rivals.sort(key=lambda rival: (model.step_seconds(rival), rival.config))
+    rivals.sort(key=lambda rival: (costs.step_seconds(rival), rival.config))
     return [program, *rivals][:_MOST_CANDIDATES]
 
 
-def is_worth_timing(programs: Sequence[Program], steps: float, model: CostModel) -> bool:
+def is_worth_timing(programs: Sequence[Program], steps: float, costs: CostModel) -> bool:
     """Whether a better layout for so many steps could win back the compiles that timing takes."""
-    training_seconds = steps * model.step_seconds(programs[0])
-    compile_seconds = max(map(model.compile_seconds, programs))
+    training_seconds = steps * costs.step_seconds(programs[0])
+    compile_seconds = max(map(costs.compile_seconds, programs))
     return len(programs) > 1 and training_seconds > _LEAST_PAYBACK * compile_seconds

@@ -3,6 +3,7 @@
 import functools
 from typing import NamedTuple
 
+from sweep._util.integers import ceil_div
 from sweep.settings.registry import activation_entry, optimizer_entry
 from sweep.spec.model import PADDING, Dense
 from sweep.spec.program import StepSpec
@@ -34,9 +35,9 @@ def work_of(spec: StepSpec) -> Work:
         _unit_cost(layer, has_dropout="dropout" in spec.features and index < model.depth)
         for index, layer in enumerate(layers)
     ]
-    n_extras = len({"momentum", "weight_decay"}.intersection(spec.features)) + (
-        3 if compile_key.is_clipped else 0
-    )
+    n_extras = len({"momentum", "weight_decay"}.intersection(spec.features))
+    if compile_key.is_clipped:
+        n_extras += 3
     return Work(
         params=model.n_params,
         products=sum(layer.fan_in * layer.fan_out for layer in layers),
@@ -58,8 +59,8 @@ def step_bytes(spec: StepSpec, chunk: int) -> int:
 
 def even_chunk(batch_size: int, most: int) -> int:
     """Returns the rows in a chunk, for as few equal chunks of up to `most` rows as cover a batch."""
-    n_chunks = -(-batch_size // most)
-    return -(-batch_size // n_chunks)
+    n_chunks = ceil_div(batch_size, most)
+    return ceil_div(batch_size, n_chunks)
 
 
 def _unit_cost(layer: Dense, has_dropout: bool) -> float:

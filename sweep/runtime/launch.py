@@ -56,7 +56,7 @@ def open_launch(
     """Opens a backend, checks the grid and the folder, and yields the sweep. It writes nothing."""
     shard = None if options.shard is None else Shard.parse(options.shard)
     with stopping_cleanly(), open_backend(options.device, options.workers, options.executor) as backend:
-        grid = read_grid(source, overrides, backend.examine)
+        grid = read_grid(source, overrides, backend.validate)
         check_parent_memory(grid)
         folder = Folder(Path("outputs", grid.name) if options.out is None else options.out)
         folder.check_usable()

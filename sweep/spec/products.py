@@ -8,6 +8,8 @@ The planner estimates with this module, and the serial layout follows it.
 import functools
 from typing import Literal, NamedTuple
 
+from sweep._util.integers import ceil_div
+
 VECTOR = 16  # numbers. Narrower processors lose little by what is arranged for these
 
 # How a factor lies in memory. "either" is for one whose transpose is at hand too, and for a vector.
@@ -42,8 +44,8 @@ def aligned(length: int, grain: int = VECTOR) -> int:
     """Rounds up to a multiple of `grain`, or to a part of a vector if one is enough."""
     for part in (1, _LEAST_VECTOR, VECTOR // 2):
         if length <= part:
-            return -(-length // part) * part
-    return -(-length // grain) * grain
+            return ceil_div(length, part) * part
+    return ceil_div(length, grain) * grain
 
 
 def moves(n_rows: int, n_columns: int) -> int:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
+from sweep._util.integers import ceil_div
 from sweep.data.dataset import DataShape
 from sweep.plugins.packing import Bound
 from sweep.settings.hyperparams import features_of
@@ -104,7 +105,7 @@ class StepSpec(NamedTuple):
         return self.compile_key.is_shuffled and self.n_train * self.model.n_inputs > _MOST_VALUES_TWICE
 
     def steps_per_epoch(self, n_train: int) -> int:
-        return -(-n_train // self.batch_size)
+        return ceil_div(n_train, self.batch_size)
 
     def padded_for(self, config: LayoutConfig) -> StepSpec:
         """Pads the model as a layout wants it. Only the serial layout runs vectors along a layer's units."""
@@ -117,13 +118,12 @@ class StepSpec(NamedTuple):
 
     def union(self, other: StepSpec) -> StepSpec:
         """Returns the least step that serves both, which must have one compile key."""
+        has_short_batch = self.has_short_batch or other.has_short_batch or self.batch_size != other.batch_size
         return StepSpec(
             self.compile_key,
             self.model.union(other.model),
             features=tuple(sorted({*self.features, *other.features})),
-            has_short_batch=self.has_short_batch
-            or other.has_short_batch
-            or self.batch_size != other.batch_size,
+            has_short_batch=has_short_batch,
             n_train=max(self.n_train, other.n_train),
             plugins=tuple(sorted({*self.plugins, *other.plugins})),
         )
@@ -161,7 +161,7 @@ class Program(NamedTuple):
     @property
     def batch_capacity(self) -> int:
         """A batch's rows, filled up to whole chunks."""
-        n_chunks = -(-self.spec.batch_size // self.config.chunk)
+        n_chunks = ceil_div(self.spec.batch_size, self.config.chunk)
         return n_chunks * self.config.chunk
 
 

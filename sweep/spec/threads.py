@@ -1,5 +1,7 @@
 """How GPU threads share a run. The planner estimates with this, and the kernel layout follows it."""
 
+from sweep._util.integers import ceil_div
+
 WARP = 32
 QUAD = 4  # words that one instruction reads from shared memory
 
@@ -11,4 +13,4 @@ def block_threads(run_threads: int) -> int:
 
 def row_threads(columns: int, run_threads: int) -> int:
     """Returns how many threads share a row of an array. Whole quads keep the next row aligned."""
-    return min(run_threads, columns if columns <= 2 else -(-columns // QUAD) * QUAD)
+    return min(run_threads, columns if columns <= 2 else ceil_div(columns, QUAD) * QUAD)

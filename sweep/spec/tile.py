@@ -36,7 +36,8 @@ class Timeline(NamedTuple):
         They are consecutive at first, and then further apart, up to about three times the mean gap.
         """
         count = self.n_recorded
-        return [k + (self.epochs - count) * k**3 // count**3 for k in range(1, count + 1)]
+        n_skipped = self.epochs - count  # by record k, the share (k / count)³ of them has been skipped
+        return [k + n_skipped * k**3 // count**3 for k in range(1, count + 1)]
 
 
 @dataclass(frozen=True)
@@ -51,7 +52,7 @@ class Tile:
     models: RunModels
     sources: tuple[Hashable, ...]  # references, never the rows
     source_of_run: Int[np.ndarray, "run"]
-    span: int  # the most steps to take between two looks at the clock
+    max_span: int  # the most steps to take between two looks at the clock
 
     @property
     def seeds(self) -> Int[np.ndarray, "run"]:

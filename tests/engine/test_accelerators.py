@@ -27,7 +27,7 @@ from sweep.planning import planner
 from sweep.planning.accelerators import Accelerator
 from sweep.runtime import scheduler
 from sweep.runtime.workers import warm_pool
-from sweep.runtime.workers.protocol import OutOfMemory, examine_plugin
+from sweep.runtime.workers.protocol import OutOfMemory, validate_plugin
 from sweep.settings.registry import ACTIVATIONS, LOSSES, OPTIMIZERS
 from sweep.spec import program
 from sweep.spec.hardware import Hardware
@@ -92,7 +92,7 @@ def exported(tile, platform, supply):
 def test_every_kind_of_program_lowers_at_full_precision(platform, layout, kind, force_plan, monkeypatch):
     force_plan(layout, 128, merged=True, unroll=2 if (platform, layout) == ("cuda", "lanes") else 1)
     monkeypatch.setattr(program, "_MOST_VALUES_TWICE", 0 if kind == "large table" else 1 << 20)
-    grid = read_grid({**KINDS[kind], "seeds": 2}, examine=examine_plugin)
+    grid = read_grid({**KINDS[kind], "seeds": 2}, validate=validate_plugin)
     hardware = GPU._replace(platform="gpu" if platform == "cuda" else "tpu")
     plan = planner.make_plan(grid, np.ones(grid.n_runs, bool), lambda: hardware)
     for job in {job.program: job for job in plan.jobs}.values():

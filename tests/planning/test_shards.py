@@ -12,7 +12,7 @@ from test_planning import CPU, GPU, some
 
 import sweep
 from sweep.grid import read_grid
-from sweep.planning.groups import lots_of
+from sweep.planning.groups import run_sets_of
 from sweep.planning.planner import make_plan
 from sweep.planning.shards import Shard
 from sweep.store import Folder, tables
@@ -66,8 +66,8 @@ def test_shares_cost_about_the_same(count):
 
 
 def test_a_share_keeps_cells_together():
-    share = Shard(1, 3).share(lots_of(read_grid("hara").cells))
-    assert collections.Counter(len(lot.seeds) for lot in share).most_common(1)[0][0] == 32
+    share = Shard(1, 3).share(run_sets_of(read_grid("hara").cells))
+    assert collections.Counter(len(run_set.seeds) for run_set in share).most_common(1)[0][0] == 32
 
 
 def test_shards_can_be_retried_or_rerun_with_another_count(tmp_path):

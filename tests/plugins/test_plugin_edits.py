@@ -19,7 +19,7 @@ from sweep.engine.sources import draw
 from sweep.engine.validation import confirm
 from sweep.grid import read_grid
 from sweep.runtime import scheduler
-from sweep.runtime.workers.protocol import examine_plugin
+from sweep.runtime.workers.protocol import validate_plugin
 
 CHANGED = "has changed since the sweep began"
 
@@ -30,7 +30,7 @@ def in_own_folder(tmp_path, monkeypatch):
 
 
 def cell_of(**settings):
-    [cell] = read_grid({"task": "polynomial", **settings}, examine=examine_plugin).cells
+    [cell] = read_grid({"task": "polynomial", **settings}, validate=validate_plugin).cells
     return cell
 
 

@@ -50,6 +50,21 @@ def test_plugged_twins_of_built_ins_give_their_results(layout, force_plan, tmp_p
     assert (abs(found["train_loss"][1::2].to_numpy() - expected["train_loss"]) > 1e-4).all()
 
 
+@pytest.mark.parametrize("layout", ["lanes", "serial"])
+def test_a_loss_sees_one_row_at_a_time(layout, force_plan, tmp_path):
+    """Shifted by the largest output of many rows, the softmax of the others would underflow."""
+
+    def shifted(outputs, targets):
+        exponentials = jnp.exp(outputs - outputs.max())
+        return jnp.log(exponentials.sum(axis=1)) - ((outputs - outputs.max()) * targets).sum(axis=1)
+
+    force_plan(layout)
+    grid = {**QUICK, "activation": "relu", "init_scale": 30}
+    found = run(grid, tmp_path, loss=shifted)
+    assert (found["status"] == "ok").all()
+    np.testing.assert_allclose(found["train_loss"], run(grid, tmp_path)["train_loss"], rtol=1e-3)
+
+
 def test_float_options_are_data_and_the_fast_layout_is_kept(tmp_path):
     grid = {"task": "polynomial", "hidden": "8x8", "batch_size": 5, "activation": slanted, "seeds": 8}
     plan = sweep.plan(grid, {"slope": "linspace(0, 1, 32)"}, out=tmp_path, device="cpu")

@@ -205,7 +205,7 @@ def _summarize(guesses: Guesses, settings: Settings, reasons: Mapping[str, str])
 def _validate(settings: Settings, axes: Settings) -> None:
     """Refuses a grid that could not run."""
     with open_backend("cpu", 1, None) as backend:
-        read_grid({**settings, "axes": axes}, None, backend.examine)
+        read_grid({**settings, "axes": axes}, None, backend.validate)
 
 
 def _without[Value](values: Mapping[str, Value], keys: Container[str]) -> dict[str, Value]:

@@ -17,9 +17,7 @@ def with_vectorised_copies(product: Product, longest: int) -> Product:
 
     def vectorised(factor: View) -> View:
         array = factor.array
-        if not (factor.is_copy and factor.axes and array.dtype == jnp.float32):
-            return factor
-        if not VECTOR <= array.shape[-1] <= longest:
+        if not (factor.is_copy and factor.axes and VECTOR <= array.shape[-1] <= longest):
             return factor
         most = jnp.finfo(array.dtype).max
         return replace(factor, array=jnp.where(jnp.isfinite(array), jnp.clip(array, -most, most), array))

@@ -75,7 +75,7 @@ class Labeller:
 
     def __call__(self, equation: JaxprEqn, operands: list[Any]) -> list[Labelled]:
         operands = labelled(operands, equation.invars)
-        if equation.primitive.name == "while" and _ends_at_once(equation):
+        if equation.primitive.name == "while" and _has_scalar_condition(equation):
             return self._label_loop(equation, operands)
         subscripts = subscripts_of(equation)
         if subscripts is None:
@@ -88,7 +88,10 @@ class Labeller:
         for operand, own_subscripts in zip(operands, subscripts, strict=True):
             for axis, dimension in operand.dimensions.items():
                 subscript = own_subscripts[axis]
-                if subscript is not None and (subscript in dimensions or subscript >= n_axes):
+                if subscript is None:
+                    continue
+                is_summed = subscript >= n_axes
+                if is_summed or subscript in dimensions:  # a slice may have left only one entry of the axis
                     dimensions.setdefault(subscript, dimension).merge(dimension)
         self.labels.append(EquationLabels(subscripts, dimensions))
         if equation.primitive.name == "dot_general":
@@ -131,7 +134,7 @@ def in_order_of_use(products: list[ProductDimensions], transposed_from: int | No
     return order
 
 
-def _ends_at_once(loop: JaxprEqn) -> bool:
+def _has_scalar_condition(loop: JaxprEqn) -> bool:
     """Whether a loop has one condition. Under `vmap`, a line search has one for each run."""
     return not loop.params["cond_jaxpr"].out_avals[0].shape
 

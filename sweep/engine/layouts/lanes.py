@@ -6,8 +6,6 @@ So a primitive without a rule is done just as under `vmap`.
 
 from dataclasses import dataclass
 
-import jax.numpy as jnp
-
 from sweep.engine.layouts.copies import with_vectorised_copies
 from sweep.engine.layouts.dimensions import Dimension, Labelled, ProductDimensions, in_order_of_use
 from sweep.engine.layouts.reordering import Ordering, Product, reordered
@@ -38,9 +36,9 @@ class RunsLast(Ordering):
         """Multiplies elementwise and sums, which XLA fuses into loops over whole vectors of runs."""
         if self.is_on_cpu:
             product = with_vectorised_copies(product, longest=4 * VECTOR)
-        left = jnp.astype(product.left.materialize(product.order), product.dtype)
-        right = jnp.astype(product.right.materialize(product.order), product.dtype)
+        left = product.left.materialize(product.order)
+        right = product.right.materialize(product.order)
         n_axes = len(product.shape)
         summed = [place for place, axis in enumerate(product.order) if axis >= n_axes]
         kept = tuple(axis for axis in product.order if axis < n_axes)
-        return View((left * right).sum(summed, product.dtype), kept, product.shape)
+        return View((left * right).sum(summed), kept, product.shape)

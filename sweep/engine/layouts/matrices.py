@@ -1,6 +1,6 @@
 """A product of two matrices, in the one form that XLA inlines on a CPU: (m, k) by (k, n)."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -23,8 +23,8 @@ class Matrices(NamedTuple):
 
     @classmethod
     def of(cls, product: Product) -> Matrices | None:
-        """Returns None unless both factors are float32 matrices. An axis of length 1 goes first."""
-        if not product.is_of_matrices or not all(dtype == jnp.float32 for dtype in _dtypes(product)):
+        """Returns None unless both factors are matrices. An axis of length 1 goes first."""
+        if not product.is_of_matrices:
             return None
         matrices = cls(product.left, product.right, rows=0, columns=1)
         result_order = [axis for axis in product.order if axis != _SUMMED]
@@ -53,10 +53,6 @@ class Matrices(NamedTuple):
 
     def result(self, array: Array) -> View:
         return View(array, (self.rows, self.columns), self.left_factor.shape[:_SUMMED])
-
-
-def _dtypes(product: Product) -> list[Any]:
-    return [jnp.result_type(product.left.array), jnp.result_type(product.right.array), product.dtype]
 
 
 def _form(factor: View, rows: int, columns: int) -> Form:

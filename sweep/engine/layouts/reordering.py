@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import jax
+import numpy as np
 from jax import Array, lax
 from jax.extend.core import JaxprEqn
 
@@ -28,13 +29,12 @@ from sweep.engine.layouts.views import View
 
 
 class Product(NamedTuple):
-    """A `dot_general`. Both factors are views with all axes of the result, and then the summed ones."""
+    """A float32 `dot_general`. Both factors are views with all axes of the result, then the summed ones."""
 
     left: View
     right: View
     shape: tuple[int, ...]  # the result's
     order: list[int]  # the memory order of the factors' axes, without those of length 1
-    dtype: Any  # the result's
     is_of_matrices: bool  # whether it sums over one axis of two factors that have two axes each
 
 
@@ -94,7 +94,7 @@ class _Rewriter:
     def _iota(self, equation: JaxprEqn, operands: list[View], labels: EquationLabels) -> View:
         shape = result_shape(equation)
         axis = equation.params["dimension"]
-        return View(lax.iota(equation.params["dtype"], shape[axis]), (axis,), shape)
+        return View(bind(equation, [], shape=(shape[axis],), dimension=0), (axis,), shape)
 
     def _elementwise(self, equation: JaxprEqn, operands: list[View], labels: EquationLabels) -> View:
         """Computes in memory order. The result stays broadcast along the axes that all operands are."""
@@ -116,11 +116,15 @@ class _Rewriter:
         return View(bind(equation, [view.materialize(order)], axes=summed), kept, shape)
 
     def _product(self, equation: JaxprEqn, operands: list[View], labels: EquationLabels) -> View | list[View]:
+        """Has the layout multiply, unless some numbers are not float32: XLA has its own ways to sum those."""
+        variables: list[Any] = [*equation.invars, *equation.outvars]
+        if any(variable.aval.dtype != np.float32 for variable in variables):
+            return _unchanged(equation, operands)
         left, right = _with_all_axes(equation, operands, labels)
+        (summed_axes, _), _ = equation.params["dimension_numbers"]
+        is_of_matrices = len(summed_axes) == 1 and all(variable.aval.ndim == 2 for variable in variables)
         order = self._sorted(labels.dimensions, labels.dimensions)
-        result: Any = equation.outvars[0].aval
-        is_of_matrices = [len(view.shape) for view in (*operands, result, left)] == [2, 2, 2, 3]
-        product = Product(left, right, result.shape, order, result.dtype, is_of_matrices)
+        product = Product(left, right, result_shape(equation), order, is_of_matrices)
         return self._ordering.multiply(product) or _unchanged(equation, operands)
 
     def _dynamic_slice(self, equation: JaxprEqn, operands: list[View], labels: EquationLabels) -> View:

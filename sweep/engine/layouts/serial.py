@@ -16,7 +16,7 @@ from sweep.engine.layouts.dimensions import Dimension, Labelled, ProductDimensio
 from sweep.engine.layouts.matrices import Matrices, inlined_dot
 from sweep.engine.layouts.reordering import Ordering, Product, reordered
 from sweep.engine.layouts.views import View
-from sweep.engine.state import N_LIVE, Batches, Runs, State, TakeSteps, entry
+from sweep.engine.state import Batches, Runs, Span, State, TakeSteps, entry
 from sweep.engine.training_rows import TrainingRows
 from sweep.spec.products import VECTOR, cheapest_way
 from sweep.spec.program import Program
@@ -33,7 +33,7 @@ def transform(take_steps: TakeSteps, program: Program) -> TakeSteps:
             advanced = take_steps(entry(state, index), entry(runs, index), rows, block, span)
             return jax.tree.map(put_back, state, advanced)
 
-        return jax.lax.fori_loop(jnp.uint32(0), span[N_LIVE], advance_run, state)
+        return jax.lax.fori_loop(jnp.uint32(0), Span(*span).n_live, advance_run, state)
 
     return advance
 

@@ -60,10 +60,14 @@ def _transpose(shapes: list[_Shape], result: _Shape, params: dict[str, Any]) -> 
 def _reshape(shapes: list[_Shape], result: _Shape, params: dict[str, Any]) -> Subscripts | None:
     """Covers a reshape that only adds or removes axes of length 1."""
     [shape] = shapes
-    if [length for length in shape if length != 1] != [length for length in result if length != 1]:
+    if _long_lengths(shape) != _long_lengths(result):
         return None
     new_axes = dict(zip(long_axes(shape), long_axes(result), strict=True))
     return [tuple(new_axes.get(axis) for axis in range(len(shape)))]
+
+
+def _long_lengths(shape: _Shape) -> list[int]:
+    return [length for length in shape if length != 1]
 
 
 def _plain_reshape(shapes: list[_Shape], result: _Shape, params: dict[str, Any]) -> Subscripts | None:
@@ -78,14 +82,17 @@ def _reduction(shapes: list[_Shape], result: _Shape, params: dict[str, Any]) -> 
 
 
 def _product(shapes: list[_Shape], result: _Shape, params: dict[str, Any]) -> Subscripts:
-    """The result has the batch axes, then the left factor's other axes, and then the right one's."""
+    """Covers any product. The result has the batch axes, the left factor's others, and the right one's."""
     summed, batch = params["dimension_numbers"]
     free_axes = iter(range(len(batch[0]), len(result)))
     subscripts: Subscripts = []
     for side, shape in enumerate(shapes):
-        shared = {axis: index for index, axis in enumerate(batch[side])}
-        shared |= {axis: len(result) + index for index, axis in enumerate(summed[side])}
-        subscripts.append(tuple(shared[a] if a in shared else next(free_axes) for a in range(len(shape))))
+        by_axis = {axis: index for index, axis in enumerate(batch[side])}
+        by_axis |= {axis: len(result) + index for index, axis in enumerate(summed[side])}
+        for axis in range(len(shape)):
+            if axis not in by_axis:
+                by_axis[axis] = next(free_axes)
+        subscripts.append(tuple(by_axis[axis] for axis in range(len(shape))))
     return subscripts
 
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from sweep.errors import InputError
 from sweep.runtime.workers.pool import Pool, Worker
-from sweep.runtime.workers.protocol import Outcome, examine_plugin
+from sweep.runtime.workers.protocol import Outcome, validate_plugin
 from sweep.spec.hardware import Hardware
 
 if TYPE_CHECKING:
@@ -28,11 +28,11 @@ class Backend:
         self._max_workers = max_workers
         self._workers: list[Worker] = []
 
-    def examine(self, request: Request) -> PluginInfo:
+    def validate(self, request: Request) -> PluginInfo:
         """Validates a plug-in in a worker, which leaves the caller's JAX alone."""
         self.pool.cores.hardware()  # an absent device is not the plug-in's fault
         try:
-            return self.pool.cores.call(examine_plugin, request)
+            return self.pool.cores.call(validate_plugin, request)
         except BrokenExecutor:
             raise InputError(f"{request.packed.name}: it crashed the process that tried it out.") from None
 

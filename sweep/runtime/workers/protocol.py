@@ -115,11 +115,11 @@ def train_tiles(requests: list[TileRequest], supplied: dict[str, Any]) -> list[O
     return outcomes
 
 
-def examine_plugin(request: Request) -> PluginInfo:
+def validate_plugin(request: Request) -> PluginInfo:
     """Validates a plug-in. Like `draw_sources`, it lets the caller name an engine function without JAX."""
-    from sweep.engine.validation import examine
+    from sweep.engine.validation import validate
 
-    return examine(request)
+    return validate(request)
 
 
 def draw_sources(references: list[DatasetRef]) -> list[Source]:
@@ -199,7 +199,7 @@ def _difference_from_caller(plugin: Bound, sweep_id: str) -> str | None:
     """Hashes a plug-in here, once for each sweep, and says how it differs from the caller's if it does."""
     role, arguments, context = plugin.trial
     try:
-        info = examine_plugin(Request(role, plugin.packed, arguments, context))
+        info = validate_plugin(Request(role, plugin.packed, arguments, context))
     except InputError as error:
         return f"There it fails: {error}"
     return None if fingerprint_of(role, info) == plugin.fingerprint else "There it has another hash."

@@ -14,7 +14,7 @@ from sweep.engine.pausing import LoopState, pause
 from sweep.engine.xla_options import known
 from sweep.grid import read_grid
 from sweep.nn.mlp import Mlp
-from sweep.planning.groups import Group, lots_of
+from sweep.planning.groups import Group, run_sets_of
 from sweep.settings.registry import LOSSES, OPTIMIZERS
 from sweep.spec.program import LayoutConfig, Program, StepSpec
 
@@ -88,13 +88,13 @@ def grids(draw):
 
 def states(grid, config):
     """Returns the arrays of a tile's state, with runs first, before and after a few steps."""
-    lots = lots_of(grid.cells)
-    spec = StepSpec.of(lots[0].cell, lots[0].shape)
+    run_sets = run_sets_of(grid.cells)
+    spec = StepSpec.of(run_sets[0].cell, run_sets[0].shape)
     config = config._replace(chunk=config.chunk or spec.batch_size)
     program = Program(
         spec, "cpu", config, sources=N_RUNS, n_rows=N_TRAIN, n_splits=1, eval_runs=1, eval_rows=16
     )
-    tile = Group(spec, lots).tile(program, lots[0].timeline, np.arange(N_RUNS), span=N_STEPS)
+    tile = Group(spec, run_sets).tile(program, run_sets[0].timeline, np.arange(N_RUNS), max_span=N_STEPS)
     tables = {
         source: make_source_loader(grid.data)(source) for source in tile.sources if isinstance(source, str)
     }

@@ -13,7 +13,7 @@ from sweep._util.memory import is_out_of_memory
 from sweep._util.randomness import stream
 from sweep.engine.cpu_device import on_cpu
 from sweep.engine.layouts.kernel.launching import Kernel
-from sweep.engine.state import Batches, Runs, State, TakeSteps
+from sweep.engine.state import Batches, Runs, Span, State, TakeSteps
 from sweep.engine.training_rows import TrainingRows
 from sweep.engine.xla_options import known
 from sweep.spec.program import Program
@@ -43,9 +43,7 @@ class KernelTraining:
         self._kernels: dict[Hashable, Kernel | str] = {}  # or why there is none
         self._building = threading.Lock()
 
-    def __call__(
-        self, state: State, runs: Runs, rows: TrainingRows, block: Batches, span: np.ndarray
-    ) -> State:
+    def __call__(self, state: State, runs: Runs, rows: TrainingRows, block: Batches, span: Any) -> State:
         arguments = state, runs, rows, block, span
         leaves, structure = jax.tree.flatten(arguments)
         device = rows.inputs.device
@@ -118,12 +116,13 @@ def _trial_arguments(
     state: State, runs: Runs, rows: TrainingRows, block: Batches, span: np.ndarray
 ) -> list[Any]:
     """Picks a few steps of runs from all over the tile, each with its weights moved a little."""
-    offset, first, _, n_runs = span.tolist()
+    block_start, first, _, n_runs = Span(*span.tolist())
+    stop = min(first + _TRIAL_STEPS, len(block.sizes))
     some = np.linspace(0, n_runs - 1, _TRIAL_RUNS).astype(int)
     draw = stream("trial", 0).standard_normal
     state, runs = jax.tree.map(lambda leaf: leaf[some] if leaf.ndim else leaf, jax.device_get((state, runs)))
     params = jax.tree.map(lambda leaf: leaf + _JITTER * draw(leaf.shape).astype(leaf.dtype), state.params)
-    span = np.array([offset, first, min(first + _TRIAL_STEPS, len(block.sizes)), _TRIAL_RUNS], np.uint32)
+    span = np.array(Span(block_start, first, stop, _TRIAL_RUNS), np.uint32)
     return jax.tree.leaves((state._replace(params=params), runs, rows, block, span))
 
 

@@ -20,7 +20,7 @@ from sweep.planning.accelerators import Gpu
 from sweep.planning.kernels import kernel_shapes
 from sweep.runtime import scheduler
 from sweep.runtime.workers import stop_workers, warm_pool
-from sweep.runtime.workers.protocol import examine_plugin
+from sweep.runtime.workers.protocol import validate_plugin
 from sweep.spec import program
 
 ORDINARY = [kind for kind in KINDS if kind != "large table"]
@@ -44,7 +44,7 @@ def test_every_kind_of_program_compiles_for_an_h100(kind, monkeypatch):
     monkeypatch.setattr(
         Gpu, "compile_seconds", lambda _, candidate: 0 if candidate.layout == "kernel" else 1e6
     )
-    grid = read_grid({**KINDS[kind], "seeds": 2}, examine=examine_plugin)
+    grid = read_grid({**KINDS[kind], "seeds": 2}, validate=validate_plugin)
     plan = planner.make_plan(grid, np.ones(grid.n_runs, bool), lambda: GPU)
     for job in {job.program: job for job in plan.jobs}.values():
         assert job.program.layout == "kernel"
