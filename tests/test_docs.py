@@ -126,7 +126,7 @@ def test_every_command_and_option_is_documented():
 
 
 def test_a_module_imports_only_those_before_it_in_the_architecture():
-    rows = text("docs/architecture.md").split("\n## ")[0].splitlines()
+    rows = text("docs/architecture.md").split("\n## ")[1].splitlines()
     order = [name for row in rows if row[:1] == "|" for name in re.findall(r"`(\w+)/?`", row.split("|")[1])]
     for file in {*ROOT.glob("sweep/**/*.py")} - {*ROOT.glob("sweep/__*.py")}:
         allowed = order[: order.index(file.relative_to(ROOT).parts[1].removesuffix(".py")) + 1]

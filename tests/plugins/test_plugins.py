@@ -55,8 +55,8 @@ def test_a_loss_sees_one_row_at_a_time(layout, force_plan, tmp_path):
     """Shifted by the largest output of many rows, the softmax of the others would underflow."""
 
     def shifted(outputs, targets):
-        exponentials = jnp.exp(outputs - outputs.max())
-        return jnp.log(exponentials.sum(axis=1)) - ((outputs - outputs.max()) * targets).sum(axis=1)
+        logits = outputs - outputs.max()
+        return ((jnp.log(jnp.exp(logits).sum(axis=1, keepdims=True)) - logits) * targets).sum(axis=1)
 
     force_plan(layout)
     grid = {**QUICK, "activation": "relu", "init_scale": 30}

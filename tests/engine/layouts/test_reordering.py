@@ -36,7 +36,9 @@ FUNCTIONS = {
     "square": lambda a, b: (a.T @ a) @ (b @ b.T).T + (b @ b.T) * a[0],
     "batched product": lambda a, b: jnp.einsum("ijk,jk->ik", a[:, :, None] * b, b),
     "integer product": lambda a, b: (9 * a).astype(int) @ (9 * b).astype(int),
-    "bfloat16 product": lambda a, b: (a.astype(jnp.bfloat16) @ b.astype(jnp.bfloat16)).astype(float),
+    "bfloat16 product": lambda a, b: lax.bitcast_convert_type(
+        a.astype(jnp.bfloat16) @ b.astype(jnp.bfloat16), jnp.int16
+    ),
     "slices": lambda a, b: lax.dynamic_slice(a @ b, (jnp.argmax(a[0]), 1), (2, 3)),
     "gathers": lambda a, b: ((a @ b)[:, np.array([[4, 0], [1, 1]])], (a @ b).T[np.array([2, 0])]),
     "gather that fills": lambda a, b: jnp.take(a @ b, np.array([1, 9]), axis=1, fill_value=-1.0),
