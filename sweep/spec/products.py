@@ -75,7 +75,7 @@ def cheapest_way(m: int, k: int, n: int, left: Form, right: Form) -> tuple[Way, 
         "plain": product(m, k, n, factor_moves(wrong_form="transposed")),
         "flipped": product(n, k, m, factor_moves(wrong_form="plain") + moves(m, n)),
     }
-    if k >= 2 * VECTOR and left != "transposed" and right != "plain":
+    if k >= 2 * VECTOR and left != "transposed" and right == "transposed":
         efforts["summed"] = Effort(2 * m * n * passes(k), sums=m * n)
     way = min(efforts, key=lambda way: efforts[way].total)
     return way, efforts[way]
