@@ -100,7 +100,10 @@ class _Rewriter:
         """Computes in memory order. The result stays broadcast along the axes that all operands are."""
         shape = result_shape(equation)
         views = [view.renamed(axes, shape) for view, axes in zip(operands, labels.subscripts, strict=True)]
-        order = self._sorted({axis for view in views for axis in view.axes}, labels.dimensions)
+        stored_axes = {axis for view in views for axis in view.axes}
+        # Axes of length 1 stay. Without them more arrays have one shape, and XLA fuses too many to vectorise.
+        unit_axes = {axis for axis, length in enumerate(shape) if length == 1}
+        order = self._sorted(stored_axes | unit_axes, labels.dimensions)
         arrays = [
             view.materialize(order) if operand.shape else operand.array
             for operand, view in zip(operands, views, strict=True)
@@ -168,7 +171,10 @@ class _Rewriter:
     def _loop(self, equation: JaxprEqn, operands: list[View], labels: LoopLabels) -> list[View]:
         """Rewrites a loop's condition and body. Its carry is put in order once, before the first turn."""
         condition_constants, body_constants, initial = split_while_operands(equation, operands)
-        orders = [self._sorted(value.dimensions, value.dimensions) for value in labels.carry]
+        orders = [
+            self._sorted(range(len(view.shape)), label.dimensions)
+            for view, label in zip(initial, labels.carry, strict=True)
+        ]
 
         def to_arrays(views: list[Any]) -> list[Array]:
             return [View.of(view).materialize(order) for view, order in zip(views, orders, strict=True)]
