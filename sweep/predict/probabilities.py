@@ -1,7 +1,13 @@
 """Turns the outputs of a classifier that was not trained on logits into probabilities."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 import numpy as np
-from jaxtyping import Float
+
+if TYPE_CHECKING:
+    from jaxtyping import Float
 
 
 def nearest_probabilities(outputs: Float[np.ndarray, "row class"]) -> Float[np.ndarray, "row class"]:
