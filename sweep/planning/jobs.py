@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from sweep._util.integers import ceil_div
 from sweep.planning.accelerators import Accelerator
 from sweep.planning.costs import CostModel, source_seconds, tile_seconds
 from sweep.planning.groups import Group
@@ -61,11 +61,11 @@ class Job:
 
     def halves(self) -> list[Job]:
         """Splits the job into two that need half the memory, or into one if its runs fit into that."""
-        size = math.ceil(self.program.runs / 2)
+        size = ceil_div(self.program.runs, 2)
         program = self.program._replace(
             config=self.program.config._replace(runs=size),
             sources=min(self.program.sources, size),
-            eval_runs=math.ceil(self.program.eval_runs / 2),
+            eval_runs=ceil_div(self.program.eval_runs, 2),
         )
         load_state = functools.cache(self.state)
         return [
@@ -156,7 +156,7 @@ def _split_evenly(runs: Int[np.ndarray, "run"], capacity: int) -> list[Int[np.nd
     """Splits runs into as few tiles as can hold them, all of about the same size."""
     if not len(runs):
         return []
-    return np.array_split(runs, math.ceil(len(runs) / capacity))
+    return np.array_split(runs, ceil_div(len(runs), capacity))
 
 
 def _count_sources(group: Group, runs: Int[np.ndarray, "run"]) -> int:

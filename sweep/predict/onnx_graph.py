@@ -9,7 +9,7 @@ import numpy as np
 from jax.extend.core import JaxprEqn
 from onnx import NodeProto, TensorProto, helper, numpy_helper
 
-from sweep.engine.interpreter import interpret
+from sweep.engine.interpreter import bind, interpret
 from sweep.errors import InputError
 
 # The JAX primitives whose ONNX operator has the same name, capitalised.
@@ -72,7 +72,7 @@ class Graph:
     def _translate_equation(self, equation: JaxprEqn, operands: list[Any]) -> Any:
         """Adds the nodes for one equation of a jaxpr. One that has only constants is evaluated instead."""
         if not any(isinstance(operand, str) for operand in operands):
-            return equation.primitive.bind(*operands, **equation.params)
+            return bind(equation, operands)
         if not equation.outvars:
             return []
         output_types: list[Any] = [variable.aval for variable in equation.outvars]

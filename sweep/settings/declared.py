@@ -445,8 +445,8 @@ TRAINING_SETTINGS: dict[str, Setting] = {
 SETTINGS = DATA_SETTINGS | TRAINING_SETTINGS
 SEEDS = Setting(tuple, ranges.seed_list, 1, 'Runs per cell: a count (default 1), a list or `"range(a, b)"`.')
 GRID_KEYS = {**SETTINGS, "seeds": SEEDS}
-COLUMN_LISTS = ("target", "drop", "categorical", "numeric")
-LISTS = (*COLUMN_LISTS, "missing")  # the settings whose one value is a list of texts
+# The settings whose one value is a list of texts.
+LISTS = ("target", "drop", "categorical", "numeric", "missing")
 PATHS = ("data", "test_data")
 NAMES = (*PATHS, *LISTS, "group", "sheet")  # the settings that take any text
 # The settings that can name a plug-in, each with the kind of function that it takes.

@@ -2,13 +2,13 @@
 
 import contextlib
 import itertools
-import math
 import threading
 import time
 from collections.abc import Sequence
 
 import loky
 
+from sweep._util.integers import ceil_div
 from sweep._util.processes.child import Child
 from sweep.data.tasks.generated import DatasetRef
 from sweep.data.tasks.plugged import confirm_task
@@ -54,7 +54,7 @@ def _draw_in_processes(references: Sequence[DatasetRef], n_processes: int) -> li
 
     If one of the processes dies, the scheduler sees a lost worker and sends the tile again.
     """
-    chunk_size = math.ceil(len(references) / (n_processes * _CHUNKS_PER_PROCESS))
+    chunk_size = ceil_div(len(references), n_processes * _CHUNKS_PER_PROCESS)
     with _cores_in_use, contextlib.ExitStack() as stack:
         children = []
         for _ in range(n_processes):

@@ -15,9 +15,7 @@ class View:
     array: Array
     axes: tuple[int, ...]  # which axis of `shape` each axis of `array` is
     shape: tuple[int, ...]
-    is_copy: bool = (
-        False  # whether `array` was sliced or gathered from another, along whose last axis it runs
-    )
+    is_copy: bool = False  # whether `array` is a slice or a gather that kept its operand's last axis last
 
     @classmethod
     def of(cls, value: Any) -> View:

@@ -15,7 +15,7 @@ import jax
 import numpy as np
 from jax.extend.core import JaxprEqn
 
-from sweep.engine.interpreter import interpret
+from sweep.engine.interpreter import interpret, split_while_operands
 from sweep.engine.layouts.kernel.code import Register, Unsupported
 from sweep.engine.layouts.kernel.memory import InMemory
 from sweep.engine.layouts.kernel.rules import MOVEMENTS, REDUCTIONS, elementwise_template, reduction_template
@@ -148,11 +148,9 @@ class Translator:
             InRegisters(operand.compute(self._threads)) if isinstance(operand, LazyProduct) else operand
             for operand in operands
         ]
-        body_start = params["cond_nconsts"]
-        carry_start = body_start + params["body_nconsts"]
-        cond_constants = operands[:body_start]
-        body_constants = operands[body_start:carry_start]
-        initial = self.materialize(operands[carry_start:], equation.invars[carry_start:])
+        cond_constants, body_constants, initial_values = split_while_operands(equation, operands)
+        _, _, carry_variables = split_while_operands(equation, equation.invars)
+        initial = self.materialize(initial_values, carry_variables)
         variables = [self._declare_carry(array) for array in initial]
 
         def as_carry(slots_by_array: list[list[Register]]) -> list[InRegisters]:
