@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -15,6 +16,14 @@ if TYPE_CHECKING:
     from sweep.predict.networks import Model
 
 _CHUNK = 512  # rows at a time, always: one compile, and a row's result does not depend on its company
+
+
+def row_function(model: Model) -> Callable[[jax.Array], jax.Array]:
+    """Returns the function from one scaled row to the network's outputs."""
+    units = model.units
+    mlp = Mlp(PaddedModel.of(len(model.input_scaler.center), units), tuple(model.plugins.values()))
+    apply = mlp.bind(MlpConstants(mlp.padded.choices(units)), model.options)
+    return lambda x: apply(model.params, x, None)
 
 
 def layer_values(model: Model, inputs: np.ndarray, first: int) -> list[dict[str, np.ndarray]]:

@@ -7,12 +7,13 @@ import numpy as np
 import onnx
 from onnx import helper
 
-from sweep.nn import plugged
+from sweep.predict.forward import row_function
 from sweep.predict.networks import Model
 from sweep.predict.onnx_check import check_export
-from sweep.predict.onnx_graph import Graph
+from sweep.predict.onnx_graph import Graph, Rows
 from sweep.predict.onnx_inputs import ML_DOMAIN, NUMBERS, Interface, add_preprocessing, float_type
 from sweep.predict.onnx_numpy import trace_numpy
+from sweep.predict.onnx_rules import translate
 from sweep.predict.probabilities import nearest_probabilities
 
 _OPSETS = {"": 19, ML_DOMAIN: 2}  # the version of each domain of operators
@@ -24,7 +25,7 @@ def to_onnx(model: Model) -> tuple[bytes, Interface]:
     graph = Graph()
     interface = Interface.of(model.preprocessing)
     scaled = add_preprocessing(graph, model.preprocessing, interface)
-    network_outputs = _add_layers(graph, model, scaled)
+    network_outputs = _add_network(graph, model, scaled)
     if model.is_classifier:
         outputs = _add_classifier_outputs(graph, model, network_outputs)
     else:
@@ -33,12 +34,13 @@ def to_onnx(model: Model) -> tuple[bytes, Interface]:
         _declare(name, interface.dtype if name == NUMBERS else object, len(columns))
         for name, columns in interface.column_names().items()
     ]
-    domains = {node.domain for node in graph.nodes}
+    body = graph.finish(model.run_id, inputs, outputs)
+    domains = {node.domain for node in body.node}
     opsets = [
         helper.make_opsetid(domain, version) for domain, version in _OPSETS.items() if domain in domains
     ]
     proto = helper.make_model(
-        helper.make_graph(graph.nodes, model.run_id, inputs, outputs, graph.constants),
+        body,
         opset_imports=opsets,
         ir_version=_IR_VERSION,
         producer_name="sweep",
@@ -50,17 +52,10 @@ def to_onnx(model: Model) -> tuple[bytes, Interface]:
     return content, interface
 
 
-def _add_layers(graph: Graph, model: Model, x: str) -> str:
-    """Adds the network itself. In a layer with several activations, each unit picks its own from them all."""
-    functions = plugged.activations(model.plugins.values(), model.options)
-    for layer, units in zip(model.params, model.units, strict=True):
-        sums = graph.add("Gemm", x, layer["w"], layer["b"])
-        first, *others = dict.fromkeys(units)
-        x = graph.trace_elementwise(functions[first], sums)
-        for name in others:
-            activated = graph.trace_elementwise(functions[name], sums)
-            x = graph.add("Where", np.array(units) == name, activated, x)
-    return x
+def _add_network(graph: Graph, model: Model, scaled: str) -> str:
+    """Adds the network itself: the very function that predicts in Python."""
+    x = Rows(scaled, model.input_scaler.center.shape, np.dtype(np.float32))
+    return translate(graph, row_function(model), x).name
 
 
 def _add_classifier_outputs(graph: Graph, model: Model, outputs: str) -> list[onnx.ValueInfoProto]:

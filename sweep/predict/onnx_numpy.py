@@ -54,7 +54,8 @@ class _Tracer(NDArrayOperatorsMixin):
         if function is np.shape:
             return self.shape
         if function is np.sort and options == {"axis": 1}:
-            return replace(self, name=self.graph.add("TopK", self.name, [self.width], axis=1, largest=0))
+            values, _ = self.graph.top_k(self.name, self.width, axis=1, largest=False)
+            return replace(self, name=values)
         if function is np.cumsum and options == {"axis": 1}:
             return replace(self, name=self.graph.add("CumSum", self.name, 1))
         if function is np.max and options == {"axis": 1, "keepdims": True}:
