@@ -13,6 +13,7 @@ _N_ROWS = 256
 _N_ROWS_WITH_MISSING = 8
 _TOLERANCE = 1e-3  # on scaled outputs: absolute for small ones, and relative for large ones
 _MAX_MISMATCHED = 0.01  # of the outputs. An activation with a jump can fall either way in a few rows
+_ONLY_FATAL = 4  # a level of ONNX Runtime's log
 
 
 def check_export(content: bytes, model: Model, interface: Interface) -> None:
@@ -63,4 +64,9 @@ def _run_onnx(content: bytes, feeds: dict[str, np.ndarray]) -> list[np.ndarray]:
     with missing_extra("onnx"):
         import onnxruntime
 
-    return onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"]).run(None, feeds)
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = _ONLY_FATAL
+    try:
+        return onnxruntime.InferenceSession(content, options, ["CPUExecutionProvider"]).run(None, feeds)
+    except Exception as error:  # its errors have no base class of their own
+        raise SweepError(f"ONNX Runtime cannot run the network, so nothing was written. {error}") from None

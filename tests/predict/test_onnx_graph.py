@@ -222,6 +222,29 @@ def test_primitives_equal_jax(function):
     assert_same_as_jax(function, ROWS, rtol=2e-5, atol=1e-5)
 
 
+def test_a_choice_that_a_later_one_makes_needless_is_left_out():
+    first, second = np.arange(24) % 3 == 0, np.arange(24) < 12
+
+    def guarded(x):
+        others = jnp.where(~first, jnp.sin(jnp.where(~first, x, 0)), 0)
+        return jnp.where(first, jnp.exp(jnp.where(first, x, 0)) + 1, others)
+
+    graph = Graph()
+    result = translate(graph, guarded, Rows("x", (24,), ROWS.dtype))
+    assert sorted(node.op_type for node in graph.nodes_behind([result.name])) == [
+        "Add",
+        "Exp",
+        "Sin",
+        "Where",
+    ]
+
+    def needed(x):
+        shared = jnp.cos(jnp.where(first, x, 2))
+        return guarded(x), jnp.where(second, shared, x), jnp.where(first, shared, -shared), shared
+
+    assert_same_as_jax(needed, ROWS, atol=1e-6)
+
+
 @pytest.mark.parametrize("n_rows", [0, 1])
 def test_the_number_of_rows_is_free(n_rows):
     def function(x):

@@ -10,7 +10,8 @@ import numpy as np
 from jax import Array, lax
 
 from sweep.predict.onnx_graph import Rows
-from sweep.predict.onnx_rules.operation import NoOnnxForm, Operation, Rule, Value, expansion
+from sweep.predict.onnx_rules.masks import add_elementwise
+from sweep.predict.onnx_rules.operation import NoOnnxForm, Operation, Rule, Value, formula
 
 # The primitives whose ONNX operator has the same name, capitalised.
 _SAME_NAME = """
@@ -33,28 +34,14 @@ _OPERATORS = {
 _LOGICAL_OPERATORS = {"and": "And", "min": "And", "or": "Or", "max": "Or", "not": "Not", "xor": "Xor"}
 
 
-def _aligned(op: Operation, *operands: Value) -> list[Any]:
-    """Returns operands that ONNX broadcasts as JAX does. A constant of one repeated number becomes that."""
-    has_full_rows = any(isinstance(operand, Rows) and operand.shape == op.shape for operand in operands)
-    aligned: list[Any] = []
-    for operand in operands:
-        if isinstance(operand, Rows):
-            aligned.append(op.reshape(operand, operand.shape or (1,) * len(op.shape)))
-        elif has_full_rows and operand.size and (operand == operand.flat[0]).all():
-            aligned.append(operand.flat[0])
-        else:
-            aligned.append(operand)
-    return aligned
-
-
 def _one_operator(op: Operation, *operands: Value) -> Value:
     name = op.equation.primitive.name
     if operands[0].dtype != bool:
         if op.dtype != bool:  # a product may have a wider type than its factors
             operands = tuple(_as_type(op, operand, op.dtype) for operand in operands)
-        return op.graph.add(_OPERATORS[name], *_aligned(op, *operands))
+        return add_elementwise(op, _OPERATORS[name], *operands)
     if name in _LOGICAL_OPERATORS:
-        return op.graph.add(_LOGICAL_OPERATORS[name], *_aligned(op, *operands))
+        return add_elementwise(op, _LOGICAL_OPERATORS[name], *operands)
     return _one_operator(op, *(_as_type(op, operand, np.int32) for operand in operands))
 
 
@@ -83,7 +70,7 @@ def _select(op: Operation, which: Value, *cases: Value) -> Value:
         return op.call(lambda which, no, yes: (which & yes) | (~which & no), which, *cases)
     if not isinstance(which, Rows) and which.all() == which.any():
         return cases[int(which.all())]
-    return op.graph.add("Where", *_aligned(op, which, cases[1], cases[0]))
+    return add_elementwise(op, "Where", which, cases[1], cases[0])
 
 
 def _select_by_index(index: Array, result: Array, *others: Array) -> Array:
@@ -94,20 +81,19 @@ def _select_by_index(index: Array, result: Array, *others: Array) -> Array:
 
 def _divide(op: Operation, x: Value, y: Value) -> Value:
     """Gives the quotient or the remainder. An integer division by 0 would stop ONNX Runtime, but not XLA."""
-    add = op.graph.add
+    add = functools.partial(add_elementwise, op)
     is_quotient = op.equation.primitive.name == "div"
     divide = functools.partial(add, "Div") if is_quotient else functools.partial(add, "Mod", fmod=1)
     may_divide_by_zero = op.dtype.kind != "f" and (isinstance(y, Rows) or not y.all())
     if not may_divide_by_zero:
-        return divide(*_aligned(op, x, y))
-    divisor = op.call(lambda y: jnp.where(y == 0, 1, y), y)
-    result = Rows(divide(*_aligned(op, x, divisor)), op.shape, op.dtype)
+        return divide(x, y)
+    result = divide(x, op.call(lambda y: jnp.where(y == 0, 1, y), y))
     by_zero = ~np.zeros((), op.dtype) if is_quotient else x
     return op.call(lambda y, by_zero, result: jnp.where(y == 0, by_zero, result), y, by_zero, result)
 
 
-def _power(op: Operation, x: Value, y: Value) -> str:
-    return op.graph.add("Pow", *_aligned(op, x, _as_type(op, y, op.dtype)))
+def _power(op: Operation, x: Value, y: Value) -> Rows:
+    return add_elementwise(op, "Pow", x, _as_type(op, y, op.dtype))
 
 
 def _integer_power(x: Array, exponent: int) -> Array:
@@ -122,7 +108,7 @@ def _integer_power(x: Array, exponent: int) -> Array:
 def _round(op: Operation, x: Rows) -> Value:
     """Rounds to a whole number. ONNX's `Round` sends halves to the even one, as `jnp.round` does."""
     if op.params["rounding_method"] == lax.RoundingMethod.TO_NEAREST_EVEN:
-        return op.graph.add("Round", x)
+        return add_elementwise(op, "Round", x)
     return op.call(_round_away_from_zero, x)
 
 
@@ -138,15 +124,16 @@ def _shift(op: Operation, x: Value, n_bits: Value) -> Value:
     name = op.equation.primitive.name
     if isinstance(n_bits, Rows):
         raise NoOnnxForm(f'"{name}" by a number of bits that depends on the row')
-    add = op.graph.add
+    add, cast = op.graph.add, op.graph.cast
+    x = op.reshape(x, x.shape or (1,) * len(op.shape))
     width = 8 * op.dtype.itemsize
     factor = 2 ** np.minimum(n_bits, width).astype(np.int64)
     if name == "shift_right_arithmetic":
-        wide = op.graph.cast(op.graph.cast(*_aligned(op, x), f"int{width}"), np.int64)
+        wide = cast(cast(x, f"int{width}"), np.int64)
         whole = add("Sub", wide, add("Mod", wide, factor))  # so that the division rounds down
-        return op.graph.cast(add("Div", whole, factor), op.dtype)
-    wide = op.graph.cast(op.graph.cast(*_aligned(op, x), f"uint{width}"), np.int64)
-    return op.graph.cast(add("Mul" if name == "shift_left" else "Div", wide, factor), op.dtype)
+        return cast(add("Div", whole, factor), op.dtype)
+    wide = cast(cast(x, f"uint{width}"), np.int64)
+    return cast(add("Mul" if name == "shift_left" else "Div", wide, factor), op.dtype)
 
 
 def _expm1(x: Array) -> Array:
@@ -217,11 +204,11 @@ _FORMULAS: dict[str, Any] = {
 
 RULES: dict[str, Rule] = {
     **dict.fromkeys(_OPERATORS, _one_operator),
-    **{name: expansion(formula) for name, formula in _FORMULAS.items()},
+    **{name: formula(function) for name, function in _FORMULAS.items()},
     **dict.fromkeys(["shift_left", "shift_right_arithmetic", "shift_right_logical"], _shift),
     "convert_element_type": _convert,
     "div": _divide,
-    "integer_pow": expansion(_integer_power, "y"),
+    "integer_pow": formula(_integer_power, "y"),
     "pow": _power,
     "rem": _divide,
     "round": _round,

@@ -4,6 +4,7 @@ Each finds the positions of its entries in the flattened array. For constant ind
 """
 
 import math
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -50,7 +51,7 @@ def _flat_with_spare(op: Operation, x: Value, spare: float) -> Value:
     return op.call(lambda x: jnp.append(x, jnp.full(1, spare, x.dtype)), x)
 
 
-def _gather(op: Operation, x: Value, indices: Value) -> str:
+def _gather(op: Operation, x: Value, indices: Value) -> Rows | str:
     numbers, window = op.params["dimension_numbers"], op.params["slice_sizes"]
     clips = op.params["mode"] != lax.GatherScatterMode.FILL_OR_DROP
     positions = op.call(lambda indices: _positions(x.shape, indices, numbers, window, clips=clips), indices)
@@ -59,7 +60,8 @@ def _gather(op: Operation, x: Value, indices: Value) -> str:
         return op.graph.add("Gather", entries, positions, axis=0)
     if not isinstance(positions, Rows):
         return op.graph.add("Gather", entries, positions, axis=1)
-    return op.reshape(op.graph.add("GatherElements", entries, op.flat(positions), axis=1), op.shape)
+    gathered = op.graph.add("GatherElements", entries, op.flat(positions), axis=1)
+    return op.reshape(Rows(gathered, (math.prod(op.shape),), op.dtype), op.shape)
 
 
 def _scatter(op: Operation, x: Value, indices: Value, updates: Value) -> Value:
@@ -84,7 +86,8 @@ def _as_gather(
     lengths = (updates_shape[axis] for axis in numbers.update_window_dims)
     single_axes = (*numbers.inserted_window_dims, *numbers.operand_batching_dims)
     window = tuple(1 if axis in single_axes else next(lengths) for axis in range(rank))
-    return lax.GatherDimensionNumbers(*numbers), window  # their fields correspond
+    fields: list[Any] = list(numbers)  # a gather's correspond to them, in order
+    return lax.GatherDimensionNumbers(*fields), window
 
 
 def _dynamic_slice(op: Operation, x: Value, *starts: Value) -> Value:
@@ -107,8 +110,8 @@ def _dynamic_update_slice(op: Operation, x: Value, update: Value, *starts: Value
 
 
 RULES: dict[str, Rule] = {
-    **dict.fromkeys(_SCATTERS, _scatter),
     "dynamic_slice": _dynamic_slice,
     "dynamic_update_slice": _dynamic_update_slice,
     "gather": _gather,
 }
+RULES |= dict.fromkeys(_SCATTERS, _scatter)

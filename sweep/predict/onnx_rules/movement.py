@@ -1,24 +1,20 @@
 """Rules for the primitives that move entries to places which are the same in every row."""
 
-import itertools
 import math
-from collections.abc import Sequence
 
-import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
 
 from sweep.engine.interpreter import bind
 from sweep.predict.onnx_graph import Rows
-from sweep.predict.onnx_rules.operation import Operation, Rule, Value, after_rows, expansion
+from sweep.predict.onnx_rules.operation import Operation, Rule, Value, after_rows
 
 
-def _reshape(op: Operation, x: Rows) -> str:
+def _reshape(op: Operation, x: Rows) -> Rows:
     order = op.params.get("dimensions") if op.equation.primitive.name == "reshape" else None
     return op.reshape(op.call(lambda x: x.transpose(order), x) if order else x, op.shape)
 
 
-def _transpose(op: Operation, x: Rows) -> str:
+def _transpose(op: Operation, x: Rows) -> Rows | str:
     order = op.params["permutation"]
     long_axes = [axis for axis in order if x.shape[axis] != 1]
     if long_axes == sorted(long_axes):
@@ -26,7 +22,7 @@ def _transpose(op: Operation, x: Rows) -> str:
     return op.graph.add("Transpose", x, perm=[0, *after_rows(order)])
 
 
-def _broadcast(op: Operation, x: Rows) -> str:
+def _broadcast(op: Operation, x: Rows) -> Rows | str:
     axes = op.params["broadcast_dimensions"]
     ordered = op.call(lambda x: x.transpose(np.argsort(axes)), x) if list(axes) != sorted(axes) else x
     lengths = dict(zip(axes, x.shape, strict=True))
@@ -61,32 +57,19 @@ def _rearrange(op: Operation, *operands: Value) -> str:
     return op.graph.add("Gather", entries, np.asarray(bind(op.equation, positions)), axis=1)
 
 
-def _split(x: Array, sizes: Sequence[int], axis: int) -> list[Array]:
-    edges = itertools.accumulate(sizes, initial=0)
-    return [lax.slice_in_dim(x, start, end, axis=axis) for start, end in itertools.pairwise(edges)]
-
-
-def _stack(op: Operation, *parts: Value) -> Value:
-    axis = op.params["axis"]
-    return op.call(
-        lambda parts: lax.concatenate([jnp.expand_dims(part, axis) for part in parts], axis), parts
-    )
-
-
 def _unstack(op: Operation, x: Rows) -> list[str]:
     axis = op.params["axis"]
     return [op.graph.add("Gather", x, index, axis=axis + 1) for index in range(x.shape[axis])]
 
 
 RULES: dict[str, Rule] = {
-    **dict.fromkeys(["pad", "rev", "tile"], _rearrange),
+    **dict.fromkeys(["pad", "rev"], _rearrange),
+    **dict.fromkeys(["split", "stack", "tile"], Operation.expand),
     "broadcast_in_dim": _broadcast,
     "concatenate": _concatenate,
     "reshape": _reshape,
     "slice": _slice,
-    "split": expansion(_split, "sizes", "axis"),
     "squeeze": _reshape,
-    "stack": _stack,
     "transpose": _transpose,
     "unstack": _unstack,
 }

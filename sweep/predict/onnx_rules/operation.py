@@ -9,6 +9,7 @@ import numpy as np
 from jax.extend.core import JaxprEqn
 
 from sweep.engine import interpreter
+from sweep.engine.expansions import EXPANSIONS
 from sweep.predict.onnx_graph import Graph, Rows
 
 type Value = Any  # `Rows`, or a constant array
@@ -25,7 +26,7 @@ class Operation(NamedTuple):
     graph: Graph
     equation: JaxprEqn
     n_rows: str  # the name of a vector that holds the number of rows
-    translate: interpreter.Rule  # any other equation
+    translate: interpreter.Rule  # does any other equation
 
     @property
     def params(self) -> dict[str, Any]:
@@ -34,7 +35,7 @@ class Operation(NamedTuple):
     @property
     def shape(self) -> Shape:
         """The shape of its first result, for one row."""
-        return self.equation.outvars[0].aval.shape  # type: ignore[attr-defined]
+        return interpreter.shape_of(self.equation.outvars[0])
 
     @property
     def dtype(self) -> np.dtype[Any]:
@@ -53,17 +54,25 @@ class Operation(NamedTuple):
         results = self.run(traced, jax.tree.leaves(operands))
         return jax.tree.unflatten(jax.tree.structure(result_types), results)
 
-    def reshape(self, value: Rows | str, shape: Shape) -> str:
+    def expand(self, *operands: Value) -> Any:
+        """Translates the simpler primitives that the engine writes this one with."""
+        name = self.equation.primitive.name
+        results = self.call(lambda arrays: EXPANSIONS[name](self.equation, arrays), list(operands))
+        if results is None:
+            raise NoOnnxForm(f'"{name}" of this size and type')
+        return results
+
+    def reshape(self, x: Rows, shape: Shape) -> Rows:
         """Gives each row's array another shape."""
-        if isinstance(value, Rows) and value.shape == shape:
-            return value.name
-        return self.graph.add("Reshape", value, np.array([-1, *shape], np.int64))
+        if x.shape == shape:
+            return x
+        return Rows(self.graph.add("Reshape", x, np.array([-1, *shape], np.int64)), shape, x.dtype)
 
     def with_rows(self, value: Value) -> Rows:
         """Repeats a constant for every row. `Rows` stay as they are."""
         return with_rows(self.graph, self.n_rows, value)
 
-    def flat(self, value: Value) -> str:
+    def flat(self, value: Value) -> Rows:
         """Returns a matrix that holds each row's array as a vector."""
         return self.reshape(self.with_rows(value), (math.prod(value.shape),))
 
@@ -72,7 +81,7 @@ class Operation(NamedTuple):
 type Rule = Callable[..., Any]
 
 
-def expansion(function: Callable[..., Any], *param_names: str) -> Rule:
+def formula(function: Callable[..., Any], *param_names: str) -> Rule:
     """Makes a rule of a JAX function, which takes a primitive's operands and then the named parameters."""
 
     def rule(op: Operation, *operands: Value) -> Any:

@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array, lax
 
 from sweep.predict.onnx_graph import Rows
-from sweep.predict.onnx_rules.operation import NoOnnxForm, Operation, Rule, Shape, Value
+from sweep.predict.onnx_rules.operation import Operation, Rule, Shape, Value
 
 
 def _product(op: Operation, left: Value, right: Value) -> Value:
@@ -54,26 +54,21 @@ def _grouped(x: Array, groups: list[Sequence[int]]) -> Array:
 
 def _convolution(op: Operation, x: Value, kernel: Value) -> Value:
     """Does a convolution with the axes in ONNX's order: batch, channels and then space."""
+    if isinstance(kernel, Rows) or op.params["batch_group_count"] != 1 or not op.params["window_strides"]:
+        return op.expand(x, kernel)
     numbers = op.params["dimension_numbers"]
-    if op.params["batch_group_count"] != 1:
-        raise NoOnnxForm('"conv_general_dilated" with groups of the batch')
     x = op.call(lambda x: _dilated(x.astype(op.dtype).transpose(numbers.lhs_spec), op.params), x)
-    kernel = op.call(lambda kernel: kernel.astype(op.dtype).transpose(numbers.rhs_spec), kernel)
+    convolved = op.graph.add(
+        "Conv",
+        op.reshape(x, x.shape[1:]),  # the rows join the batch
+        kernel.astype(op.dtype).transpose(numbers.rhs_spec),
+        strides=op.params["window_strides"],
+        dilations=op.params["rhs_dilation"],
+        pads=np.maximum(op.params["padding"], 0).T.ravel().tolist(),
+        group=op.params["feature_group_count"],
+    )
     shape = tuple(op.shape[axis] for axis in numbers.out_spec)
-    pads = np.maximum(np.reshape(op.params["padding"], (-1, 2)), 0)
-    if isinstance(kernel, Rows) or len(shape) == 2:
-        result = op.call(lambda x, kernel: _sum_of_shifts(x, kernel, pads, shape, op.params), x, kernel)
-    else:
-        convolved = op.graph.add(
-            "Conv",
-            op.reshape(x.name, x.shape[1:]),  # the rows join the batch
-            kernel,
-            strides=op.params["window_strides"],
-            dilations=op.params["rhs_dilation"],
-            pads=pads.T.ravel().tolist(),
-            group=op.params["feature_group_count"],
-        )
-        result = Rows(op.reshape(convolved, shape), shape, op.dtype)
+    result = op.reshape(Rows(convolved, shape[1:], op.dtype), shape)
     return op.call(lambda result: result.transpose(np.argsort(numbers.out_spec)), result)
 
 
@@ -82,22 +77,6 @@ def _dilated(x: Array, params: dict[str, Any]) -> Array:
     edges = zip(params["padding"], params["lhs_dilation"], strict=True)
     config = [(min(before, 0), min(after, 0), dilation - 1) for (before, after), dilation in edges]
     return lax.pad(x, np.zeros((), x.dtype), [(0, 0, 0), (0, 0, 0), *config]) if np.any(config) else x
-
-
-def _sum_of_shifts(x: Array, kernel: Array, pads: np.ndarray, shape: Shape, params: dict[str, Any]) -> Array:
-    """Convolves with a product for each place in the kernel, which may then depend on the row."""
-    n_groups = params["feature_group_count"]
-    n_batch, _, *space = shape
-    strides = np.array(params["window_strides"], int)
-    padded = jnp.pad(x, [(0, 0), (0, 0), *pads.tolist()])
-    total = jnp.zeros(shape, x.dtype)
-    for place in np.ndindex(kernel.shape[2:]):
-        starts = np.multiply(place, params["rhs_dilation"])
-        window = map(slice, starts, starts + (np.array(space) - 1) * strides + 1, strides, strict=True)
-        shifted = padded[:, :, *window].reshape(n_batch, n_groups, kernel.shape[1], -1)
-        weights = kernel[:, :, *place].reshape(n_groups, -1, kernel.shape[1])
-        total += jnp.einsum("bgis,goi->bgos", shifted, weights).reshape(shape)
-    return total
 
 
 RULES: dict[str, Rule] = {"conv_general_dilated": _convolution, "dot_general": _product}

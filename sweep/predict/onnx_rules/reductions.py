@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array, lax
 
 from sweep.predict.onnx_graph import Rows
-from sweep.predict.onnx_rules.operation import NoOnnxForm, Operation, Rule, Value, after_rows, expansion
+from sweep.predict.onnx_rules.operation import NoOnnxForm, Operation, Rule, Value, after_rows, formula
 
 type _Combine = Callable[[Array, Array], Array]
 
@@ -119,12 +119,13 @@ RULES: dict[str, Rule] = {
     **dict.fromkeys(_OPERATORS, _reduce),
     **dict.fromkeys(_POOLS, _pool),
     **{
-        name: expansion(functools.partial(_cumulate, combine), "axis", "reverse")
+        name: formula(functools.partial(_cumulate, combine), "axis", "reverse")
         for name, combine in _CUMULATIVE.items()
     },
     "argmax": functools.partial(_index_of_extreme, "ArgMax"),
     "argmin": functools.partial(_index_of_extreme, "ArgMin"),
     "cumsum": _cumulative_sum,
+    "select_and_scatter_add": Operation.expand,
     "sort": _sort,
     "top_k": _top_k,
 }

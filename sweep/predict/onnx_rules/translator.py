@@ -89,7 +89,8 @@ def _users_line(equations: list[JaxprEqn]) -> str:
     """Names the first of the user's lines that these equations come from, if any."""
     for equation in equations:
         traceback = equation.source_info.traceback
-        for frame in traceback.frames if traceback else []:
+        frames: list[Any] = traceback.frames if traceback else []
+        for frame in frames:
             if is_users_file(frame.file_name):
                 return f'\n  File "{frame.file_name}", line {frame.line_num}'
     return ""
