@@ -30,6 +30,7 @@ def whole(x):
 
 
 def with_jumps(x):
+    bits = lax.bitcast_convert_type(x * np.float32([1, 2**-100, 2**126]), jnp.int32)
     return {
         "lax.round": lax.round(x),
         "jnp.round": jnp.round(x),
@@ -45,7 +46,9 @@ def with_jumps(x):
         "integer division": [lax.div(whole(x), -2), lax.div(7, whole(x)), whole(x) // 3],
         "integer remainder": [lax.rem(whole(x), -2), lax.rem(7, whole(x)), whole(x) % 3],
         "bits": [whole(x) & 6, whole(x) | 1, ~whole(x) ^ 5],
-        "shifts": [whole(x) << 9, whole(x) >> 1, lax.shift_right_logical(whole(x), 20)],
+        "shifts": [whole(x) << 9, whole(x) >> 1, lax.shift_right_logical(whole(x), 20), 5 << whole(x)],
+        "bits of floats": [bits >> 16, bits & 0xFFFF, lax.bitcast_convert_type(bits ^ 5, jnp.float32)],
+        "signs": [jnp.copysign(3.0, -x), jnp.signbit(x), jnp.ldexp(x, 3)],
         "booleans": [jnp.where(x > 1, x > 2, x < 0), (x > 0) > (x > 1), jnp.maximum(x > 1, x < 0) ^ (x != 2)],
         "finite": [jnp.isfinite(1 / x), jnp.isnan(jnp.sqrt(x)), jnp.isinf(1 / x)],
     }
@@ -63,7 +66,7 @@ def smooth(x):
         "near 0": [jnp.expm1(x * 1e-6) / 1e-6, jnp.log1p(x * 1e-6) / 1e-6],
         "powers": [x**0, x**5, x**-2, abs(x) ** x[0], abs(x) ** whole(x), lax.rsqrt(abs(x))],
         "atan2": [jnp.arctan2(x, x[::-1]), jnp.arctan2(x * 0, x[::-1]), jnp.arctan2(x, 0.0)],
-        "erf": [lax.erf(x), lax.erfc(x)],
+        "erf": [lax.erf(x), lax.erfc(x), jax.scipy.special.ndtr(x)],
         "polyval": jnp.polyval(x[:3], x),
         "derivative": jax.grad(lambda x: jnp.tanh(x @ weights(24, 3)).prod())(x),
     }

@@ -11,7 +11,7 @@ from jax import Array, lax
 
 from sweep.predict.onnx_graph import Rows
 from sweep.predict.onnx_rules.masks import add_elementwise
-from sweep.predict.onnx_rules.operation import NoOnnxForm, Operation, Rule, Value, formula
+from sweep.predict.onnx_rules.operation import Operation, Rule, Value, formula
 
 # The primitives whose ONNX operator has the same name, capitalised.
 _SAME_NAME = """
@@ -119,23 +119,6 @@ def _round_away_from_zero(x: Array) -> Array:
     return jnp.where(x - to_even == signed_half, x + signed_half, to_even)
 
 
-def _shift(op: Operation, x: Value, n_bits: Value) -> Value:
-    """Shifts by a constant number of bits, as a multiplication or a division."""
-    name = op.equation.primitive.name
-    if isinstance(n_bits, Rows):
-        raise NoOnnxForm(f'"{name}" by a number of bits that depends on the row')
-    add, cast = op.graph.add, op.graph.cast
-    x = op.reshape(x, x.shape or (1,) * len(op.shape))
-    width = 8 * op.dtype.itemsize
-    factor = 2 ** np.minimum(n_bits, width).astype(np.int64)
-    if name == "shift_right_arithmetic":
-        wide = cast(cast(x, f"int{width}"), np.int64)
-        whole = add("Sub", wide, add("Mod", wide, factor))  # so that the division rounds down
-        return cast(add("Div", whole, factor), op.dtype)
-    wide = cast(cast(x, f"uint{width}"), np.int64)
-    return cast(add("Mul" if name == "shift_left" else "Div", wide, factor), op.dtype)
-
-
 def _expm1(x: Array) -> Array:
     """Computes eˣ - 1 without losing its digits near 0."""
     return jnp.tanh(x / 2) * (jnp.exp(x) + 1)
@@ -149,11 +132,11 @@ def _log1p(x: Array) -> Array:
 
 
 def _atan2(y: Array, x: Array) -> Array:
-    half_turn = jnp.where(_is_negative(y), -math.pi, math.pi)
-    return jnp.atan(jnp.where(y == 0, 0, y / x)) + jnp.where(_is_negative(x), half_turn, 0)
+    half_turn = jnp.where(is_negative(y), -math.pi, math.pi)
+    return jnp.atan(jnp.where(y == 0, 0, y / x)) + jnp.where(is_negative(x), half_turn, 0)
 
 
-def _is_negative(x: Array) -> Array:
+def is_negative(x: Array) -> Array:
     """Tells whether the sign bit is set, as it is in -0."""
     return (x < 0) | (1 / x < 0)
 
@@ -205,7 +188,6 @@ _FORMULAS: dict[str, Any] = {
 RULES: dict[str, Rule] = {
     **dict.fromkeys(_OPERATORS, _one_operator),
     **{name: formula(function) for name, function in _FORMULAS.items()},
-    **dict.fromkeys(["shift_left", "shift_right_arithmetic", "shift_right_logical"], _shift),
     "convert_element_type": _convert,
     "div": _divide,
     "integer_pow": formula(_integer_power, "y"),

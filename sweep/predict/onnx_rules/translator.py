@@ -11,12 +11,14 @@ from sweep.engine.interpreter import bind, interpret
 from sweep.errors import InputError
 from sweep.plugins.modules import is_users_file
 from sweep.predict.onnx_graph import Graph, Rows
-from sweep.predict.onnx_rules import control, elementwise, indexing, movement, products, reductions
+from sweep.predict.onnx_rules import bits, control, elementwise, indexing, movement, products, reductions
 from sweep.predict.onnx_rules.operation import NoOnnxForm, Operation, Rule, Value, typed, with_rows
 
-_RULES: dict[str, Rule] = (
-    control.RULES | elementwise.RULES | indexing.RULES | movement.RULES | products.RULES | reductions.RULES
-)
+_RULES: dict[str, Rule] = {
+    name: rule
+    for module in (bits, control, elementwise, indexing, movement, products, reductions)
+    for name, rule in module.RULES.items()
+}
 
 
 def translate(graph: Graph, function: Callable[[Any], Any], x: Rows) -> Rows:
