@@ -27,14 +27,13 @@ class Constants(NamedTuple):
 
 class Objective(NamedTuple):
     model: TrainableModel
-    loss: str
+    loss: str  # a built-in one's name, or the fingerprint of a user's loss or objective
     plugins: tuple[Bound, ...]  # of the model and the loss
 
     @classmethod
     def for_evaluation(cls, spec: StepSpec) -> Objective:
         """Leaves out all that only training needs, so that more programs share an evaluation."""
-        optimizer = spec.compile_key.optimizer
-        plugins = tuple(plugin for plugin in spec.plugins if plugin.fingerprint != optimizer)
+        plugins = tuple(plugin for plugin in spec.plugins if plugin.role not in ("optimizer", "schedule"))
         return cls(build_model(spec.model, plugins), spec.compile_key.loss, plugins)
 
     @classmethod
@@ -51,10 +50,18 @@ class Objective(NamedTuple):
         keys: RowKey | None = None,
     ) -> tuple[Float[Array, "row unit"], Float[Array, "row"]]:
         """Applies the model to each row. `keys` are for training, and differ only in their `row`."""
-        apply = self.model.bind(constants.model, constants.options)
+        options = constants.options
+        plugin = next((plugin for plugin in self.plugins if plugin.fingerprint == self.loss), None)
+        objective = plugin if plugin and plugin.role == "objective" else None
+
+        def of_row(x: Array, y: Array, key: RowKey | None) -> tuple[Array, Array | None]:
+            network = self.model.network(params, constants.model, options, key)
+            return network(x), plugged.objective(objective, options, network, x, y) if objective else None
+
         key_axes = None if keys is None else RowKey(seed=None, step=None, row=0)  # type: ignore[arg-type]
-        outputs = jax.vmap(apply, (None, 0, key_axes))(params, inputs, keys)
-        losses = plugged.loss_function(self.loss, self.plugins, constants.options)(outputs, targets)
+        outputs, losses = jax.vmap(of_row, (0, 0, key_axes))(inputs, targets, keys)
+        if losses is None:
+            losses = plugged.loss_function(self.loss, self.plugins, options)(outputs, targets)
         if constants.class_weights is not None:
             losses *= (targets * constants.class_weights).sum(axis=1)
         return outputs, losses

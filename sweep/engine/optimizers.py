@@ -25,7 +25,7 @@ def build_optimizer(
     hyperparams = run.hyperparams
     decay_mask = build_model(spec.model, spec.plugins).decay_mask
     has_l2 = "weight_decay" in spec.features and "weight_decay" not in _own_arguments(spec)
-    rate_factor = _schedule_factor(hyperparams, step) if "schedule" in spec.features else 1.0
+    rate_factor = _schedule_factor(spec, run, step) if "schedule" in spec.features else 1.0
 
     def regularised_loss(params: Params) -> Array:
         assert batch_loss is not None
@@ -67,6 +67,8 @@ def _built_in(
     own = _own_arguments(spec)
     arguments: dict[str, Any] = {name: value for name, value in hyperparams.items() if name in own}
     arguments["learning_rate"] *= rate_factor
+    if spec.compile_key.optimizer == "muon":
+        return optax.contrib.muon(beta=arguments.pop("momentum"), **arguments)
     if "momentum" in own and "momentum" not in spec.features:
         arguments["momentum"] = None  # keeps no trace
     if "nesterov" in own:
@@ -80,25 +82,34 @@ def _built_in(
 
 def _plugged(spec: StepSpec, run: Run, rate_factor: Array | float = 1.0) -> PluggedOptimizer:
     plugin = plugged.find(spec.compile_key.optimizer, spec.plugins)
-    return PluggedOptimizer(plugin, run.constants.options, rate_factor)
+    model = build_model(spec.model, spec.plugins)
+    return PluggedOptimizer(plugin, run.constants.options, model.to_users_tree, rate_factor)
 
 
 def _with_loss(optimizer: PluggedOptimizer, loss: Callable[[Params], Array]) -> optax.GradientTransformation:
     """Passes what a line search needs. The compiler drops it where the optimizer does not look at it."""
 
     def update(gradient: Params, state: Any, params: Params) -> tuple[Params, Any]:
-        return optimizer.update(gradient, state, params, value=loss(params), grad=gradient, value_fn=loss)
+        return optimizer.update(gradient, state, params, value=loss(params), value_fn=loss)
 
     return optax.GradientTransformation(optimizer.init, update)
 
 
-def _schedule_factor(hyperparams: Hyperparams, step: Array) -> Array:
-    """Computes Optax's warm-up and decay curves, with the kind of curve and its lengths as data."""
+def _schedule_factor(spec: StepSpec, run: Run, step: Array) -> Array:
+    """Computes the factor on the rate: a linear warm-up, and then a curve over the steps that are left."""
+    hyperparams = run.hyperparams
     progress = step.astype(jnp.float32) / hyperparams["total_steps"]
     warmup = hyperparams["warmup"]
     decay_progress = (progress - warmup) / (1 - warmup)
-    curves = {"cosine": (1 + cospi(decay_progress)) / 2, "linear": 1 - decay_progress}
-    factor = jnp.ones_like(decay_progress)
-    for name, curve in curves.items():
-        factor = jnp.where(hyperparams["schedule"] == SCHEDULES.index(name), curve, factor)
+    if spec.compile_key.own_schedule:
+        plugin = plugged.find(spec.compile_key.own_schedule, spec.plugins)
+        if "warmup" in (*plugin.fixed, *plugin.traced):
+            return plugged.schedule(plugin, run.constants.options, progress)
+        factor = plugged.schedule(plugin, run.constants.options, decay_progress)
+    else:
+        # Optax's curves, with the kind of curve as data.
+        curves = {"cosine": (1 + cospi(decay_progress)) / 2, "linear": 1 - decay_progress}
+        factor = jnp.ones_like(decay_progress)
+        for name, curve in curves.items():
+            factor = jnp.where(hyperparams["schedule"] == SCHEDULES.index(name), curve, factor)
     return jnp.where(progress < warmup, progress / warmup, factor)

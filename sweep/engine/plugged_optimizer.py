@@ -31,20 +31,29 @@ class PluggedOptimizer(NamedTuple):
 
     plugin: Bound
     options: Options
+    to_users_tree: Callable[[Params], Any]  # the user's optimizer sees the user's model's own pytree
     factor: Array | float = 1.0  # the schedule's, at this step
 
     def init(self, params: Any) -> list[Array]:
         with self.plugin.packed.opened() as function:
-            return _to_arrays(self._build(function).init(params))
+            return _to_arrays(self._build(function).init(self.to_users_tree(params)))
 
     def update(
-        self, gradients: Any, leaves: list[Array], params: Any, **extra: Any
+        self,
+        gradients: Any,
+        leaves: list[Array],
+        params: Any,
+        value: Array,
+        value_fn: Callable[[Params], Array],
     ) -> tuple[Params, list[Array]]:
         """Takes one step.
 
         A schedule scales the updates, since the rate may be kept in the state.
         That would pull two sets of weights apart, so there it scales the rate.
         """
+        structure = jax.tree.structure(params)
+        gradients, params = self.to_users_tree(gradients), self.to_users_tree(params)
+        extra = {"value": value, "grad": gradients, "value_fn": lambda tree: value_fn(_as(structure, tree))}
         with self.plugin.packed.opened() as function:
             optimizer = self._build(function)
             state = _from_arrays(leaves, like=optimizer.init(params))
@@ -62,31 +71,40 @@ class PluggedOptimizer(NamedTuple):
                     "its update must return changes shaped like the weights, and a state like init's."
                 )
             new_leaves = [new.astype(old.dtype) for new, old in zip(new_leaves, leaves, strict=True)]
-            return optax.tree.scale(factor, updates), new_leaves
+            return _as(structure, optax.tree.scale(factor, updates)), new_leaves
 
     def has_own_weights(self, params: Any) -> bool:
         """Whether it takes gradients at one set of weights, and has another for evaluation."""
         with self.plugin.packed.opened() as function:
-            state = jax.eval_shape(lambda params: self._build(function).init(params), params)
+            state = jax.eval_shape(
+                lambda params: self._build(function).init(self.to_users_tree(params)), params
+            )
             return bool(_parts_with_own_weights(state))
 
     def evaluated(self, leaves: list[Array], params: Params) -> Params:
         """Returns the weights to score and keep."""
+        structure = jax.tree.structure(params)
+        params = self.to_users_tree(params)
         with self.plugin.packed.opened() as function:
             state = _from_arrays(leaves, like=self._build(function).init(params))
             for part in _parts_with_own_weights(state):
                 params = _EVALUATED[type(part)](part, params)
-            return params
+            return _as(structure, params)
 
     def _build(self, function: Function, factor: Array | float | None = None) -> Any:
         """Calls the user's function, with the rate scaled by `factor`, and returns its transformation."""
-        arguments = self.plugin.fixed | {name: self.options[name] for name in self.plugin.traced}
+        arguments = self.plugin.arguments(self.options)
         rate = arguments.pop("learning_rate")
         optimizer = call_with_rate(function, function, rate if factor is None else rate * factor, **arguments)
         if not (hasattr(optimizer, "init") and hasattr(optimizer, "update")):
             raise ContractError(f"it must return an Optax transformation, not {type(optimizer).__name__}.")
         is_lookahead = getattr(optimizer.init, "__qualname__", "").startswith("lookahead.")
         return _on_plain_weights(optimizer) if is_lookahead else optimizer
+
+
+def _as(structure: Any, tree: Any) -> Params:
+    """Puts the arrays of the user's pytree back into the engine's."""
+    return jax.tree.unflatten(structure, jax.tree.leaves(tree))
 
 
 def _call_update(update: Callable[..., Any], extra: dict[str, Any]) -> Any:

@@ -28,7 +28,7 @@ def stage(tile: Tile, facts: TargetFacts) -> Runs:
     total_steps = tile.timeline.epochs * spec.steps_per_epoch(tile.timeline.data.n_train)
     hyperparams = _as_float32(tile.hyperparams | {"total_steps": np.array(total_steps)})
     constants = Constants(
-        model=_model_of(tile).constants(tile.models, hyperparams),
+        model=_model_of(tile).constants(tile.run_settings),
         options=_as_float32(tile.options),
         class_weights=_class_weights(tile, facts) if "class_weight" in spec.features else None,
     )
@@ -45,7 +45,7 @@ def stage(tile: Tile, facts: TargetFacts) -> Runs:
 def starting_params(tile: Tile, *, blank: bool = False) -> Params:
     """Returns the runs' initial weights, on the host. `blank` skips the draws, and leaves them at 0."""
     model = _model_of(tile)
-    params = model.zeros(len(tile.seeds)) if blank else model.init(tile.models, tile.seeds, tile.hyperparams)
+    params = model.zeros(len(tile.seeds)) if blank else model.init(tile.run_settings)
     return _to_layout(tile.program, params)
 
 

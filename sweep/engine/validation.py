@@ -1,11 +1,9 @@
-"""Tries a plug-in out before anything trains, and hashes what it computes.
-
-The hash is of the compiler's input. That covers every helper and captured value, and no comment or path.
-"""
+"""Tries a plug-in out before anything trains, and hashes what it computes."""
 
 import contextlib
+import dataclasses
 import functools
-import hashlib
+import inspect
 import re
 from collections.abc import Callable
 from typing import Any
@@ -13,22 +11,25 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 from jax import Array
 
 from sweep.data.tasks.plugged import validate_task
+from sweep.engine.counting import count_layers
 from sweep.engine.cpu_device import on_cpu
 from sweep.engine.plugged_optimizer import PluggedOptimizer
-from sweep.nn import plugged
-from sweep.nn.model import Params
-from sweep.plugins.collection import PluginInfo, Request, fingerprint_of
+from sweep.engine.trials import ROWS, example_model, lower
+from sweep.nn import own_model, plugged
+from sweep.nn.hashing import hash_of, require_same_code
+from sweep.nn.tracing import trace_model
+from sweep.plugins.collection import DataContext, PluginInfo, Request
 from sweep.plugins.faults import ContractError, PluginError
-from sweep.plugins.packing import Bound, Packed, Traits
-from sweep.settings.model import HostParams, count_params, unflatten
+from sweep.plugins.packing import Bound, Traits
+from sweep.plugins.plugin import Function, learned_arguments, signature_of
+from sweep.settings.limits import MAX_PARAMS
+from sweep.settings.model import OwnModel
 
-_ROWS = 7
-_TRIAL_NAME = "<lambda>"  # it is in the text that is hashed
 _MATRIX_PRODUCT = re.compile(r"dot_general.*-> tensor<\d+x\d+x")
+_ROLES_WITH_PRODUCTS = ("activation", "loss", "optimizer")  # those whose products are not the model's
 
 
 def validate(request: Request) -> PluginInfo:
@@ -38,122 +39,103 @@ def validate(request: Request) -> PluginInfo:
 
 
 def _validate_traced(request: Request) -> PluginInfo:
-    """Validates an activation, a loss or an optimizer."""
-    packed = request.packed
+    """Validates a function that JAX traces."""
+    role, packed, arguments, context = request
     with packed.opened(recording=True) as function:
-        with_arguments = functools.partial(function, **request.arguments)
+        with_arguments = functools.partial(function, **arguments)
+        untraced = Bound("", packed, arguments, (), traits=_traits_of_signature(role, function))
         try:
-            plugin, code = _with_most_traced(request)
+            plugin, code = _with_most_traced(request, untraced)
         except PluginError:
-            if request.role == "activation":
+            if role == "activation":
                 _require_elementwise(with_arguments, None)
             raise
+        has_products = role in _ROLES_WITH_PRODUCTS and bool(_MATRIX_PRODUCT.search(code))
+        traits = plugin.traits._replace(has_products=has_products)
+        traced = {name: arguments[name] for name in plugin.traced}
+        probe: dict[str, Any] | None = None
         details = None
-        traits = Traits(has_products=bool(_MATRIX_PRODUCT.search(code)))
-        if request.role == "activation":
-            _require_elementwise(with_arguments, _bound(request))
-            traced = {name: request.arguments[name] for name in plugin.traced}
-            details = {"fixed": plugin.fixed, "traced": traced, "values": plugged.probe(plugin, traced)}
-        if request.role == "loss":
-            _require_rowwise(_bound(request), request.context)
-        if request.role == "optimizer":
-            optimizer = PluggedOptimizer(_bound(request), {})
-            traits = traits._replace(has_own_weights=optimizer.has_own_weights(_zero_params(request.context)))
-    return PluginInfo(_hash_of(packed, code), plugin.traced, packed.sources, details, traits)
+        if role == "activation":
+            _require_elementwise(with_arguments, untraced)
+            probe = {"fixed": plugin.fixed, "traced": traced, "values": plugged.probe(plugin, traced)}
+            if traits.learned:
+                probe["learned"] = {argument.name: argument.is_per_unit for argument in traits.learned}
+        if role == "model":
+            details, probe = _describe_model(plugin, context, traced)
+        if role == "loss":
+            _require_rowwise(untraced, context)
+        if role == "optimizer":
+            model, zeros = example_model(context)
+            optimizer = PluggedOptimizer(untraced, {}, model.to_users_tree)
+            traits = traits._replace(has_own_weights=optimizer.has_own_weights(zeros))
+    return PluginInfo(hash_of(packed, code), plugin.traced, packed.sources, details, traits, probe)
 
 
 def confirm(plugin: Bound) -> None:
-    """Hashes an activation, a loss or an optimizer again. That vouches for the traces of it just before."""
-    role, arguments, context = plugin.trial
+    """Hashes a plug-in again. That vouches for the traces of it just before.
 
-    def rehash() -> str:
-        _, code = _lower(Request(role, plugin.packed, arguments, context), plugin.traced)
-        return fingerprint_of(role, PluginInfo(_hash_of(plugin.packed, code), plugin.traced, {}))
-
-    plugin.require_same_hash(rehash, plugin.fingerprint, "a file, a library or a random number that it uses")
-
-
-def _hash_of(packed: Packed, code: str) -> str:
-    if "callback" in code or "jax.const" in code:  # the program leaves out some Python, or some array
-        code += packed.code_digest
-    return hashlib.sha256(code.encode()).hexdigest()
+    A model is left out: it is traced only once, and that trace is hashed.
+    """
+    role, _, context = plugin.trial
+    if role != "model":
+        require_same_code(plugin, lambda: lower(role, plugin, context))
 
 
-def _with_most_traced(request: Request) -> tuple[Bound, str]:
+def _traits_of_signature(role: str, function: Function) -> Traits:
+    if role == "activation":
+        return Traits(learned=learned_arguments(function))
+    if role != "metric":
+        return Traits()
+    parameters = signature_of(function).parameters.values()
+    n_required = sum(parameter.default is inspect.Parameter.empty for parameter in parameters)
+    return Traits(needs_rows=n_required > 1)
+
+
+def _with_most_traced(request: Request, untraced: Bound) -> tuple[Bound, str]:
     """Lowers a plug-in with as many of its numbers traced as it allows.
 
     A number that the function needs in Python, say for an `if`, is fixed: each value gets a compile.
+    A learned one must be traced.
     """
+
+    def with_traced(names: tuple[str, ...]) -> tuple[Bound, str]:
+        fixed = {name: value for name, value in request.arguments.items() if name not in names}
+        plugin = dataclasses.replace(untraced, fixed=fixed, traced=names)
+        return plugin, lower(request.role, plugin, request.context)
+
+    learned = tuple(argument.name for argument in untraced.traits.learned)
     numbers = sorted(name for name, value in request.arguments.items() if isinstance(value, float))
-    if numbers:
+    optional = [name for name in numbers if name not in learned]
+    if optional:
         with contextlib.suppress(PluginError):
-            return _lower(request, tuple(numbers))
-    plugin, code = _lower(request, ())
-    if len(numbers) > 1:
-        for name in numbers:
+            return with_traced(tuple(numbers))
+    plugin, code = with_traced(learned)
+    if len(optional) > 1:
+        for name in optional:
             with contextlib.suppress(PluginError):
-                plugin, code = _lower(request, (*plugin.traced, name))
+                plugin, code = with_traced((*plugin.traced, name))
     return plugin, code
 
 
-def _bound(request: Request, traced: tuple[str, ...] = ()) -> Bound:
-    fixed = {name: value for name, value in request.arguments.items() if name not in traced}
-    return Bound("", request.packed, fixed, traced)
-
-
-def _zero_params(widths: tuple[int, ...]) -> HostParams:
-    return unflatten(np.zeros(count_params(widths), np.float32), widths)
-
-
-def _lower(request: Request, traced: tuple[str, ...]) -> tuple[Bound, str]:
-    """Returns the StableHLO of a trial of the plug-in, without the code that no result needs.
-
-    That text is hashed into run ids. So a change to a trial retrains every run that has such a plug-in.
-    """
-    plugin = _bound(request, traced)
-    trial, inputs = _TRIALS[request.role](request.context)
-
-    def with_arguments(*arguments: Any) -> Any:
-        return arguments, trial(plugin, *arguments)  # as results too, so that each keeps its place
-
-    with_arguments.__name__ = _TRIAL_NAME
-    with request.packed.opened():
-        options = dict.fromkeys(traced, np.float32(0))
-        lowered = jax.jit(with_arguments).trace(options, inputs).lower(lowering_platforms=("cpu",))
-        return plugin, lowered.as_text()
-
-
-def _try_activation(plugin: Bound, options: plugged.Options, x: Array) -> Any:
-    return jax.value_and_grad(functools.partial(plugged.activate, plugin, options))(x)
-
-
-def _try_loss(plugin: Bound, options: plugged.Options, inputs: tuple[Array, Array]) -> Any:
-    outputs, targets = inputs
-    losses, pull_back = jax.vjp(lambda outputs: plugged.loss(plugin, options, outputs, targets), outputs)
-    return losses, pull_back(losses)
-
-
-def _try_optimizer(plugin: Bound, options: plugged.Options, inputs: tuple[Params, Params]) -> Any:
-    params, gradient = inputs
-    optimizer = PluggedOptimizer(plugin, options)
-    state = optimizer.init(params)
-    updates, new_state = optimizer.update(
-        gradient, state, params, value=_loss(params), grad=gradient, value_fn=_loss
-    )
-    return state, updates, new_state, optimizer.evaluated(new_state, params)
-
-
-def _loss(params: Params) -> Array:
-    """Stands for a network's loss, with its matrix products, if an optimizer looks at it."""
-    return optax.tree.norm([(layer["w"].T @ layer["w"], layer["b"]) for layer in params], squared=True)
-
-
-# For each role: from a request's context to the trial and its inputs.
-_TRIALS: dict[str, Callable[[Any], tuple[Callable[..., Any], Any]]] = {
-    "activation": lambda _: (_try_activation, np.float32(0)),
-    "loss": lambda n_outputs: (_try_loss, (np.zeros((_ROWS, n_outputs), np.float32),) * 2),
-    "optimizer": lambda widths: (_try_optimizer, (_zero_params(widths),) * 2),
-}
+def _describe_model(plugin: Bound, data: DataContext, traced: dict[str, float]) -> tuple[OwnModel, Any]:
+    """Returns a model's description, as yet without a fingerprint, and its probe."""
+    model = trace_model(plugin, data)
+    layers = count_layers(model, data.n_inputs, data.n_outputs)
+    description = OwnModel("", data.n_inputs, data.n_outputs, model.shapes, layers)
+    if description.n_params > MAX_PARAMS:
+        raise ContractError(f"it has {description.n_params:,} parameters, and the limit is {MAX_PARAMS:,}.")
+    for _, activation in data.activations:
+        _, arguments, _ = activation.trial
+        traced = traced | {name: arguments[name] for name in activation.traced}
+    probe = {
+        "fixed": plugin.fixed,
+        "traced": traced,
+        "n_inputs": data.n_inputs,
+        "n_outputs": data.n_outputs,
+        "shapes": model.shapes,
+        "values": own_model.probe(model, data.n_inputs, traced),
+    }
+    return description, probe
 
 
 def _require_elementwise(function: Callable[[Array], Array], plugin: Bound | None) -> None:
@@ -177,8 +159,8 @@ def _require_elementwise(function: Callable[[Array], Array], plugin: Bound | Non
 
 def _require_rowwise(plugin: Bound, n_outputs: int) -> None:
     """Refuses a loss that gives a batch other values than it gives each row alone."""
-    outputs = np.linspace(0.1, 0.9, _ROWS * n_outputs, dtype=np.float32).reshape(_ROWS, n_outputs)
-    targets = np.eye(_ROWS, n_outputs, dtype=np.float32)
+    outputs = np.linspace(0.1, 0.9, ROWS * n_outputs, dtype=np.float32).reshape(ROWS, n_outputs)
+    targets = np.eye(ROWS, n_outputs, dtype=np.float32)
 
     def together_and_alone(*arrays: Array) -> tuple[Array, Array]:
         return plugged.loss(plugin, {}, *arrays), plugged.loss_row_by_row(plugin, {}, *arrays)

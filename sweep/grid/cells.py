@@ -2,12 +2,21 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
+from sweep.data.dataset import DataShape
 from sweep.data.tasks.source import Data
 from sweep.plugins.packing import Bound
-from sweep.settings.model import ModelSpec
+from sweep.settings.model import CellModel
 from sweep.settings.values import Settings
+
+
+class ExtraMetric(NamedTuple):
+    """A metric that a grid's `metrics` asks for. It is no part of any id."""
+
+    name: str  # of its column, after the split's if it needs rows
+    needs_rows: bool
+    plugin: Bound | None = None  # None for a built-in one
 
 
 @dataclass(slots=True)
@@ -21,12 +30,17 @@ class Cell:
     plugins: tuple[Bound, ...]
     labels: dict[str, str]  # its case on each axis that only names its cases
     seeds: tuple[int, ...]
+    models: tuple[CellModel, ...]  # for each fold, since folds can differ in their inputs
+    metrics: tuple[ExtraMetric, ...]
 
     @property
-    def model(self) -> ModelSpec:
-        """The cell's model. Folds can differ in their inputs, and the largest counts."""
-        shape = max(self.data.shapes)
-        return ModelSpec.of(self.settings, shape.n_inputs, shape.n_outputs)
+    def model(self) -> CellModel:
+        """The cell's model, on the fold with the most inputs."""
+        return max(self.models, key=lambda model: model.n_inputs)
+
+    def model_on(self, shape: DataShape) -> CellModel:
+        """Returns the cell's model on a fold of this shape."""
+        return next(model for model in self.models if model.n_inputs == shape.n_inputs)
 
     @property
     def n_runs(self) -> int:
@@ -44,7 +58,7 @@ class Grid:
     labels: list[str]  # the axes that only name their cases
     sampled: list[str]  # the settings that [sample] draws
     options: dict[str, str]  # the settings that its plug-ins add, each with its plug-in's role
-    probes: dict[str, list[Any]]  # each plug-in activation's values at fixed points
+    probes: dict[str, list[Any]]  # each plugged activation's and model's values at fixed points
     functions: dict[str, str]  # a hash of the code of each plug-in
     folders: list[Path]  # where its plug-ins were looked for first
     n_merged: int  # combinations that differ from an earlier one only in the name of a file or function

@@ -9,15 +9,16 @@ from typing import Any
 from sweep._util.integers import ceil_div
 from sweep.data.tasks.source import Data
 from sweep.errors import InputError, suggest
+from sweep.grid.binding import bind_cell
 from sweep.grid.cells import Cell, Grid
 from sweep.grid.resources import Resources
 from sweep.grid.size import check_size
 from sweep.grid.tree import Axis, Block
 from sweep.settings.columns import OPTION_COLUMNS, run_measures
-from sweep.settings.declared import TRAINING_SETTINGS, Setting
+from sweep.settings.declared import Setting
 from sweep.settings.identity import cell_id
 from sweep.settings.limits import MAX_PARAMS, MAX_RECORDS, MAX_STEPS
-from sweep.settings.model import SHAPE_SETTING, ModelSpec
+from sweep.settings.model import SHAPE_SETTING, CellModel
 from sweep.settings.registry import OPTION_PREFIX
 from sweep.settings.resolve import apply_depth, count_records, resolve
 from sweep.settings.values import Settings, format_value
@@ -101,8 +102,8 @@ def _make_cell(
     plugins = resources.plugins
     try:
         data = resources.open_data(given)
-        layered, depth_applied = apply_depth(given)
-        training = resolve(TRAINING_SETTINGS, layered, data.facts, plugins.defaults)
+        layered, depth_applied = (given, None) if resources.has_own_model(given) else apply_depth(given)
+        training = resolve(resources.training_settings, layered, data.facts, plugins.defaults)
         settings = {**data.settings, **training}
         for key in overridden:
             if key in settings and key not in given:
@@ -111,10 +112,8 @@ def _make_cell(
                 )
         if "rank_by" in training:
             _check_metric(training["rank_by"], data)
-            training = {name: value for name, value in training.items() if name != "rank_by"}  # not in ids
-        model = ModelSpec.of(training, data.shapes[0].n_inputs, data.shapes[0].n_outputs)
-        _check_run_size(training, model, max(shape.n_train for shape in data.shapes))
-        training, bound = plugins.bind_training(training, model.widths)
+        binding = bind_cell(training, data, plugins)
+        _check_run_size(training, binding.models[0], max(shape.n_train for shape in data.shapes))
     except InputError:  # it names its own table or function
         raise
     except ValueError as error:
@@ -124,16 +123,28 @@ def _make_cell(
     applied = {key: key in settings for key in layered}
     if depth_applied is not None:
         applied["depth"] = depth_applied
+    if "metrics" not in plugins.roles:
+        settings.pop("metrics", None)
     if plugins.roles:
         settings = _keyed_by_column(settings)
-    labels = {axis.name: case for axis, case in picks if axis.is_label}
-    cell = Cell(cell_id({**data.content, **training}), data, settings, training, bound, labels, seeds)
+    cell = Cell(
+        cell_id({**data.content, **binding.training}, plugins.roles),
+        data,
+        settings,
+        binding.training,
+        binding.plugins,
+        labels={axis.name: case for axis, case in picks if axis.is_label},
+        seeds=seeds,
+        models=binding.models,
+        metrics=binding.metrics,
+    )
     return cell, applied
 
 
 def _merge_into(first: Cell, duplicate: Cell) -> None:
-    """Gives a cell the seeds of another with its id, and keeps only the labels that both have."""
+    """Gives a cell the seeds and metrics of another with its id, and keeps only the labels that both have."""
     first.labels = dict(first.labels.items() & duplicate.labels.items())
+    first.metrics = tuple(dict.fromkeys(first.metrics + duplicate.metrics))
     if first.seeds != duplicate.seeds:
         first.seeds = tuple(sorted({*first.seeds, *duplicate.seeds}))
 
@@ -167,12 +178,13 @@ def _keyed_by_column(by_name: Mapping[str, Any]) -> dict[str, Any]:
     return dict(zip(_column_names(by_name), by_name.values(), strict=True))
 
 
-def _check_run_size(training: Settings, model: ModelSpec, n_train: int) -> None:
+def _check_run_size(training: Settings, model: CellModel, n_train: int) -> None:
     steps_per_epoch = ceil_div(n_train, training["batch_size"])  # rounded up
     steps = training["epochs"] * steps_per_epoch
     records = count_records(training["record"], training["epochs"])
+    shape_key = SHAPE_SETTING if SHAPE_SETTING in training else "model"
     for key, count, what, limit, fix in [
-        (SHAPE_SETTING, model.n_params, "parameters", MAX_PARAMS, "Use fewer or narrower layers."),
+        (shape_key, model.n_params, "parameters", MAX_PARAMS, "Use fewer or narrower layers."),
         ("epochs", steps, "steps", MAX_STEPS, "Lower epochs, or raise batch_size."),
         ("record", records, "recorded epochs", MAX_RECORDS, "Lower record."),
     ]:

@@ -16,7 +16,7 @@ from sweep.settings.columns import CELL_COLUMNS, OPTION_COLUMNS, RUN_COLUMNS, ST
 from sweep.settings.declared import LISTS, NAMES, Setting
 from sweep.settings.limits import MAX_NESTING
 from sweep.settings.ranges import expand_range, is_range
-from sweep.settings.registry import GUESSED_SETTINGS
+from sweep.settings.registry import YIELDING_SETTINGS
 from sweep.settings.values import format_value, is_list
 
 Keys = Mapping[str, Setting]  # what a grid may set: sweep's own settings, and the options of its plug-ins
@@ -72,6 +72,8 @@ def require_setting(keys: Keys, key: Any, path: str, others: tuple[str, ...] = (
     """Raises unless `key` is a setting. `others` are further names that the message may suggest."""
     if key == "sample":
         raise InputError(f"{path}: [sample] belongs at the top level.")
+    if key in YIELDING_SETTINGS and key not in keys:
+        raise InputError(f"{path}: this grid's axes.{key} only labels its cases. Rename it to set {key}.")
     if key not in keys:
         fix = suggest(_SYNONYMS.get(key, str(key)), [*keys, *others])
         raise InputError(f"{path}: unknown setting. {fix}")
@@ -204,7 +206,7 @@ def _find_intended_setting(axis: Axis, keys: Keys) -> str | None:
     That is one with a similar name, if the cases are named after values of it but do not set it.
     """
     label = axis.name.lower()
-    names = [name for name in keys if name not in (*NAMES, *GUESSED_SETTINGS)]
+    names = [name for name in keys if name not in (*NAMES, *YIELDING_SETTINGS)]
     similar = difflib.get_close_matches(_SYNONYMS.get(label, label), names)
     if len(label) >= _MIN_ABBREVIATION:
         similar += [name for name in names if name.startswith(label)]

@@ -1,5 +1,8 @@
 """What a grid names outside itself: tables and functions, in files or as Python objects."""
 
+import contextlib
+import dataclasses
+import functools
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -9,10 +12,10 @@ from sweep.data.tasks.catalog import Catalog
 from sweep.data.tasks.source import Data
 from sweep.errors import InputError
 from sweep.plugins.collection import Plugins, Validator
-from sweep.settings.declared import DATA_SETTINGS, GRID_KEYS, PATHS, ROLES, Setting
-from sweep.settings.registry import GUESSED_SETTINGS, PLUGIN_NAME, TASKS
+from sweep.settings.declared import DATA_SETTINGS, GRID_KEYS, PATHS, ROLES, TRAINING_SETTINGS, Setting
+from sweep.settings.registry import MLP, PLUGIN_NAME, TASKS, YIELDING_SETTINGS
 from sweep.settings.resolve import resolve
-from sweep.settings.values import Settings, format_value, is_table
+from sweep.settings.values import Settings, format_value, is_table, text
 
 
 class Resources:
@@ -24,7 +27,7 @@ class Resources:
         # The key and path of each file that an override names. These start at the working directory.
         self.overridden: set[tuple[str, str]] = set()
         self.catalog = Catalog(self.plugins, self._locate)
-        # The settings in OVERRULING whose names this grid uses for label axes instead.
+        # The settings in YIELDING_SETTINGS whose names this grid uses for label axes instead.
         self._shadowed: set[str] = set()
         self._data: dict[tuple[tuple[str, Any], ...], Data] = {}
 
@@ -32,7 +35,21 @@ class Resources:
     def keys(self) -> dict[str, Setting]:
         """What this grid may set: the built-in settings, and the options of the plug-ins loaded so far."""
         built_in = {name: setting for name, setting in GRID_KEYS.items() if name not in self._shadowed}
-        return built_in | self.plugins.settings
+        opened = {name: _with_open_choice(GRID_KEYS[name]) for name in self.plugins.open_choices}
+        return built_in | opened | self.plugins.settings
+
+    @functools.cached_property
+    def training_settings(self) -> dict[str, Setting]:
+        """The settings of the network and its training, less those whose names are plug-ins' options.
+
+        It is for when all plug-ins are loaded.
+        """
+        keys = self.keys
+        names = (name for name in TRAINING_SETTINGS if name not in self.plugins.roles)
+        return {name: keys.get(name, TRAINING_SETTINGS[name]) for name in names}
+
+    def has_own_model(self, given: Settings) -> bool:
+        return "model" not in self.plugins.roles and given.get("model", MLP) != MLP
 
     def register(self, table: Mapping[Any, Any]) -> dict[Any, Any]:
         """Loads the plug-ins in a grid or its overrides, and returns it with names in place of objects."""
@@ -43,7 +60,9 @@ class Resources:
             elif key in PATHS:
                 value = self._register_tables(value)
             elif key == "axes" and isinstance(value, Mapping):
-                self._shadowed |= {name for name in GUESSED_SETTINGS if isinstance(value.get(name), Mapping)}
+                self._shadowed |= {
+                    name for name in YIELDING_SETTINGS if _is_label_axis(name, value.get(name))
+                }
             named[key] = self.register(value) if isinstance(value, Mapping) else value
         return named
 
@@ -97,3 +116,24 @@ class Resources:
     def _locate(self, key: str, name: str) -> Location:
         grid_folder, working_directory = self.folders
         return locate(name, working_directory if (key, name) in self.overridden else grid_folder)
+
+
+def _is_label_axis(name: str, axis: Any) -> bool:
+    """Tells whether an axis of a yielding setting's name is of labels: no case is named after a function."""
+    if not isinstance(axis, Mapping):
+        return False
+    names_function = (callable(case) or PLUGIN_NAME.fullmatch(str(case)) for case in axis)
+    return not (name in ROLES and any(names_function))
+
+
+def _with_open_choice(setting: Setting) -> Setting:
+    """Lets a setting of the MLP's take any text, for a user's model. The MLP's cells still check it."""
+
+    def parse(value: Any) -> Any:
+        with contextlib.suppress(ValueError):
+            return setting.parse(value)
+        return text(value)
+
+    return dataclasses.replace(
+        setting, parse=parse, fit=lambda value, cell: setting.fit(setting.parse(value), cell)
+    )

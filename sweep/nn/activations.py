@@ -10,7 +10,7 @@ from jax import Array
 
 from sweep.spec.model import PADDING
 
-Activation = Callable[[Array], Array]
+Activation = Callable[..., Array]  # of an array, and by name of any arguments that it learns
 
 # sin(πx) / x as a polynomial in x², highest power first: the Taylor series, exact to float32 for |x| <= 1/2.
 _SINE_SERIES = (-0.0073704309, 0.0821458866, -0.5992645293, 2.5501640399, -5.1677127800, 3.1415926536)
@@ -126,6 +126,7 @@ _ZERO_AT_ZERO: dict[str, Activation] = {
     "gelu": gelu,
     "silu": jax.nn.silu,
     "mish": mish,
+    "prelu": lambda x, slope: jnp.where(x > 0, x, slope * x),
 }
 ACTIVATIONS: dict[str, Activation] = _ZERO_AT_ZERO | {
     "sigmoid": jax.nn.sigmoid,

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -14,6 +15,11 @@ class RowKey(NamedTuple):
     seed: Array
     step: Array
     row: Array  # its place in the batch
+
+    def for_jax(self) -> Array:
+        """Returns a key for `jax.random`. Its two words only have to differ from those of other keys."""
+        words = [_mix(_mix(self.seed + 1) ^ self.step), self.row + self.seed * jnp.uint32(_GOLDEN_RATIO)]
+        return jax.random.wrap_key_data(jnp.stack(words), impl="threefry2x32")
 
 
 def dropout(rate: Array, key: RowKey, layer: int, x: Array) -> Array:

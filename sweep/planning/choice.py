@@ -89,7 +89,8 @@ def _merge(demands: list[Demand], costs: CostModel) -> list[_Estimate]:
     """Merges demands into groups, largest first or smallest first, whichever comes out faster."""
 
     def size_order(demand: Demand) -> tuple[object, ...]:
-        return -work_of(demand.spec).params, demand.spec.model.activations, -demand.spec.n_train
+        activations = [layer.activations for layer in demand.spec.model.layers]
+        return -work_of(demand.spec).params, activations, -demand.spec.n_train
 
     largest_first = sorted(demands, key=size_order)
     both_ways = (_merge_in_turn(order, costs) for order in (largest_first, largest_first[::-1]))

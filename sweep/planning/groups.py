@@ -11,7 +11,6 @@ from sweep.data.dataset import DataShape
 from sweep.grid import Cell
 from sweep.grid.order import RunOrder
 from sweep.settings.hyperparams import hyperparams_of, numbers_of
-from sweep.settings.model import ModelSpec
 from sweep.spec.model import RunModels
 from sweep.spec.program import Program, StepSpec
 from sweep.spec.results import NEVER, RunNames
@@ -86,8 +85,7 @@ class Group:
         self._hyperparams = hyperparams_of(settings)
         self._options = {name: numbers_of(settings, name) for name in traced_options}
         self._models, self._model_of_run_set = _factorize(
-            ModelSpec.of(run_set.cell.training, run_set.shape.n_inputs, run_set.shape.n_outputs)
-            for run_set in run_sets
+            run_set.cell.models[run_set.fold] for run_set in run_sets
         )
         self._data, data_of_run_set = _factorize((run_set.cell.data, run_set.fold) for run_set in run_sets)
         timelines, timeline_of_run_set = _factorize(run_set.timeline for run_set in run_sets)

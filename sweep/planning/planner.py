@@ -274,5 +274,5 @@ def _check_memory(program: Program, needed: int, available: int) -> None:
         raise InputError(
             f"A network of {program.spec.model} on {program.n_rows:,} rows, in "
             f"batches of {program.spec.batch_size:,}, needs about {gigabytes(needed)}, and there are "
-            f"{gigabytes(available)} for it. Lower hidden, n_train, batch_size or record."
+            f"{gigabytes(available)} for it. Lower the model's size, n_train, batch_size or record."
         )

@@ -11,7 +11,7 @@ from collections.abc import Iterable
 
 from sweep._util.integers import ceil_div
 from sweep.planning.work import step_bytes, work_of
-from sweep.spec.model import Dense
+from sweep.settings.model import Dense
 from sweep.spec.products import VECTOR, Effort, cheapest_way, moves, passes, product
 from sweep.spec.program import LayoutConfig, LayoutName, StepSpec
 
@@ -141,7 +141,7 @@ def _serial_terms(spec: StepSpec, config: LayoutConfig) -> dict[str, float]:
     model = spec.model
     rows = config.chunk
     counts = defaultdict[str, float](float, layers=len(model.layers), gathered=rows * passes(model.n_inputs))
-    for index, (fan_in, fan_out, _) in enumerate(model.layers):
+    for index, (fan_in, fan_out, *_) in enumerate(model.layers):
         is_transposed = index >= config.transposed_from
         prefix = "transposed " if is_transposed else ""
         for effort in _layer_efforts(index, fan_in, fan_out, config):

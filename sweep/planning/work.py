@@ -4,8 +4,9 @@ import functools
 from typing import NamedTuple
 
 from sweep._util.integers import ceil_div
+from sweep.settings.model import Dense
 from sweep.settings.registry import activation_entry, optimizer_entry
-from sweep.spec.model import PADDING, Dense
+from sweep.spec.model import PADDING
 from sweep.spec.program import StepSpec
 
 # CPU nanoseconds for one unit and row, or for one weight and step.
@@ -66,4 +67,4 @@ def even_chunk(batch_size: int, most: int) -> int:
 def _unit_cost(layer: Dense, has_dropout: bool) -> float:
     choice_cost = _CHOICE_COST if len(layer.activations) > 1 else 0
     cost = sum(activation_entry(name).cost + choice_cost for name in layer.activations if name != PADDING)
-    return cost + (_DROPOUT_COST if has_dropout else 0)
+    return cost + layer.unit_cost + (_DROPOUT_COST if has_dropout else 0)

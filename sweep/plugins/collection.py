@@ -21,9 +21,9 @@ from sweep.plugins.plugin import (
     options_of,
     with_imported,
 )
-from sweep.settings.declared import GRID_KEYS, ROLES, Default, Setting
+from sweep.settings.declared import GRID_KEYS, Default, Setting
 from sweep.settings.identity import digest
-from sweep.settings.registry import GUESSED_SETTINGS, PLUGIN_NAME
+from sweep.settings.model import SHAPE_SETTING, CellModel
 from sweep.settings.values import Settings
 
 # Functions that were passed as objects, by name and code digest. Models that this process loads find them
@@ -34,10 +34,26 @@ PASSED_FUNCTIONS: cachetools.LRUCache[tuple[str, str], Packed] = cachetools.LRUC
 class Request(NamedTuple):
     """Asks a worker to validate a plug-in with one cell's arguments."""
 
-    role: str  # "activation", "loss", "optimizer" or "task"
+    role: str  # a value of `ROLES`
     packed: Packed
     arguments: dict[str, Any]
-    context: Any  # the network's widths for an optimizer, its outputs for a loss, the problem for a task
+    context: Any  # what its trial needs, such as a `ModelContext`, a loss's outputs or a task's problem
+
+
+class ModelContext(NamedTuple):
+    """The model with which an objective, a metric or an optimizer is tried."""
+
+    model: CellModel
+    plugins: tuple[Bound, ...] = ()  # the model's own
+    n_rows: int = 0  # of the training split, for a metric
+
+
+class DataContext(NamedTuple):
+    """What a user's model is built for."""
+
+    n_inputs: int
+    n_outputs: int
+    activations: tuple[tuple[str, Bound], ...] = ()  # the plug-ins that its options name, by name
 
 
 class PluginInfo(NamedTuple):
@@ -46,8 +62,9 @@ class PluginInfo(NamedTuple):
     computation: str  # a hash of what it computes, for any values of the traced options
     traced: tuple[str, ...]  # the options that can vary by run without another compile
     sources: dict[str, Module]  # of the user's modules that it imported as it ran
-    details: Any = None  # an activation's probe, or a task's shape and classes
+    details: Any = None  # a model's description, or a task's shape and classes
     traits: Traits = Traits()
+    probe: Any = None  # some values of an activation or a model, to know it again by
 
 
 Validator = Callable[[Request], PluginInfo]
@@ -75,7 +92,8 @@ class Plugins:
     def __init__(self, folders: Sequence[Path], validate: Validator) -> None:
         self.settings: dict[str, Setting] = {}  # those that the plug-ins add
         self.roles: dict[str, str] = {}  # for each of those settings, the role of its plug-in
-        self.probes: dict[str, list[Any]] = {}  # some values of each activation, to know it again by
+        self.probes: dict[str, list[Any]] = {}  # of each activation and model, by name
+        self.open_choices: set[str] = set()  # the MLP's settings for which some model takes any text
         self._path = search_path(folders)
         self._validate = validate
         self._functions: dict[str, Function] = {}  # those that were passed as objects, by name
@@ -109,8 +127,10 @@ class Plugins:
             loaded = with_imported(name, self._path, pack)
         self._loaded[role, name] = loaded
         for key, option in loaded.options.items():
-            if key not in GRID_KEYS or key in GUESSED_SETTINGS:
+            if not option.is_shared:
                 self._add_setting(key, as_setting(option, name), role, name)
+            elif role == "model" and GRID_KEYS[key].kind is str and key != SHAPE_SETTING:
+                self.open_choices.add(key)
 
     def code_digests(self) -> dict[str, str]:
         """Returns a hash of each plug-in's code, and of the user's modules that it imported as it ran."""
@@ -120,6 +140,9 @@ class Plugins:
             module_texts = sorted(module.text.hex() for module in packed.sources.values())
             digests[packed.name] = digest(packed.code_digest, module_texts)
         return digests
+
+    def __bool__(self) -> bool:
+        return bool(self._loaded)
 
     def defaults(self, role: str, name: str) -> dict[str, Default]:
         """Returns the default of each of a loaded plug-in's options."""
@@ -142,27 +165,6 @@ class Plugins:
             self._traced_options[key_without_floats] = traced
         return self._variants[_variant_key(name, request, traced)]
 
-    def bind_training(
-        self, settings: Settings, widths: tuple[int, ...]
-    ) -> tuple[Settings, tuple[Bound, ...]]:
-        """Binds the activations, the loss and the optimizer of one cell.
-
-        Returns the settings with each plug-in's name replaced by its fingerprint, and the bound plug-ins.
-        """
-        if not self._loaded:
-            return settings, ()
-        fingerprinted = dict(settings)
-        used: set[Bound] = set()
-        for key, role in ROLES.items():
-            if ":" not in settings.get(key, ""):
-                continue
-            context = {"loss": widths[-1], "optimizer": widths}.get(role)
-            names = PLUGIN_NAME.findall(settings[key])
-            bound = {name: self.bind(role, name, settings, context)[0] for name in names}
-            fingerprinted[key] = _insert_fingerprints(settings[key], bound)
-            used.update(bound.values())
-        return fingerprinted, tuple(sorted(used))
-
     def _add_variant(self, name: str, request: Request) -> tuple[str, ...]:
         """Validates a plug-in with these arguments and keeps the result. Returns its traced options."""
         role, packed, arguments, context = request
@@ -177,8 +179,8 @@ class Plugins:
             info.traits,
         )
         self._variants[_variant_key(name, request, info.traced)] = bound, info.details
-        if role == "activation":
-            self.probes.setdefault(name, []).append(info.details)
+        if info.probe:
+            self.probes.setdefault(name, []).append(info.probe)
         return info.traced
 
     def _add_setting(self, key: str, setting: Setting, role: str, name: str) -> None:
@@ -201,8 +203,3 @@ def _variant_key(name: str, request: Request, traced: Sequence[str]) -> Hashable
     """Returns a key that is equal for requests which differ only in the values of the `traced` options."""
     arguments = ((key, None if key in traced else value) for key, value in request.arguments.items())
     return (request.role, name, request.context, *arguments)
-
-
-def _insert_fingerprints(text: str, plugins: dict[str, Bound]) -> str:
-    """Replaces each plug-in's name in a setting's value by its fingerprint."""
-    return PLUGIN_NAME.sub(lambda match: plugins[match[0]].fingerprint, text)

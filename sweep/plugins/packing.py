@@ -11,7 +11,7 @@ import pickle
 import pkgutil
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from types import CodeType, FunctionType, ModuleType
 from typing import Any, NamedTuple
@@ -21,6 +21,7 @@ import cloudpickle
 from sweep.plugins.description import code_digest
 from sweep.plugins.faults import PluginChanged, SourceLine, blaming, definition_of
 from sweep.plugins.modules import Module, fresh_imports, is_users_module
+from sweep.settings.registry import Learned
 
 _LOCK_FACTORIES = {type(make()): make for make in (threading.Lock, threading.RLock)}
 _open_lock = threading.RLock()  # each device has its threads, and opening changes `sys.modules`
@@ -75,6 +76,8 @@ class Traits(NamedTuple):
     has_own_weights: bool = False  # an optimizer's, which are evaluated in place of those that it trains
     files: tuple[tuple[str, str], ...] = ()  # the path and hash of each that a task opens
     first_draw: str = ""  # a hash of a task's data for seed 0
+    learned: tuple[Learned, ...] = ()  # the arguments of an activation that are trained
+    needs_rows: bool = True  # a metric's
 
 
 @dataclass(frozen=True, order=True)
@@ -87,6 +90,14 @@ class Bound:
     traced: tuple[str, ...] = field(compare=False)  # the names of the others
     trial: Any = field(compare=False, default=None)  # the role, arguments and context it was validated with
     traits: Traits = field(compare=False, default=Traits())
+
+    @property
+    def role(self) -> str:
+        return self.trial[0] if self.trial else ""
+
+    def arguments(self, options: Mapping[str, Any]) -> dict[str, Any]:
+        """Returns the function's keyword arguments, given one run's values of the traced options."""
+        return self.fixed | {name: options[name] for name in self.traced}
 
     def require_same_hash(self, rehash: Callable[[], str], expected: str, what: str) -> None:
         """Stops the sweep if hashing the plug-in again gives another result. `what` names the cause."""

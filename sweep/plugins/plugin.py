@@ -14,11 +14,15 @@ import numpy as np
 from sweep._util.processes.helper import in_helper
 from sweep.errors import suggest
 from sweep.plugins.faults import ContractError, blaming, definition_of, without_partials
+from sweep.plugins.learned import LearnedDefault
 from sweep.plugins.modules import fresh_imports, stays_imported
+from sweep.settings.architecture import hidden_layout
 from sweep.settings.columns import CELL_COLUMNS, RUN_COLUMNS, is_metric
-from sweep.settings.declared import GRID_KEYS, Default, Setting
-from sweep.settings.registry import GUESSED_SETTINGS, OPTIMIZERS, TASKS, NoDefault
-from sweep.settings.values import Settings, boolean, format_value, number
+from sweep.settings.declared import GRID_KEYS, MLP_SETTINGS, Default, Setting
+from sweep.settings.limits import MAX_WIDTH
+from sweep.settings.model import SHAPE_SETTING, WIDTH
+from sweep.settings.registry import OPTIMIZERS, TASKS, YIELDING_SETTINGS, Learned, NoDefault
+from sweep.settings.values import Parser, Settings, boolean, format_value, integer, number
 
 Function = Callable[..., Any]
 
@@ -28,11 +32,16 @@ _LEADING_ARGUMENTS = {
     "loss": ["outputs", "targets"],
     "optimizer": ["learning_rate"],
     "task": ["rng"],
+    "model": ["key", "n_inputs", "n_outputs"],
+    "objective": ["model", "x", "y"],
+    "schedule": ["progress"],
 }
 # The built-in settings whose meaning a function of that role can take over.
 _SHARED_SETTINGS = {
     "optimizer": {name for entry in OPTIMIZERS.values() for name in entry.defaults},
     "task": {*TASKS["multifrequency"], *TASKS["polynomial"]} - {"frequencies", "scale"},
+    "model": set(MLP_SETTINGS),
+    "schedule": {"warmup"},
 }
 _FALLBACK_LEARNING_RATE = 0.001
 
@@ -43,31 +52,50 @@ class Option(NamedTuple):
     default: Default
     kind: type  # of its column; `object` where only its values can tell
     takes_int: bool  # whole numbers reach the function as such
+    is_shared: bool = False  # it takes over the built-in setting of its name
 
 
 def options_of(name: str, role: str, function: Function) -> dict[str, Option]:
     """Finds a plug-in's options.
 
     Those are its keyword arguments whose default is a number, text, a boolean or None, or which have none.
+    A metric has no options, since it is no part of a run's id.
     """
+    if role == "metric":
+        return {}
     with blaming(name, definition_of(function)):
-        signature = _signature(function)
+        signature = signature_of(function)
         leading = _leading_parameters(signature, role, function)
         options = {}
         if role == "optimizer":
             rate = _default_learning_rate(signature.parameters[leading[0]])
-            options["learning_rate"] = Option(rate, float, takes_int=False)
+            options["learning_rate"] = Option(rate, float, takes_int=False, is_shared=True)
         for key, parameter in signature.parameters.items():
             if key in leading:
                 continue
-            option = _as_option(parameter)
-            if option is None or not _can_be_setting(key, option, role):
+            if isinstance(parameter.default, LearnedDefault) and role != "activation":
+                raise ContractError(f'"{key}" cannot be learned: sweep.learned is for activations.')
+            option = _as_model_option(parameter) if role == "model" else _as_option(parameter)
+            if option is None:
                 continue
-            is_builtin_count = key in GRID_KEYS and GRID_KEYS[key].kind is int
+            option = option._replace(is_shared=_is_shared(key, option, role))
+            if not _can_be_setting(key, option, role):
+                continue
+            is_builtin_count = option.is_shared and GRID_KEYS[key].kind is int
             if is_builtin_count and option.kind is float:
                 option = option._replace(default=int(parameter.default))
             options[key] = option
         return options
+
+
+def learned_arguments(function: Function) -> tuple[Learned, ...]:
+    """Finds the arguments of an activation whose default is `sweep.learned(...)`."""
+    defaults = {name: parameter.default for name, parameter in signature_of(function).parameters.items()}
+    return tuple(
+        Learned(name, default.is_per_unit)
+        for name, default in defaults.items()
+        if isinstance(default, LearnedDefault)
+    )
 
 
 def call_with_rate(call: Function, optimizer: Function, rate: Any, /, **options: Any) -> Any:
@@ -75,7 +103,7 @@ def call_with_rate(call: Function, optimizer: Function, rate: Any, /, **options:
 
     That is as `learning_rate` if it has that argument, and else as its first.
     """
-    parameter = _signature(optimizer).parameters.get("learning_rate")
+    parameter = signature_of(optimizer).parameters.get("learning_rate")
     if parameter and parameter.kind != parameter.POSITIONAL_ONLY:
         return call(learning_rate=rate, **options)
     return call(rate, **options)
@@ -94,7 +122,8 @@ def keyword_arguments(options: dict[str, Option], settings: Settings) -> dict[st
 
 def as_setting(option: Option, plugin: str) -> Setting:
     """Declares the setting through which a grid sets an option."""
-    parse = {bool: boolean, float: number, str: _parse_text}.get(option.kind, _parse_scalar)
+    parsers: dict[type, Parser] = {bool: boolean, int: integer(0, MAX_WIDTH), float: number, str: _parse_text}
+    parse = parsers.get(option.kind, _parse_scalar)
     return Setting(option.kind, parse, None, "", applies=f"cells that use {plugin}")
 
 
@@ -153,7 +182,7 @@ def _find_function(module: ModuleType, module_name: str, attribute: str) -> Func
     raise ContractError(f"{file} has no function {attribute}. {advice}")
 
 
-def _signature(function: Function) -> inspect.Signature:
+def signature_of(function: Function) -> inspect.Signature:
     """Reads a signature whose annotations may name types that only a type checker imports."""
     return inspect.signature(function, annotation_format=annotationlib.Format.FORWARDREF)
 
@@ -199,18 +228,35 @@ def _as_option(parameter: inspect.Parameter) -> Option | None:
     return Option(number(default), float, takes_int=isinstance(default, Integral) and not is_annotated_float)
 
 
+def _as_model_option(parameter: inspect.Parameter) -> Option | None:
+    """Returns the option that a model's parameter makes. The MLP's names keep the MLP's notation."""
+    option = _as_option(parameter)
+    name, default = parameter.name, parameter.default
+    has_default = default is not None and default is not parameter.empty
+    if name == SHAPE_SETTING and has_default:
+        return Option(hidden_layout(default), str, takes_int=False)
+    if name in ("activation", "output_activation") and has_default and callable(default):
+        return Option(NoDefault.OPTIONAL, str, takes_int=False)
+    if name == WIDTH and option and option.takes_int:
+        return option._replace(default=int(default) if has_default else option.default, kind=int)
+    return option
+
+
+def _is_shared(name: str, option: Option, role: str) -> bool:
+    """Tells whether an option takes over the built-in setting of its name."""
+    if name not in _SHARED_SETTINGS.get(role, ()):
+        return False
+    builtin_kind = GRID_KEYS[name].kind
+    return option.kind in (builtin_kind, object) or (builtin_kind is int and option.takes_int)
+
+
 def _can_be_setting(name: str, option: Option, role: str) -> bool:
     """Tells whether an option may have this name in a grid.
 
     If the name is taken, an option that can do without a value is left out, and any other is an error.
     """
-    if name in GUESSED_SETTINGS:
-        return True
-    if name in _SHARED_SETTINGS.get(role, ()):
-        builtin_kind = GRID_KEYS[name].kind
-        if option.kind in (builtin_kind, object) or (builtin_kind is int and option.takes_int):
-            return True
-    elif not _is_reserved(name):
+    is_models_width = name == WIDTH and role == "model"
+    if option.is_shared or is_models_width or name in YIELDING_SETTINGS or not _is_reserved(name):
         return True
     if option.default is NoDefault.OPTIONAL:
         return False

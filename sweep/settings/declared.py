@@ -3,6 +3,7 @@
 Validation, ids, the Parquet schema, the planner, `sweep init` and the reference page all read this table.
 """
 
+import json
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -11,8 +12,10 @@ from sweep.settings import architecture, limits, ranges, reading, values
 from sweep.settings.registry import (
     ACTIVATIONS,
     CLASSIFICATION,
+    EXTRA_METRICS,
     INITS,
     LOSSES,
+    MLP,
     OPTIMIZERS,
     OPTION_PREFIX,
     PLUGIN_TASK_DEFAULTS,
@@ -29,6 +32,7 @@ from sweep.settings.values import Parser, Settings, Value, boolean, choice, inte
 
 DEFAULT_EPOCHS = 100
 DEFAULT_RECORD = 50
+DEFAULT_HIDDEN = "32"
 CLASS_WEIGHTS = ("none", "balanced")
 
 Default = Value | NoDefault | None  # None where the setting does not apply
@@ -115,9 +119,30 @@ def _of_optimizer(
     return {name: Setting(kind, parse, default, help, applies=applies, traced=traced)}
 
 
+def _is_mlp(cell: Settings) -> bool:
+    return cell.get("model", MLP) == MLP
+
+
+def _of_mlp(default: Value) -> Callable[[Settings], Value | None]:
+    """Makes a default that does not apply to a user's model."""
+    return lambda cell: default if _is_mlp(cell) else None
+
+
 def _with_hidden(default: Value) -> Callable[[Settings], Value | None]:
-    """Makes a default that does not apply to a linear model."""
-    return lambda cell: None if cell["hidden"] == "0" else default
+    """Makes a default that applies only to an MLP with hidden layers."""
+    return lambda cell: default if _is_mlp(cell) and cell["hidden"] != "0" else None
+
+
+def _default_loss(cell: Settings) -> str | None:
+    if "objective" in cell:
+        return None
+    return "cross_entropy" if _has_classes(cell) else "mse"
+
+
+def _metric_list(value: Any) -> str:
+    """Parses one metric or a list of them into a JSON list."""
+    names = map(builtin_or_plugin(EXTRA_METRICS), value if values.is_list(value) else [value])
+    return json.dumps(list(dict.fromkeys(names)))
 
 
 def _has_classes(cell: Settings) -> bool:
@@ -144,7 +169,8 @@ def _fit_keep(keep: str, cell: Settings) -> str:
     return keep
 
 
-_HIDDEN = "networks with hidden layers"
+_MLP = "the `mlp`"
+_HIDDEN = "an `mlp` with hidden layers"
 _FRACTION = real(0, below=1)
 _DECAY = real(0, below=0.9999999)  # anything closer to 1 is 1 in float32
 
@@ -295,16 +321,20 @@ DATA_SETTINGS: dict[str, Setting] = {
 }
 
 TRAINING_SETTINGS: dict[str, Setting] = {
+    "model": Setting(
+        str, builtin_or_plugin([MLP]), MLP, "`mlp` (default), or `module:function` for your own.", off=MLP
+    ),
     "hidden": Setting(
         str,
         architecture.hidden_layout,
-        "32",
+        _of_mlp(DEFAULT_HIDDEN),
         'Hidden layers: `32` (default), `"8x8"` or `[8, 8]` for two, `0` for a linear model.',
+        applies=_MLP,
     ),
     "depth": Setting(
         int,
         integer(0, limits.MAX_DEPTH),
-        lambda cell: len(architecture.hidden_widths(cell["hidden"])),
+        lambda cell: len(architecture.hidden_widths(cell["hidden"])) if _is_mlp(cell) else None,
         "Repeats the width this many times.",
         applies="a `hidden` of one width",
     ),
@@ -318,14 +348,29 @@ TRAINING_SETTINGS: dict[str, Setting] = {
         fit=lambda activation, cell: architecture.fit_activation(activation, cell["hidden"]),
     ),
     "output_activation": Setting(
-        str, builtin_or_plugin(ACTIVATIONS), "identity", "Any activation. Default `identity`."
+        str,
+        builtin_or_plugin(ACTIVATIONS),
+        _of_mlp("identity"),
+        "Any activation. Default `identity`.",
+        applies=_MLP,
+    ),
+    "bias": Setting(
+        bool, boolean, _of_mlp(True), "Whether layers have biases. Default true.", applies=_MLP, off=True
+    ),
+    "objective": Setting(
+        str,
+        builtin_or_plugin(LOSSES),
+        NoDefault.OPTIONAL,
+        "In place of `loss`: a `module:function` that sees the model, or a built-in loss.",
+        fit=_fit_loss,
     ),
     "loss": Setting(
         str,
         builtin_or_plugin(LOSSES),
-        lambda cell: "cross_entropy" if _has_classes(cell) else "mse",
+        _default_loss,
         "`cross_entropy` (default for classes), `mse` (default for numbers), `mae`, `huber` or "
         "`module:function`.",
+        applies="cells without an `objective`",
         fit=_fit_loss,
     ),
     "class_weight": Setting(
@@ -337,14 +382,27 @@ TRAINING_SETTINGS: dict[str, Setting] = {
         off="none",
         traced=Traced(idle="none", choices=CLASS_WEIGHTS),
     ),
-    "init": Setting(str, choice(INITS), "glorot", f"Initial weights: {_quoted(INITS)}. Default `glorot`."),
-    "init_scale": Setting(float, real(0), 1.0, "Multiplies the initial weights. Default 1.", traced=Traced()),
+    "init": Setting(
+        str,
+        choice(INITS),
+        _of_mlp("glorot"),
+        f"Initial weights: {_quoted(INITS)}. Default `glorot`.",
+        applies=_MLP,
+    ),
+    "init_scale": Setting(
+        float,
+        real(0),
+        _of_mlp(1.0),
+        "Multiplies the initial weights. Default 1.",
+        applies=_MLP,
+        traced=Traced(),
+    ),
     "bias_scale": Setting(
         float,
         real(0),
-        _with_hidden(0.0),
+        lambda cell: _with_hidden(0.0)(cell) if cell.get("bias", True) else None,
         "If not 0 (default), hidden biases start uniform within this bound.",
-        applies=_HIDDEN,
+        applies=f"{_HIDDEN} and biases",
         off=0.0,
         traced=Traced(),
     ),
@@ -358,10 +416,12 @@ TRAINING_SETTINGS: dict[str, Setting] = {
         "learning_rate",
         float,
         real(0),
-        "Default 0.001; 0.01 for `sgd` and `adagrad`; 1 for `adadelta`.",
+        "Default 0.001; 0.01 for `sgd`, `adagrad` and `muon`; 1 for `adadelta`.",
         Traced(),
     ),
-    **_of_optimizer("momentum", float, _FRACTION, "Default 0: none.", Traced(idle=0.0, is_shareable=True)),
+    **_of_optimizer(
+        "momentum", float, _FRACTION, "Default 0: none; 0.95 for `muon`.", Traced(idle=0.0, is_shareable=True)
+    ),
     **_of_optimizer("nesterov", bool, boolean, "Nesterov momentum. Default false.", traced=None),
     **_of_optimizer("b1", float, _DECAY, "Decay of the mean gradient. Default 0.9."),
     **_of_optimizer("b2", float, _DECAY, "Decay of the second average. Default 0.999; 0.99 for `lion`."),
@@ -375,15 +435,15 @@ TRAINING_SETTINGS: dict[str, Setting] = {
         real(0),
         lambda cell: optimizer_entry(cell["optimizer"]).defaults.get("weight_decay", 0.0),
         "An L2 term on weights, not biases. Default 0. "
-        "Decoupled for `adamw` (default 1e-4) and `lion` (default 1e-3).",
+        "Decoupled for `adamw` (default 1e-4), `lion` (default 1e-3) and `muon`.",
         off=0.0,
         traced=Traced(idle=0.0),
     ),
     "schedule": Setting(
         str,
-        choice(SCHEDULES),
+        builtin_or_plugin(SCHEDULES),
         "constant",
-        "`constant` (default); `cosine` or `linear`, down to 0.",
+        "`constant` (default); `cosine` or `linear`, down to 0; or `module:function`.",
         traced=Traced(idle="constant", choices=SCHEDULES),
     ),
     "warmup": Setting(
@@ -391,7 +451,7 @@ TRAINING_SETTINGS: dict[str, Setting] = {
         _FRACTION,
         lambda cell: None if cell["schedule"] == "constant" else 0.0,
         "The fraction of training over which the rate rises from 0. Default 0.",
-        applies="`cosine` and `linear` schedules",
+        applies="any schedule but `constant`",
         off=0.0,
         traced=Traced(),
     ),
@@ -434,6 +494,12 @@ TRAINING_SETTINGS: dict[str, Setting] = {
         off="last",
     ),
     "save_weights": Setting(bool, boolean, True, "Store the weights, for `sweep.model`. Default true."),
+    "metrics": Setting(
+        str,
+        _metric_list,
+        NoDefault.OPTIONAL,
+        f"A list of more metrics for the runs and the curves: {_quoted(EXTRA_METRICS)} or `module:function`.",
+    ),
     "rank_by": Setting(
         str,
         values.text,
@@ -446,7 +512,7 @@ SETTINGS = DATA_SETTINGS | TRAINING_SETTINGS
 SEEDS = Setting(tuple, ranges.seed_list, 1, 'Runs per cell: a count (default 1), a list or `"range(a, b)"`.')
 GRID_KEYS = {**SETTINGS, "seeds": SEEDS}
 # The settings whose one value is a list of texts.
-LISTS = ("target", "drop", "categorical", "numeric", "missing")
+LISTS = ("target", "drop", "categorical", "numeric", "missing", "metrics")
 PATHS = ("data", "test_data")
 NAMES = (*PATHS, *LISTS, "group", "sheet")  # the settings that take any text
 # The settings that can name a plug-in, each with the kind of function that it takes.
@@ -454,9 +520,18 @@ ROLES = {
     "task": "task",
     "activation": "activation",
     "output_activation": "activation",
+    "model": "model",
+    "objective": "objective",
     "loss": "loss",
     "optimizer": "optimizer",
+    "schedule": "schedule",
+    "metrics": "metric",
 }
+# The MLP's settings. A user's model may have options of these names, and has no such settings otherwise.
+MLP_SETTINGS = (
+    *("hidden", "depth", "activation", "output_activation", "bias"),
+    *("init", "init_scale", "bias_scale", "dropout"),
+)
 
 
 def settings_of(cell: Mapping[str, Any], options: Iterable[str] = ()) -> dict[str, Any]:

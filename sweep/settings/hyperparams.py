@@ -21,7 +21,8 @@ def hyperparams_of(cells: Sequence[Settings]) -> dict[str, np.ndarray]:
     hyperparams = {}
     for name, traced in _TRACED.items():
         if traced.choices:
-            values = np.array([traced.choices.index(cell.get(name, traced.choices[0])) for cell in cells])
+            places = {choice: place for place, choice in enumerate(traced.choices)}
+            values = np.array([places.get(cell.get(name, ""), 0) for cell in cells])  # 0 for a plug-in
         else:
             values = numbers_of(cells, name)
         is_shared = traced.is_shareable and np.ptp(values) == 0

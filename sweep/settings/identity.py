@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Collection
 from typing import Any
 
 from sweep.settings.declared import SETTINGS
@@ -20,10 +21,12 @@ def digest(*parts: Any) -> str:
     return hashlib.sha256(encoded).hexdigest()[:_DIGEST_LENGTH]
 
 
-def cell_id(content: Settings) -> str:
+def cell_id(content: Settings, options: Collection[str] = ()) -> str:
     """Hashes a cell's resolved settings.
 
-    Those that are off stay out, so that adding a setting changes no id.
+    Those that are off stay out, so that adding a setting changes no id. Plug-ins' `options` are never off.
     """
-    active = {name: value for name, value in content.items() if value != _OFF_VALUES.get(name)}
+    active = {
+        name: value for name, value in content.items() if value != _OFF_VALUES.get(name) or name in options
+    }
     return digest(REVISION, active)

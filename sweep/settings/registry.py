@@ -10,6 +10,7 @@ from sweep.settings.values import Parser, Settings, choice, format_value
 CLASSIFICATION = "classification"
 REGRESSION = "regression"
 MAX_GUESSED_CLASSES = 100  # a target with more whole numbers than this means regression
+MLP = "mlp"  # the built-in model
 TABLE = "table"  # the task of a grid that gives `data`
 OPTION_PREFIX = "option_"  # of the column of a plug-in's option whose own name is taken in summaries
 PLUGIN_NAME = re.compile(r"(?<![\w.])[\w.]+:[\w.]+")  # "module:function"
@@ -22,11 +23,25 @@ class NoDefault(enum.Enum):
     REQUIRED = enum.auto()
 
 
+class Learned(NamedTuple):
+    """An argument of an activation that is trained with the weights."""
+
+    name: str
+    is_per_unit: bool  # or else a layer has one number
+    initial: float | None = None  # None for a plug-in's, which starts at the setting of its name
+
+    @property
+    def key(self) -> str:
+        """Its name among a layer's arrays."""
+        return f"learned_{self.name}" if self.name in ("w", "b") else self.name
+
+
 class ActivationEntry(NamedTuple):
     """What planning and initialisation need to know of an activation."""
 
     cost: float  # CPU nanoseconds per unit and row, forward and backward
     midpoint: float = 0.0  # the middle of its range, or 0 where that is unbounded
+    learned: tuple[Learned, ...] = ()
 
 
 class OptimizerEntry(NamedTuple):
@@ -34,6 +49,7 @@ class OptimizerEntry(NamedTuple):
 
     cost: float  # CPU nanoseconds per parameter and step
     defaults: Settings
+    is_elementwise: bool = True  # or else it must not see any padding
 
 
 ACTIVATIONS = {
@@ -51,6 +67,7 @@ ACTIVATIONS = {
     "silu": ActivationEntry(0.2),
     "softplus": ActivationEntry(0.3),
     "mish": ActivationEntry(0.35),
+    "prelu": ActivationEntry(0.1, learned=(Learned("slope", is_per_unit=True, initial=0.25),)),
 }
 
 _ADAM = {"learning_rate": 0.001, "b1": 0.9, "b2": 0.999, "eps": 1e-8}
@@ -64,9 +81,10 @@ OPTIMIZERS = {
     "adadelta": OptimizerEntry(0.25, {"learning_rate": 1.0, "rho": 0.9, "eps": 1e-6}),
     "nadam": OptimizerEntry(0.33, _ADAM),
     "lion": OptimizerEntry(0.09, {"learning_rate": 0.001, "b1": 0.9, "b2": 0.99, "weight_decay": 1e-3}),
+    "muon": OptimizerEntry(5.0, {"learning_rate": 0.01, "momentum": 0.95, "weight_decay": 0.0}, False),
 }
 
-# The settings that replace a guess about a table. A grid may use their names for its own labels and options.
+# The settings that replace a guess about a table.
 GUESSED_SETTINGS = (
     "encoding",
     "separator",
@@ -79,6 +97,8 @@ GUESSED_SETTINGS = (
     "ignore_case",
     "group_repeats",
 )
+# The settings that give way where a grid uses their names for its own labels, or a plug-in for its options.
+YIELDING_SETTINGS = (*GUESSED_SETTINGS, "model", "objective", "metrics", "bias")
 # The settings that say how a table is read. Ids hash the data that results, and not these values.
 READING_SETTINGS = ("header", "target", "drop", "categorical", "group", *GUESSED_SETTINGS)
 
@@ -118,12 +138,14 @@ TASKS: dict[str, Settings] = {
 
 # What is assumed of a plug-in.
 _PLUGIN_ACTIVATION = ActivationEntry(0.5)
-_PLUGIN_OPTIMIZER = OptimizerEntry(0.3, {})
+_PLUGIN_OPTIMIZER = OptimizerEntry(0.3, {}, is_elementwise=False)
 PLUGIN_TASK_DEFAULTS: Settings = {"problem": NoDefault.OPTIONAL, "scale": "standard"}
 
 LOSSES = ("cross_entropy", "mse", "mae", "huber")
-INITS = ("glorot", "he", "lecun", "uniform", "midpoint")
+INITS = ("glorot", "he", "lecun", "uniform", "normal", "midpoint")
 SCHEDULES = ("constant", "cosine", "linear")
+# The built-in metrics that a grid can ask for, each with whether it is computed on a split's rows.
+EXTRA_METRICS = {"weight_norm": False, "grad_norm": True, "sharpness": True}
 SCALES = ("robust", "standard", "minmax", "none")
 
 

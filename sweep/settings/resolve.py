@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from sweep.settings.architecture import hidden_widths
-from sweep.settings.declared import ROLES, SETTINGS, Default, Setting
+from sweep.settings.declared import DEFAULT_HIDDEN, MLP_SETTINGS, ROLES, SETTINGS, Default, Setting
 from sweep.settings.registry import PLUGIN_NAME, NoDefault
 from sweep.settings.values import Settings
 
@@ -22,7 +22,7 @@ def apply_depth(given: Settings) -> tuple[dict[str, Any], bool | None]:
     if depth is None:
         return settings, None
     hidden = SETTINGS["hidden"]
-    widths = hidden_widths(settings.get("hidden", hidden.default))
+    widths = hidden_widths(settings.get("hidden", DEFAULT_HIDDEN))
     if len(widths) == 1:
         settings["hidden"] = hidden.parse(widths * depth)
         return settings, True
@@ -62,12 +62,13 @@ def resolve(
     for name, setting in declared.items():
         # A plug-in's default for a declared setting, such as `learning_rate`, comes before the built-in one.
         default = pending_options.pop(name, None) if pending_options else None
+        is_models_own = default is not None and name in MLP_SETTINGS
         if default is None:
             default = setting.default(context) if callable(setting.default) else setting.default
         if default is None:  # the setting does not apply
             continue
-        assign(name, default, setting)
-        if name in ROLES and ":" in resolved[name]:
+        assign(name, default, None if is_models_own else setting)
+        if name in ROLES and ":" in resolved.get(name, ""):
             _add_options(pending_options, ROLES[name], resolved[name], given, plugin_defaults)
     for name, default in pending_options.items():
         assign(name, default, None)

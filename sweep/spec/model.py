@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from sweep.settings.model import ModelSpec, count_params
+from sweep.settings.model import CellModel, Dense, ModelSpec, OwnModel, Shape, count_stored, layer_shapes
+from sweep.settings.registry import Learned
 from sweep.spec.products import VECTOR, aligned
 
 if TYPE_CHECKING:
@@ -17,25 +18,19 @@ if TYPE_CHECKING:
 PADDING = "padding"  # the activation of a unit that a narrower run does not have: always 0
 
 
-class Dense(NamedTuple):
-    """A matrix product that each row goes through, as cost models see it."""
-
-    fan_in: int
-    fan_out: int
-    activations: tuple[str, ...]  # those that its units choose among
-
-
 class PaddedModel(NamedTuple):
     """A multilayer perceptron that several `ModelSpec`s fit into. The planner sees a list of `layers`."""
 
     widths: tuple[int, ...]  # inputs, hidden layers, outputs
     activations: tuple[tuple[str, ...], ...]  # for each layer, those that its units choose among
+    has_bias: bool = True
+    learned: tuple[tuple[Learned, ...], ...] = ()  # by each layer's activations
 
     @classmethod
-    def of(cls, n_inputs: int, unit_activations: Sequence[Sequence[str]]) -> PaddedModel:
-        """Returns the least model that has these units in its layers."""
-        widths = (n_inputs, *(len(layer) for layer in unit_activations))
-        return cls(widths, tuple(tuple(sorted(set(layer))) for layer in unit_activations))
+    def of(cls, spec: ModelSpec) -> PaddedModel:
+        """Returns the least model that this one fits into."""
+        activations = tuple(tuple(sorted(set(layer))) for layer in spec.unit_activations())
+        return cls(spec.widths, activations, spec.has_bias, spec.learned_by_layer())
 
     def __str__(self) -> str:
         return f"widths {'-'.join(map(str, self.widths))}"
@@ -50,7 +45,10 @@ class PaddedModel(NamedTuple):
 
     @property
     def n_params(self) -> int:
-        return count_params(self.widths)
+        return count_stored(self.shapes())
+
+    def shapes(self) -> list[dict[str, Shape]]:
+        return layer_shapes(self.widths, self.has_bias, self.learned)
 
     @property
     def depth(self) -> int:
@@ -63,14 +61,15 @@ class PaddedModel(NamedTuple):
         return [Dense(*shape, names) for shape, names in zip(shapes, self.activations, strict=True)]
 
     def union(self, other: PaddedModel) -> PaddedModel:
-        """Returns the least model that both fit into."""
+        """Returns the least model that both fit into. They must have the same kinds of arrays."""
         activations = []
         for ours, theirs in zip(self.layers, other.layers, strict=True):
             names = {*ours.activations, *theirs.activations}
             if ours.fan_out != theirs.fan_out:
                 names.add(PADDING)
             activations.append(tuple(sorted(names)))
-        return PaddedModel(tuple(map(max, self.widths, other.widths, strict=True)), tuple(activations))
+        widths = tuple(map(max, self.widths, other.widths, strict=True))
+        return self._replace(widths=widths, activations=tuple(activations))
 
     def padded_to_vectors(self, transposed_from: int, *, pads_inputs: bool) -> PaddedModel:
         """Pads the inputs, and the hidden layers that have their units last, to whole vectors of a CPU."""
@@ -91,13 +90,25 @@ class PaddedModel(NamedTuple):
         return choices
 
 
+type ProgramModel = PaddedModel | OwnModel
+
+
 class RunModels(NamedTuple):
     """The unpadded model of each run of a tile."""
 
-    specs: list[ModelSpec]
+    specs: list[CellModel]
     spec_of_run: Int[np.ndarray, "run"]
 
-    def groups(self) -> Iterator[tuple[ModelSpec, Int[np.ndarray, "run"]]]:
+    def groups(self) -> Iterator[tuple[Any, Int[np.ndarray, "run"]]]:
         """Yields each distinct model with the runs that have it."""
         for index, spec in enumerate(self.specs):
             yield spec, np.flatnonzero(self.spec_of_run == index)
+
+
+class RunSettings(NamedTuple):
+    """What the initial weights and the constants of a tile's runs depend on."""
+
+    models: RunModels
+    seeds: Int[np.ndarray, "run"]
+    hyperparams: Mapping[str, np.ndarray]
+    options: Mapping[str, np.ndarray]  # those of plug-ins

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Hashable
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from sweep._util.integers import ceil_div
 from sweep.data.dataset import DataShape
 from sweep.plugins.packing import Bound
 from sweep.settings.hyperparams import features_of
-from sweep.settings.model import ModelSpec
-from sweep.settings.registry import OPTIMIZERS
-from sweep.spec.model import PaddedModel
+from sweep.settings.model import CellModel, OwnModel
+from sweep.settings.registry import OPTIMIZERS, SCHEDULES, optimizer_entry
+from sweep.spec.model import PaddedModel, ProgramModel
 
 if TYPE_CHECKING:
     from sweep.grid import Cell
@@ -30,12 +31,14 @@ class CompileKey(NamedTuple):
     has_classes: bool
     is_table: bool
     depth: int
-    loss: str
+    model: Hashable  # a user's model, or the kinds of arrays that the MLP has
+    loss: str  # or the objective
     optimizer: str
+    own_schedule: str  # empty for the built-in ones, which share a program
     nesterov: bool
     is_clipped: bool
     batch_size: int
-    exact_widths: tuple[int, ...]  # under a plugged optimizer, which must not see any padding
+    exact_widths: tuple[int, ...]  # where padding would show, as to a user's optimizer or objective
 
     @property
     def is_shuffled(self) -> bool:
@@ -59,7 +62,7 @@ class StepSpec(NamedTuple):
     """The arithmetic of a training step. A wider or richer one gives a cell the same result, more slowly."""
 
     compile_key: CompileKey
-    model: PaddedModel
+    model: ProgramModel
     features: tuple[str, ...]  # the settings that are on in some run. The step leaves out the others' code
     has_short_batch: bool  # whether some batch has fewer rows than `batch_size`
     n_train: int  # the capacity for training rows
@@ -69,19 +72,26 @@ class StepSpec(NamedTuple):
     def of(cls, cell: Cell, data: DataShape) -> StepSpec:
         """Returns the least step that one cell needs on one fold."""
         settings = cell.training
-        model = _least_model(ModelSpec.of(settings, data.n_inputs, data.n_outputs))
+        model = least_model(cell.model_on(data))
+        can_be_padded = (
+            isinstance(model, PaddedModel)
+            and optimizer_entry(settings["optimizer"]).is_elementwise
+            and all(plugin.role != "objective" for plugin in cell.plugins)
+        )
         is_full_batch = settings["batch_size"] >= data.n_train
         compile_key = CompileKey(
             n_outputs=data.n_outputs,
             has_classes=bool(data.classes),
             is_table=data.is_table,
             depth=model.depth,
+            model=model if isinstance(model, OwnModel) else (model.has_bias, model.learned),
             loss=settings["loss"],
             optimizer=settings["optimizer"],
+            own_schedule="" if settings["schedule"] in SCHEDULES else settings["schedule"],
             nesterov=settings.get("nesterov", False),
             is_clipped=settings["clip_norm"] > 0,
             batch_size=FULL if is_full_batch else settings["batch_size"],
-            exact_widths=() if settings["optimizer"] in OPTIMIZERS else model.widths,
+            exact_widths=() if can_be_padded else model.widths,
         )
         has_short_batch = not is_full_batch and data.n_train % settings["batch_size"] > 0
         return cls(compile_key, model, features_of(settings), has_short_batch, data.n_train, cell.plugins)
@@ -109,8 +119,9 @@ class StepSpec(NamedTuple):
 
     def padded_for(self, config: LayoutConfig) -> StepSpec:
         """Pads the model as a layout wants it. Only the serial layout runs vectors along a layer's units."""
-        if config.layout != "serial" or self.has_plugged_optimizer:
+        if config.layout != "serial" or self.compile_key.exact_widths:
             return self
+        assert isinstance(self.model, PaddedModel)
         pads_inputs = not self.holds_one_copy and self.batch_size > 1
         return self._replace(
             model=self.model.padded_to_vectors(config.transposed_from, pads_inputs=pads_inputs)
@@ -119,9 +130,12 @@ class StepSpec(NamedTuple):
     def union(self, other: StepSpec) -> StepSpec:
         """Returns the least step that serves both, which must have one compile key."""
         has_short_batch = self.has_short_batch or other.has_short_batch or self.batch_size != other.batch_size
+        model = self.model
+        if isinstance(model, PaddedModel) and isinstance(other.model, PaddedModel):
+            model = model.union(other.model)
         return StepSpec(
             self.compile_key,
-            self.model.union(other.model),
+            model,
             features=tuple(sorted({*self.features, *other.features})),
             has_short_batch=has_short_batch,
             n_train=max(self.n_train, other.n_train),
@@ -166,5 +180,6 @@ class Program(NamedTuple):
 
 
 @functools.lru_cache(4096)
-def _least_model(spec: ModelSpec) -> PaddedModel:
-    return PaddedModel.of(spec.widths[0], spec.unit_activations())
+def least_model(model: CellModel) -> ProgramModel:
+    """Returns a cell's model as a program without any padding has it."""
+    return model if isinstance(model, OwnModel) else PaddedModel.of(model)

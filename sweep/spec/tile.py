@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from sweep.data.dataset import DataShape
 from sweep.settings.resolve import count_records
-from sweep.spec.model import RunModels
+from sweep.spec.model import RunModels, RunSettings
 from sweep.spec.program import Program
 from sweep.spec.results import RunNames
 
@@ -53,6 +53,10 @@ class Tile:
     sources: tuple[Hashable, ...]  # references, never the rows
     source_of_run: Int[np.ndarray, "run"]
     max_span: int  # the most steps to take between two looks at the clock
+
+    @property
+    def run_settings(self) -> RunSettings:
+        return RunSettings(self.models, self.seeds, self.hyperparams, self.options)
 
     @property
     def seeds(self) -> Int[np.ndarray, "run"]:

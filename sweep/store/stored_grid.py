@@ -16,7 +16,7 @@ from sweep.grid import Grid
 from sweep.grid.order import RunOrder
 from sweep.settings.columns import SPLITS, curve_measures, run_measures
 from sweep.settings.declared import SETTINGS
-from sweep.settings.model import SHAPE_SETTING, WIDTH
+from sweep.settings.model import SHAPE_SETTING, WIDTH, ModelSpec
 from sweep.spec.results import NEVER
 from sweep.store.schema import run_ids, trivial_key
 
@@ -43,7 +43,7 @@ class StoredGrid(NamedTuple):
     stored_as: Mapping[str, str] = {}  # the parts' names for metrics of classes with several spellings
     data: Sequence[dict[str, Any]] = ()  # what a model needs of a table or a plugged task, by `data_index`
     trivial: Mapping[str, dict[str, float]] = {}  # scores of a constant prediction, by `trivial_key`
-    probes: Mapping[str, list[Any]] = {}  # some values of each plugged activation
+    probes: Mapping[str, list[Any]] = {}  # some values of each plugged activation and model
     folders: Sequence[str] = ()  # where those were looked for, from the output folder's anchor
     functions: Mapping[str, str] = {}  # a hash of the code of each plug-in
 
@@ -84,6 +84,11 @@ class StoredGrid(NamedTuple):
     def description(self) -> dict[str, Any]:
         """All fields but `cells`, to be stored as JSON."""
         return {name: value for name, value in self._asdict().items() if name != "cells"}
+
+    @property
+    def has_own_models(self) -> bool:
+        """Whether some cell has a user's model, and so lacks the MLP's settings."""
+        return "init" not in self.cells.column_names or self.cells["init"].null_count > 0
 
     @property
     def n_runs(self) -> int:
@@ -156,8 +161,9 @@ def _cells_table(grid: Grid, users_datasets: list[Data]) -> pa.Table:
         # These two are derived, and stand next to the setting that they come from.
         if name == "task":
             columns["problem"] = pa.array([cell.data.shapes[0].problem for cell in cells])
-        if name == SHAPE_SETTING:
-            columns[WIDTH] = pa.array([model.width for model in models], pa.int64())
+        if name == SHAPE_SETTING and WIDTH not in grid.options:
+            widths = [model.width if isinstance(model, ModelSpec) else None for model in models]
+            columns[WIDTH] = pa.array(widths, pa.int64())
     if users_datasets:
         columns |= _data_columns(grid, users_datasets)
     columns["n_params"] = pa.array([model.n_params for model in models])

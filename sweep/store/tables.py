@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from sweep.settings.columns import held_out_column
+from sweep.settings.model import DEPTH, WIDTH
 from sweep.store.folder import Folder
 from sweep.store.measures import is_optional, result_columns, stored_metric_names
 from sweep.store.parts import ColumnFilter, no_columns
@@ -23,8 +24,6 @@ _NEVER_NULL = {
     "seed",
     "epoch",
     "n_params",
-    "width",
-    "depth",
     "batch_size",
     "epochs",
     "record",
@@ -182,8 +181,10 @@ def _last_values(lists: pa.LargeListArray) -> pa.Array:
 def _with_pandas_metadata(table: pa.Table, grids: list[StoredGrid]) -> pa.Table:
     """Records the frame's `attrs`, and each column's pandas type, which would else depend on its nulls."""
     example = table.schema.empty_table().to_pandas()
+    has_own_models = any(grid.has_own_models for grid in grids)
+    never_null = _NEVER_NULL if has_own_models else _NEVER_NULL | {WIDTH, DEPTH}
     for field in table.schema:
-        if field.type in _NULLABLE_DTYPES and field.name not in _NEVER_NULL:
+        if field.type in _NULLABLE_DTYPES and field.name not in never_null:
             example[field.name] = pd.array([], _NULLABLE_DTYPES[field.type])
     typed = pa.Table.from_pandas(example, table.schema.remove_metadata(), preserve_index=False)
     attrs = json.dumps(_frame_attrs(table, grids))
@@ -200,7 +201,9 @@ def _frame_attrs(table: pa.Table, grids: list[StoredGrid]) -> dict[str, object]:
     attrs["columns"] = table.column_names
     if has_known_axes and grids[0].sampled:
         attrs["sampled"] = grids[0].sampled
-    loss_options = [name for grid in grids for name, role in grid.options.items() if role == "loss"]
+    loss_options = [
+        name for grid in grids for name, role in grid.options.items() if role in ("loss", "objective")
+    ]
     if loss_options:
         attrs["loss_options"] = loss_options
     trivial = {key: scores for grid in grids for key, scores in grid.trivial.items()}

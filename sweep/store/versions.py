@@ -36,12 +36,17 @@ def _match_or_add(versions: list[set[str]], hashes: set[str]) -> int:
     return len(versions) - 1
 
 
+def _plugin_columns(grid: StoredGrid) -> set[str]:
+    """Names the columns of settings that can name a plug-in. An option may have taken such a name."""
+    return (ROLES.keys() & grid.cells.column_names) - grid.options.keys()
+
+
 def _identifying_hashes(grid: StoredGrid) -> dict[str, set[str]]:
     """Maps each of a grid's plug-ins to the hash of its code and the ids of the cells that use it."""
     hashes: defaultdict[str, set[str]] = defaultdict(set)
     for name, code_digest in grid.functions.items():
         hashes[name].add(code_digest)
-    for column in ROLES.keys() & grid.cells.column_names:
+    for column in _plugin_columns(grid):
         cell_ids_by_value = grid.cells.group_by(column).aggregate([("cell_id", "list")])
         for row in cell_ids_by_value.to_pylist():
             for name in PLUGIN_NAME.findall(row[column] or ""):
@@ -54,7 +59,7 @@ def _rename_plugins(grid: StoredGrid, new_names: dict[str, str]) -> StoredGrid:
         return PLUGIN_NAME.sub(lambda match: new_names.get(match[0], match[0]), setting)
 
     cells = grid.cells
-    for column in ROLES.keys() & cells.column_names:
+    for column in _plugin_columns(grid):
         values = [None if value is None else rename(value) for value in cells[column].to_pylist()]
         cells = cells.set_column(cells.column_names.index(column), column, pa.array(values, pa.string()))
     return grid._replace(cells=cells)
