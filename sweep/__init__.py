@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from sweep.api.sweeps import load, plan, run
     from sweep.predict import Ensemble, Model, model
     from sweep.predict.exporting import export
-    from sweep.stats import compare, summarize, variance_shares
+    from sweep.stats import compare, first_epoch, summarize, variance_shares
     from sweep.studies import verdicts
 
 __all__ = [
@@ -23,6 +23,7 @@ __all__ = [
     "SweepError",
     "compare",
     "export",
+    "first_epoch",
     "load",
     "model",
     "plan",
@@ -42,6 +43,7 @@ _MODULES = {
     "summarize": "stats",
     "compare": "stats",
     "variance_shares": "stats",
+    "first_epoch": "stats",
     "report": "api.report",
     "Report": "api.report",
     "verdicts": "studies",

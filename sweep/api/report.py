@@ -11,7 +11,7 @@ import pandas as pd
 from sweep._util.locations import Location, locate
 from sweep._util.text import counted, label
 from sweep.errors import InputError
-from sweep.reporting import answers, evidence
+from sweep.reporting import answers, evidence, extras
 from sweep.reporting.blocks import Block, Lead, Section
 from sweep.reporting.census import describe_folder
 from sweep.reporting.learning import learning_curves
@@ -19,7 +19,8 @@ from sweep.reporting.page import write_page
 from sweep.reporting.rerun import run_again
 from sweep.stats import variance_shares
 from sweep.stats.batches import with_full_batches
-from sweep.stats.design import Names, axes_of, column_names
+from sweep.stats.design import Names, axes_of, column_names, extra_metrics
+from sweep.stats.function_names import with_short_names
 from sweep.stats.ranking import Ranking
 from sweep.stats.sampling import bin_sampled_axes
 from sweep.stats.scores import group_by_metric, is_diverged
@@ -39,6 +40,8 @@ _INTRODUCTIONS = {
     "stops short of the best value's level, chance is unlikely to explain the gap. The tables "
     "correct for the number of comparisons.",
     "Learning curves": "A line is the median over runs, and its band holds the middle half of them.",
+    "Extra metrics": "The grid's own metrics for the weights that were kept: the mean over each cell's runs, "
+    "without those that diverged. Cells are in the leaderboard's order.",
 }
 
 
@@ -94,7 +97,8 @@ def report(
         tune = column_names(runs, tune, "tune")
         options["tune"] = tune
 
-    opening, sections = _analyze(folder, grid, with_full_batches(runs), metric, tune, best)
+    shown_runs = with_short_names(with_full_batches(runs))
+    opening, sections = _analyze(folder, grid, shown_runs, metric, tune, best)
     study = study_of(grid)
     if study:
         verdicts, paper_sections = study_sections(study, Results(folder, grid, runs))
@@ -149,6 +153,8 @@ def _analyze(
             )
         axes_by_effect = evidence.ranked_axes(shares)
         blocks["Learning curves"] += learning_curves(folder, grid, ranking, axes_by_effect, figure_prefix)
+        if extra_metrics(subset):
+            blocks["Extra metrics"].append(extras.final_values(ranking))
 
     axes = axes_of(runs, grid.axes)
     opening += answers.divergence_summary(runs, axes)

@@ -94,6 +94,7 @@ def run(
             from sweep.reporting.census import describe_folder
             from sweep.runtime.launch import RunOptions, open_launch
             from sweep.runtime.progress import duration
+            from sweep.stats.function_names import with_short_names
             from sweep.store import to_frame
 
             options = RunOptions(out, device, workers, shard, scheduler)
@@ -105,7 +106,7 @@ def run(
         finally:
             stop_workers()
         if len(runs):
-            display.print_summary(runs, launch.stored_grid.axes)
+            display.print_summary(with_short_names(runs), launch.stored_grid.axes)
         print(describe_folder(launch.folder, launch.stored_grid, runs))
         trained = counted(launch.plan.n_missing, "run")
         elapsed = duration(time.monotonic() - start)
@@ -301,6 +302,7 @@ def init(
 def _open_runs(out: str, where: str | None, form: str) -> Iterator[tuple["pd.DataFrame", list[str]]]:
     """Yields a folder's runs that meet the condition, and its axes. Afterwards, it describes the folder."""
     from sweep.reporting.census import describe_folder
+    from sweep.stats.function_names import with_short_names
     from sweep.stats.selection import select
     from sweep.store import Folder, runs_table, to_frame
 
@@ -309,7 +311,7 @@ def _open_runs(out: str, where: str | None, form: str) -> Iterator[tuple["pd.Dat
         grid = folder.current_grid()
         runs = to_frame(runs_table(folder, [grid]))
         chosen, note = select(runs, where if len(runs) else None)
-        yield chosen, grid.axes
+        yield (chosen if form == "csv" else with_short_names(chosen)), grid.axes
         advice = "" if len(runs) else "Wait for the sweep, or run its grid again if it has stopped."
         lines = filter(None, [note, describe_folder(folder, grid, runs), advice])
         print(*lines, sep="\n", file=sys.stdout if form == "text" else sys.stderr)

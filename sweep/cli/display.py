@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
-from sweep._util.text import as_csv, counted, label
+from sweep._util.text import as_csv, counted, first_few, label
 from sweep.planning.planner import Plan
 from sweep.reporting import comparisons, formats, rankings
 from sweep.reporting.census import runs_outside
@@ -15,7 +15,8 @@ from sweep.reporting.table import Table
 from sweep.runtime.data_summary import summarize_data
 from sweep.runtime.progress import duration
 from sweep.stats import compare, variance_shares
-from sweep.stats.design import column_names, data_axes, decides
+from sweep.stats.design import column_names, data_axes, decides, extra_metrics
+from sweep.stats.metric_info import direction
 from sweep.stats.ranking import Ranking
 from sweep.stats.scores import divergence_notes, group_by_metric
 from sweep.store import Folder
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
 _MAX_ROWS = 48
 _MAX_ROWS_PER_DATA_SET = 16
 _MAX_DATA_SETS = 24
+_MAX_METRICS_NAMED = 8
 
 
 def print_plan(plan: Plan, folder: Folder) -> None:
@@ -87,7 +89,7 @@ def print_summary(
     tune = column_names(runs, tune, "--tune")
     ranked: list[Ranking] = []
     notes: list[str] = []
-    for subset, metric_name in group_by_metric(runs, metric, best):
+    for subset, metric_name in group_by_metric(runs, metric, best, ranks=top is not None):
         if not keys:
             of_cells = Ranking.of_cells(subset, axes, metric_name, tune)
             ranked.append(of_cells)
@@ -107,15 +109,20 @@ def print_summary(
             notes += rankings.ranking_notes(pooled)
 
     is_brief = form == "text" and not top
+    if form == "text" and not metric and extra_metrics(runs):
+        names = first_few(list(map(label, extra_metrics(runs))), _MAX_METRICS_NAMED)
+        notes.append(f"Also measured: {names}. See one with: sweep show DIR --metric NAME")
 
     def frames() -> Iterator[pd.DataFrame]:
         for ranking in ranked:
-            is_shown = ranking.summary["rank"] <= (top or len(runs))
-            yield ranking.summary[is_shown].assign(metric=ranking.metric)
+            rows = ranking.summary[ranking.summary["rank"] <= top] if top else ranking.summary
+            yield rows.assign(metric=ranking.metric)
 
     def tables() -> Iterator[Table]:
         for ranking in ranked:
-            if keys and not ranking.data:
+            if not direction(ranking.metric):
+                yield rankings.unranked_table(ranking, _MAX_ROWS if is_brief else None)
+            elif keys and not ranking.data:
                 yield _pooled_leaderboard(ranking, top, is_brief)
             else:
                 yield from _leaderboards_by_data_set(ranking, top, is_brief)
@@ -159,12 +166,13 @@ def print_variance(
     """Prints each axis's share of the variance, in a table for each metric."""
     results = [
         variance_shares(subset, axes, metric_name, tune=tune)
-        for subset, metric_name in group_by_metric(runs, metric, best)
+        for subset, metric_name in group_by_metric(runs, metric, best, ranks=False)
     ]
     frames = (
         shares.assign(within=shares["within"].map(", ".join), of=shares.attrs["of"]) for shares in results
     )
-    _print_tables(form, frames, map(comparisons.variance_table, results), divergence_notes(runs))
+    notes = divergence_notes(runs, results[0].attrs["metric"])
+    _print_tables(form, frames, map(comparisons.variance_table, results), notes)
 
 
 def print_comparison(

@@ -38,7 +38,8 @@ MetricOption = Annotated[
     typer.Option(metavar="M", help="Default: the accuracy or RMSE on validation rows, or else on test rows."),
 ]
 BestOption = Annotated[
-    Literal["min", "max"] | None, typer.Option(help="Which is better, for a metric that sweep does not know.")
+    Literal["min", "max"] | None,
+    typer.Option(help="Which is better, to rank by a metric that is not built in."),
 ]
 TuneOption = Annotated[
     str | None, typer.Option(metavar="A,B", help="Give each value its own best setting of these axes.")

@@ -10,6 +10,7 @@ from sweep.plot import style
 from sweep.stats import effects, variance_shares
 from sweep.stats.batches import with_full_batches
 from sweep.stats.design import Names, axes_of
+from sweep.stats.function_names import with_short_names
 from sweep.stats.scores import is_diverged
 from sweep.stats.variance import source_names
 
@@ -34,7 +35,7 @@ def draw_shares(shares: pd.DataFrame, ax: Axes | None = None) -> Axes:
     colors = [style.COLORS[0] if kind == "axis" else style.MUTED for kind in shares["kind"]]
     texts = [percent(share) for share in shares["share"]]
     ax = _draw_bars(ax, source_names(shares), shares["share"], texts, colors)
-    ax.set_xlabel(f"share of the variance in\n{style.plain_label(shares.attrs['of'], 50)}")
+    ax.set_xlabel(f"share of the variance in\n{style.plain_label(shares.attrs['of'], 56)}")
     if shares["share"].isna().all():
         style.add_remark(ax, "The result does not vary.")
     return ax
@@ -42,7 +43,7 @@ def draw_shares(shares: pd.DataFrame, ax: Axes | None = None) -> Axes:
 
 def divergence(runs: pd.DataFrame, axes: Names = None, ax: Axes | None = None) -> Axes:
     """Draws the values of axes at which runs were likeliest to diverge."""
-    runs = with_full_batches(runs)
+    runs = with_short_names(with_full_batches(runs))
     table = effects.divergence(runs, axes_of(runs, axes)).head(MAX_BARS)
     counts = zip(table["n_diverged"], table["n"], strict=True)
     texts = [f"{n_diverged:,} of {n_runs:,}" for n_diverged, n_runs in counts]

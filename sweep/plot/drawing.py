@@ -13,7 +13,7 @@ from matplotlib.transforms import ScaledTranslation, Transform
 from sweep.plot import style
 from sweep.plot.scales import MetricScale
 from sweep.stats.design import as_numbers, codes, first_rows
-from sweep.stats.metric_info import direction
+from sweep.stats.metric_info import FirstEpoch, direction
 
 _MAX_NAME_LENGTH = 26
 
@@ -43,7 +43,7 @@ def draw_lines(
 ) -> None:
     """Draws a line for each group of `keys`, with its intervals and a legend.
 
-    A value that is off the scale is drawn as a triangle at the scale's worse end.
+    A value that is off the scale is drawn as a triangle at the scale's worse end, and NaN leaves a gap.
 
     Args:
         table: A row per point, with `mean`, `ci_low`, `ci_high` and, for thick bars, `paired_margin`.
@@ -59,6 +59,7 @@ def draw_lines(
 
     scale = MetricScale.of_data_sets(mean if sets_scale is None else mean[sets_scale], data_sets, metric)
     is_shown = scale.contains(mean)
+    is_off_scale = ~is_shown & ~np.isnan(mean)
     interval_ends = np.where(is_shown, [low, high, mean - margin, mean + margin], np.nan)
     limits = scale.apply(ax, "x" if is_horizontal else "y", interval_ends.ravel())
     mean = np.where(is_shown, mean, np.nan)
@@ -67,7 +68,7 @@ def draw_lines(
         set_metric_ticks = ax.set_xticks if is_horizontal else ax.set_yticks
         set_metric_ticks([])
 
-    is_high_worse = direction(metric) < 0
+    is_high_worse = direction(metric) <= 0
     worse_limit = limits[1] if is_high_worse else limits[0]
     off_scale_style = _off_scale_style(is_horizontal, is_high_worse)
     line_style: dict[str, Any] = {
@@ -95,7 +96,7 @@ def draw_lines(
             draw_bars(along, paired_low[rows], paired_high[rows], linewidth=5, alpha=0.4, **pen)
         else:
             ax.fill_between(along, low[rows], high[rows], color=color, alpha=0.16, linewidth=0)
-        off_scale = along[~is_shown[rows]]
+        off_scale = along[is_off_scale[rows]]
         if len(off_scale):
             plot(off_scale, np.full(len(off_scale), worse_limit), **pen, **off_scale_style)
 
@@ -108,9 +109,9 @@ def draw_lines(
     if not keys:  # the only line needs no entry in the legend
         handles.clear()
         names.clear()
-    if not is_shown.all():
+    if is_off_scale.any():
         handles.append(Line2D([], [], color=style.MUTED, **off_scale_style))
-        names.append("off the scale")
+        names.append(style.NEVER if isinstance(metric, FirstEpoch) else "off the scale")
     title = ", ".join(style.plain_label(key, _MAX_NAME_LENGTH) for key in keys)
     style.add_legend(ax, handles, names, title)
 

@@ -12,8 +12,9 @@ from sweep.plot.drawing import draw_lines
 from sweep.plot.scales import MetricScale, set_x_scale
 from sweep.stats.design import Names, as_numbers, axes_of, codes, column_names, count, first_rows
 from sweep.stats.effects import Effect, lines_for
+from sweep.stats.function_names import with_short_names
 from sweep.stats.intervals import quantiles
-from sweep.stats.metric_info import direction
+from sweep.stats.metric_info import FirstEpoch, direction
 from sweep.stats.sampling import bin_sampled_axes
 from sweep.stats.scores import is_diverged, require_one_epoch, resolve_metric, values_of
 from sweep.stats.tuning import keep_best_settings, untuned_axes
@@ -42,7 +43,8 @@ def effect(
     nested in. Of over 40 named values, the best 40 are shown. Sampled numbers are pooled into ranges.
     With `tune`, each value first gets its own best setting of those axes, as in `sweep.compare`.
     """
-    runs, metric = resolve_metric(runs, metric, best)
+    runs, metric = resolve_metric(runs, metric, best, ranks=False)
+    runs = with_short_names(runs)
     [axis] = column_names(runs, [axis], "axis")
     if by is None:
         axes = axes_of(runs)
@@ -51,7 +53,7 @@ def effect(
     else:
         runs = bin_sampled_axes(runs)
         keys = column_names(runs, by, "by")
-    require_one_epoch(runs, [*keys, axis])
+    require_one_epoch(runs, metric, [*keys, axis])
     runs = runs[runs[axis].notna()]
     _require_drawable(runs, keys)
     runs = keep_best_settings(runs, [*keys, axis], tune, metric).runs
@@ -75,7 +77,7 @@ def draw_effect(effect: Effect, ax: Axes | None = None) -> Axes:
     set_x_scale(ax, positions)
     has_bars = numbers.nunique() <= _MAX_MARKERS
     draw_lines(ax, table, keys, positions, metric, has_bars=has_bars, data_sets=table[_DATA_SET])
-    ax.set(xlabel=style.plain_label(axis), ylabel=style.plain_label(metric))
+    ax.set(xlabel=style.plain_label(axis), ylabel=style.metric_label(metric, table["n_diverged"].any()))
     return ax
 
 
@@ -87,7 +89,7 @@ def _draw_named_values(ax: Axes, table: pd.DataFrame, axis: str, keys: Sequence[
         higher_is_better = direction(metric) * table["mean"]
         best_values = higher_is_better.groupby(table[axis], sort=False).max().nlargest(MAX_ROWS).index
         table = table[table[axis].isin(best_values)]
-        title += f": the best {MAX_ROWS} of {n_values:,}"
+        title += f": the {'best' if direction(metric) else 'first'} {MAX_ROWS} of {n_values:,}"
     row, names = pd.factorize(table[axis])
     line = codes(table, keys)
     offset_in_row = _ROW_SPREAD * ((line + 0.5) / (line.max() + 1) - 0.5)
@@ -95,7 +97,7 @@ def _draw_named_values(ax: Axes, table: pd.DataFrame, axis: str, keys: Sequence[
     style.label_rows(ax, style.short_labels(names, 26))
     for odd_row in range(1, len(names), 2):
         ax.axhspan(odd_row - 0.5, odd_row + 0.5, color="black", alpha=0.04, linewidth=0)
-    ax.set(xlabel=style.plain_label(metric), ylabel=title)
+    ax.set(xlabel=style.metric_label(metric, table["n_diverged"].any()), ylabel=title)
 
 
 def curves(
@@ -109,11 +111,13 @@ def curves(
 ) -> Axes:
     """Draws learning curves: the median of each cell's or group's runs, in a band that holds the middle half.
 
-    `curves` is from `sweep.load(folder, "curves")`. A diverged run counts as worst from then on.
+    `curves` is from `sweep.load(folder, "curves")`. A diverged run counts as worst from then on. Under one of
+    the grid's `metrics` without `best`, it is left out from then on.
     With `tune`, each line has its own best setting of those axes, by the last epoch.
     """
-    curves, metric = resolve_metric(curves, metric, best)
-    if "epoch" not in curves:
+    curves, metric = resolve_metric(curves, metric, best, ranks=False)
+    curves = with_short_names(curves)
+    if "epoch" not in curves or isinstance(metric, FirstEpoch):
         raise InputError('curves: these are runs. Load their curves with sweep.load(folder, "curves").')
     tune = column_names(curves, tune, "tune")
     keys = untuned_axes(curves, tune) if by is None else column_names(curves, by, "by")
@@ -125,7 +129,7 @@ def curves(
     table = _quartiles_by_epoch(curves, keys, metric)
 
     # A line on its way to diverging would squash the rest, so only those that end well set the scale.
-    final_values = table["mean"].groupby(codes(table, keys)).transform("last").to_numpy()
+    final_values = table["mean"].groupby(codes(table, keys)).transform("last", skipna=False).to_numpy()
     ends_well = MetricScale.of(final_values, metric).contains(final_values)
     epochs = table["epoch"].to_numpy(float)
     ax = style.ensure_axes(ax)
@@ -139,7 +143,7 @@ def curves(
         has_bars=len(np.unique(epochs)) == 1,
         sets_scale=ends_well if ends_well.any() else None,
     )
-    ax.set(xlabel="epoch", ylabel=style.plain_label(metric))
+    ax.set(xlabel="epoch", ylabel=style.metric_label(metric, bool(is_diverged(curves).any())))
     _remark_if_all_diverged(ax, curves)
     return ax
 
@@ -149,12 +153,11 @@ def _quartiles_by_epoch(curves: pd.DataFrame, keys: Sequence[str], metric: str) 
     point = codes(curves, [*keys, "epoch"])
     values = values_of(curves, metric)
     table = curves[[*keys, "epoch"]].iloc[first_rows(point)].reset_index(drop=True)
-    table = table.assign(
-        n=np.bincount(point),
-        mean=quantiles(point, values, 0.5),
-        ci_low=quantiles(point, values, 0.25),
-        ci_high=quantiles(point, values, 0.75),
-    )
+    table["n"] = np.bincount(point)
+    is_measured = ~np.isnan(values)
+    measured_points, group = np.unique(point[is_measured], return_inverse=True)
+    for name, share in [("mean", 0.5), ("ci_low", 0.25), ("ci_high", 0.75)]:
+        table[name] = pd.Series(quantiles(group, values[is_measured], share), measured_points)
     # An epoch that only some of a line's runs recorded would make it jump.
     n_runs_of_line = table["n"].groupby(codes(table, keys)).transform("max")
     table = table[table["n"] == n_runs_of_line]

@@ -17,7 +17,8 @@ from sweep.plot import style
 from sweep.plot.scales import MetricScale, set_log_ticks
 from sweep.stats.design import Names, as_numbers, codes, column_names, first_rows, nesting, varying
 from sweep.stats.effects import effects
-from sweep.stats.metric_info import direction
+from sweep.stats.function_names import with_short_names
+from sweep.stats.metric_info import FirstEpoch, direction
 from sweep.stats.sampling import bin_sampled_axes
 from sweep.stats.scores import require_one_epoch, resolve_metric
 from sweep.stats.tuning import keep_best_settings
@@ -47,13 +48,15 @@ def heatmap(
 ) -> Axes:
     """Draws the metric for each pair of values: the median over the other axes, averaged over seeds.
 
-    Brighter is better. Along an axis of over 512 values, neighbours are pooled, as sampled numbers are.
+    Brighter is better, or else higher where the metric has no direction.
+    Along an axis of over 512 values, neighbours are pooled, as sampled numbers are.
     With `tune`, each pair first gets its own best setting of those axes.
     """
-    runs, metric = resolve_metric(runs, metric, best)
+    runs, metric = resolve_metric(runs, metric, best, ranks=False)
+    runs = with_short_names(runs)
     if len(column_names(runs, [x, y], "x and y")) < 2 or runs.empty:
         raise InputError("x and y: a heat map needs runs, and two different columns.")
-    require_one_epoch(runs, [x, y])
+    require_one_epoch(runs, metric, [x, y])
     runs = keep_best_settings(bin_sampled_axes(runs), [x, y], tune, metric).runs
     x_side = _Side.of(runs, x, other_axis=y)
     y_side = _Side.of(runs, y, other_axis=x)
@@ -62,7 +65,7 @@ def heatmap(
     ax = style.ensure_axes(ax)
     image = _draw_pixels(ax, pixels, metric)
     if len(y_side.labels) <= _MAX_ANNOTATED_ROWS and len(x_side.labels) <= _MAX_ANNOTATED_COLUMNS:
-        _annotate_pixels(ax, pixels, image)
+        _annotate_pixels(ax, pixels, image, metric)
     _label_sides(ax, x_side, y_side)
     ax.grid(False)
     return ax
@@ -119,7 +122,9 @@ class _Pixels(NamedTuple):
             return image
 
         values, n_runs, n_diverged = map(as_image, ("mean", "n", "n_diverged"))
-        is_diverged = np.isinf(values) | (2 * n_diverged >= n_runs)
+        is_diverged = np.isinf(values)
+        if not isinstance(metric, FirstEpoch):  # which a run keeps if it diverges later
+            is_diverged |= 2 * n_diverged >= n_runs
         red_opacity = np.where(is_diverged, 0.3 + 0.7 * n_diverged / n_runs, 0)
         return cls(values, n_runs, n_diverged, is_diverged, red_opacity)
 
@@ -128,7 +133,7 @@ def _draw_pixels(ax: Axes, pixels: _Pixels, metric: str) -> AxesImage:
     """Draws the values with their colour bar, and divergence in red. Returns the image of the values."""
     shown = np.where(pixels.is_diverged, np.nan, pixels.values)
     scale = MetricScale.of(shown, metric, max_ratio=30)
-    is_high_better = direction(metric) > 0
+    is_high_better = direction(metric) >= 0
     colormap = mpl.colormaps["viridis" if is_high_better else "viridis_r"]
     norm = LogNorm(scale.low, scale.high) if scale.is_log else Normalize(scale.low, scale.high)
     image = ax.imshow(shown, colormap, norm, aspect="auto", interpolation="nearest", origin="lower")
@@ -137,19 +142,22 @@ def _draw_pixels(ax: Axes, pixels: _Pixels, metric: str) -> AxesImage:
         red = np.full((*shown.shape, 3), to_rgb(style.DIVERGED))
         overlay = np.dstack([red, pixels.red_opacity])
         ax.imshow(overlay, aspect="auto", interpolation="nearest", origin="lower")
-        style.add_legend(ax, [Patch(color=style.DIVERGED)], ["diverged; darker where more runs did"])
+        meaning = style.NEVER if isinstance(metric, FirstEpoch) else "diverged; darker where more runs did"
+        faintest = pixels.red_opacity[pixels.is_diverged].min()
+        style.add_legend(ax, [Patch(color=style.DIVERGED, alpha=faintest)], [meaning])
 
     finite = shown[np.isfinite(shown)]
     if len(finite):
         worse_end = "min" if is_high_better else "max"
         extend = "neither" if scale.contains(finite).all() else worse_end
-        colorbar = ax.figure.colorbar(image, ax=ax, label=style.plain_label(metric), extend=extend, aspect=30)
+        name = style.metric_label(metric, bool((pixels.n_diverged > 0).any()))
+        colorbar = ax.figure.colorbar(image, ax=ax, label=name, extend=extend, aspect=30)
         if scale.is_log:
             set_log_ticks(colorbar.ax.yaxis, scale.high / scale.low)
     return image
 
 
-def _annotate_pixels(ax: Axes, pixels: _Pixels, image: AxesImage) -> None:
+def _annotate_pixels(ax: Axes, pixels: _Pixels, image: AxesImage, metric: str) -> None:
     """Writes on each pixel its value and how many runs diverged, in black or white to suit its colour."""
     n_columns = pixels.values.shape[1]
     fontsize = "small" if n_columns < 6 else "x-small"
@@ -159,6 +167,8 @@ def _annotate_pixels(ax: Axes, pixels: _Pixels, image: AxesImage) -> None:
         lines = []
         if pixels.is_diverged[row, column]:
             is_light = pixels.red_opacity[row, column] < 0.7
+            if isinstance(metric, FirstEpoch):
+                lines.append("never")
         else:
             red_and_green = image.to_rgba(value)[:2]
             is_light = np.mean(red_and_green) > 0.42

@@ -36,17 +36,16 @@ class MetricScale(NamedTuple):
     @classmethod
     def of(cls, values: np.ndarray, metric: str, max_ratio: float = 1000) -> MetricScale:
         """Fits a scale to the values, leaving out errors of more than `max_ratio` times the median."""
-        is_error = direction(metric) < 0
         kept = values[np.isfinite(values)]
-        if is_error and (kept > 0).any():
-            median = np.quantile(kept[kept > 0], 0.5, method="lower")
+        if direction(metric) < 0 and (kept > 0).any():
+            median = np.quantile(abs(kept[kept != 0]), 0.5, method="lower")  # an objective may be negative
             kept = kept[kept <= max_ratio * median]
         elif is_unbounded_score(metric) and (kept >= _LOWEST_R2).any():
             kept = kept[kept >= _LOWEST_R2]
         if not len(kept):
             return cls(0.0, 1.0, is_log=False)
         low, high = kept.min(), kept.max()
-        is_log = is_error and low > 0 and high >= _MIN_LOG_RATIO_OF_ERRORS * low
+        is_log = direction(metric) <= 0 and low > 0 and high >= _MIN_LOG_RATIO_OF_ERRORS * low
         return cls(low, high, bool(is_log))
 
     @classmethod

@@ -10,11 +10,13 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 
 from sweep._util.text import label
+from sweep.stats.metric_info import direction, title_of
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart.
 COLORS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#555555", "#b8a900")
 DIVERGED = "#c1272d"
 MUTED = "#9aa3ad"
+NEVER = "some runs never got there"  # in the legend of a figure of first epochs
 
 _ELLIPSIS = "\N{HORIZONTAL ELLIPSIS}"
 _PREFIX_KEPT = 4  # characters of a common prefix that stay, as context for what follows
@@ -36,6 +38,12 @@ def ensure_axes(ax: Axes | None) -> Axes:
 def plain_label(value: object, limit: int = 40) -> str:
     """Formats a value in at most `limit` characters, escaped so that it is never read as mathematics."""
     return _shorten(label(value), limit).replace("$", r"\$")
+
+
+def metric_label(metric: str, has_diverged_runs: bool) -> str:
+    """Names a metric on a figure's axis, and says if diverged runs are left out of it."""
+    text = plain_label(title_of(metric), 48)
+    return f"{text}\n(without diverged runs)" if has_diverged_runs and not direction(metric) else text
 
 
 def short_labels(values: Iterable[object], limit: int) -> list[str]:

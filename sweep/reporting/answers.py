@@ -12,11 +12,12 @@ from sweep.reporting.blocks import Block, Collapsible, Lead, Note
 from sweep.reporting.table import Column, Table, count_column, label_columns
 from sweep.settings.declared import SETTINGS
 from sweep.settings.model import DEPTH
-from sweep.stats.design import cells_of, data_axes, decides, varying
+from sweep.stats.causes import cause_notes, has_known_cause
+from sweep.stats.design import cells_of, data_axes, decides, is_setting, varying
 from sweep.stats.effects import divergence
 from sweep.stats.metric_info import on_split
 from sweep.stats.ranking import Ranking, are_all_tied, has_survivors
-from sweep.stats.scores import AGAINST_DIVERGENCE, is_diverged
+from sweep.stats.scores import explain_divergence, is_diverged
 from sweep.stats.variance import shares_within_data, source_names
 
 _MAX_LEADERS = 512
@@ -31,14 +32,15 @@ def best_cell(ranking: Ranking, scope: str) -> Iterator[Block]:
     `scope` names the runs, where they are not all of the page's.
     """
     if is_diverged(ranking.runs).all():
-        yield Lead(f"No best cell{scope}.", f"Every run diverged. {AGAINST_DIVERGENCE}")
+        yield Lead(f"No best cell{scope}.", f"Every run diverged. {explain_divergence(ranking.runs)}")
         return
     if len(ranking.leaders) == 1:
         yield _answer_for_one_data_set(ranking, scope)
     else:
         yield _answer_for_several_data_sets(ranking, scope)
         yield _leaders_table(ranking)
-    yield Note(" ".join(rankings.ranking_notes(ranking)))
+    causes = cause_notes(ranking.runs)  # which get a paragraph of their own
+    yield Note(" ".join(note for note in rankings.ranking_notes(ranking) if note not in causes))
 
 
 def _answer_for_one_data_set(ranking: Ranking, scope: str) -> Lead:
@@ -69,8 +71,8 @@ def _answer_for_several_data_sets(ranking: Ranking, scope: str) -> Lead:
 def _cell_names(ranking: Ranking, rows: pd.DataFrame) -> list[str]:
     """Names each row by its values on the axes, and adds in brackets what its named cases set."""
     cells = cells_of(ranking.runs)
-    case_axes = [name for name in ranking.shown if name not in SETTINGS]
-    setting_axes = [name for name in ranking.shown if name in SETTINGS]
+    case_axes = [name for name in ranking.shown if not is_setting(cells, name)]
+    setting_axes = [name for name in ranking.shown if is_setting(cells, name)]
     unnamed = [name for name in SETTINGS if name in cells and name not in (*ranking.keys, DEPTH)]
     set_by_cases = [name for name in varying(cells, unnamed) if case_axes and decides(cells, case_axes, name)]
     if set_by_cases:
@@ -170,16 +172,21 @@ def _describe_top_axes(shares: pd.DataFrame) -> str:
 
 
 def divergence_summary(runs: pd.DataFrame, axes: Sequence[str]) -> Iterator[Block]:
-    """Says how many runs diverged, if any did, and at which value of an axis most often."""
+    """Says how many runs diverged, if any did, with their known causes, and where the rest did most often."""
     n_diverged = is_diverged(runs).sum()
     if not n_diverged:
         return
     text = f"{n_diverged:,} of {counted(len(runs), 'run')} diverged"
-    cases = divergence(runs, axes)
+    causes = cause_notes(runs) if n_diverged < len(runs) else []  # or else the answer has given them
+    if causes:
+        text = " ".join([f"{text}.", *causes]).removesuffix(".")
+    others = runs[~has_known_cause(runs)]
+    cases = divergence(others, varying(others, axes))
     if n_diverged < len(runs) and len(cases):
         worst = next(cases.itertuples())
         how_often = "always" if worst.share == 1 else "most often"
-        text += f", {how_often} with {worst.case} ({worst.n_diverged:,} of {worst.n:,})"
+        text += ". In other cells, runs diverged" if causes else ","
+        text += f" {how_often} with {worst.case} ({worst.n_diverged:,} of {worst.n:,})"
     yield Lead("Divergence.", f"{text}.")
 
 

@@ -41,11 +41,10 @@ def comparison_table(comparison: pd.DataFrame) -> Table:
         number_column("mean", comparison["mean"]),
         number_column("baseline mean", comparison["baseline_mean"]),
         *_difference_columns(comparison, is_pooled),
-        count_column("won", comparison["wins"]),
-        count_column("lost", comparison["losses"]),
-        p_value_column(comparison),
     ]
-    return Table(title, columns)
+    if "wins" in comparison:
+        columns += [count_column("won", comparison["wins"]), count_column("lost", comparison["losses"])]
+    return Table(title, [*columns, p_value_column(comparison)])
 
 
 def _group_column(comparison: pd.DataFrame, name: str, is_pooled: pd.Series) -> Column:
@@ -69,7 +68,7 @@ def _difference_columns(comparison: pd.DataFrame, is_pooled: pd.Series) -> list[
 
 def comparison_notes(comparison: pd.DataFrame) -> list[str]:
     notes = [*comparison.attrs["notes"], *comparison.attrs["interval_notes"]]
-    if _has_diverged_runs(comparison) and comparison["p_value"].notna().any():
+    if "wins" in comparison and _has_diverged_runs(comparison) and comparison["p_value"].notna().any():
         notes.append("A diverged run loses its pair. Where that leaves no interval, p is from a sign test.")
     return notes
 

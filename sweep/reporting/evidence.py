@@ -22,6 +22,7 @@ from sweep.reporting.table import (
     p_value_column,
     run_count_columns,
 )
+from sweep.stats.causes import causes_by_cell
 from sweep.stats.design import (
     SPLIT,
     as_numbers,
@@ -200,6 +201,9 @@ def _diverged_cells_table(runs: pd.DataFrame, diverged: pd.DataFrame, axes: Sequ
         count_column("first at epoch", shown["first_epoch"]),
         Column("seeds", [first_few(seeds.astype(str), _MAX_SEEDS_NAMED) for seeds in seeds_by_cell]),
     ]
+    causes = causes_by_cell(shown_runs).reindex(shown.index)
+    if causes.notna().any():
+        columns.append(Column("cause", list(map(label, causes)), "prose"))
     n_omitted = len(cells) - len(shown)
     notes = [f"Not shown: {counted(n_omitted, 'more cell')}."] if n_omitted else []
     return Table("", columns, notes)

@@ -16,7 +16,7 @@ from sweep.settings.registry import CLASSIFICATION
 from sweep.stats import summarize
 from sweep.stats.cautions import convergence_notes, edge_notes
 from sweep.stats.design import SPLIT, cells_of, count, data_columns
-from sweep.stats.metric_info import on_split, split_of
+from sweep.stats.metric_info import direction, on_split, split_of
 from sweep.stats.ranking import Ranking, are_all_tied, has_survivors
 from sweep.stats.scores import divergence_notes, has_metric, is_diverged
 from sweep.store.schema import trivial_key
@@ -46,6 +46,17 @@ def leaderboard_table(ranking: Ranking, name: str, rows: pd.DataFrame, limit: in
     if trivial:
         notes.append(trivial)
     return Table(f"{label(ranking.metric)} {name}".strip(), columns, notes)
+
+
+def unranked_table(ranking: Ranking, limit: int | None) -> Table:
+    """Formats the first `limit` rows of a summary by a metric that has no direction."""
+    rows = ranking.summary.iloc[:limit]
+    columns = label_columns(rows, [*ranking.data, *ranking.shown])
+    columns += run_count_columns(rows)
+    columns += score_columns(ranking, rows)
+    n_omitted = len(ranking.summary) - len(rows)
+    notes = [f"Not shown: {n_omitted:,} more."] if n_omitted else []
+    return Table(label(ranking.metric), columns, notes)
 
 
 def _omitted_rows_note(rows: pd.DataFrame) -> str:
@@ -99,6 +110,9 @@ def ranking_notes(ranking: Ranking) -> list[str]:
     runs = ranking.runs
     if is_diverged(runs).all():
         return divergence_notes(runs)
+    if not direction(ranking.metric):
+        order = "Rows are in the grid's order. To rank them, add --best min or --best max."
+        return [order, *ranking.summary.attrs["interval_notes"], *ranking.summary.attrs["notes"]]
     has_best = not are_all_tied(ranking.summary)
     notes = [_scored_rows_note(ranking), *ranking.summary.attrs["interval_notes"]]
     if has_best and _is_undecided(ranking.summary).any():

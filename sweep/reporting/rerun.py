@@ -11,9 +11,10 @@ from sweep._util.text import label, listed
 from sweep.grid.source import SHIPPED
 from sweep.reporting.blocks import Block, Code, Collapsible, Note
 from sweep.reporting.table import Column, Table
-from sweep.settings.declared import PATHS, ROLES, SETTINGS
+from sweep.settings.declared import PATHS, SETTINGS
 from sweep.settings.registry import PLUGIN_NAME
-from sweep.stats.design import varying
+from sweep.stats.design import is_setting, varying
+from sweep.stats.function_names import function_columns
 from sweep.store import Folder, StoredGrid
 
 _MAX_GRID_LENGTH = 100_000  # characters
@@ -45,16 +46,17 @@ def run_again(
 def _dependencies(runs: pd.DataFrame) -> list[str]:
     """Lists the data files and plug-ins that the runs name, each once."""
     names = []
-    for setting in (*PATHS, *ROLES):
+    for setting in (*PATHS, *function_columns(runs)):
         if setting not in runs:
             continue
         for value in runs[setting].dropna().unique():
-            names += [value] if setting in PATHS else PLUGIN_NAME.findall(value)
+            names += [value] if setting in PATHS else PLUGIN_NAME.findall(str(value))
     return list(dict.fromkeys(names))
 
 
 def _shared_settings(grid: StoredGrid, runs: pd.DataFrame) -> Table:
-    settings = [name for name in (*SETTINGS, *grid.options) if name in runs]
+    built_in = [name for name in SETTINGS if is_setting(runs, name)]
+    settings = [name for name in dict.fromkeys([*built_in, *grid.options]) if name in runs]
     differing = varying(runs, settings)
     shared = runs[[name for name in settings if name not in differing]].head(1).dropna(axis=1)
     values = [label(shared[name].iloc[0]) for name in shared]

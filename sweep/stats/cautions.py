@@ -7,7 +7,8 @@ import pandas as pd
 from sweep._util.text import assignments, counted, label, listed
 from sweep.settings.columns import BLOCK_SCORES, held_out_column
 from sweep.stats.design import as_numbers, cells_of, codes, nesting, varying
-from sweep.stats.metric_info import split_of
+from sweep.stats.function_names import with_short_names
+from sweep.stats.metric_info import direction, split_of
 from sweep.stats.scores import is_diverged
 
 _STILL_IMPROVING = 0.997  # the `late_loss_ratio` of a cell's median run
@@ -46,7 +47,7 @@ def convergence_notes(
     """Says which cells were still improving at their last epoch, and whether any of the `best` runs' were."""
     if "late_loss_ratio" not in runs:
         return
-    cells = cells_of(runs)
+    cells = with_short_names(cells_of(runs))
     median_ratio = runs["late_loss_ratio"].astype(float).groupby(runs["cell_id"]).median()
     is_improving = cells["cell_id"].map(median_ratio) < _STILL_IMPROVING
     if not is_improving.any():
@@ -67,7 +68,7 @@ def convergence_notes(
 
 def picked_epoch_notes(runs: pd.DataFrame, metric: str) -> Iterator[str]:
     """Says what validation scores mean where the same rows have picked each run's epoch."""
-    if split_of(metric) != "val" or "best_epoch" not in runs:
+    if split_of(metric) != "val" or "best_epoch" not in runs or not direction(metric):
         return
     picked = runs[runs["best_epoch"].notna()].reindex(columns=[held_out_column(metric), BLOCK_SCORES])
     has_held_out, has_blocks = picked.notna().to_numpy().T

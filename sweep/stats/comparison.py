@@ -8,6 +8,7 @@ import pandas as pd
 
 from sweep._util.text import counted, label, listed
 from sweep.errors import InputError
+from sweep.stats.causes import cause_notes
 from sweep.stats.cautions import convergence_notes, picked_epoch_notes
 from sweep.stats.design import (
     Names,
@@ -25,16 +26,19 @@ from sweep.stats.design import (
 )
 from sweep.stats.inference import Interval, estimate_differences
 from sweep.stats.intervals import holm, quantiles
-from sweep.stats.metric_info import direction
+from sweep.stats.metric_info import FirstEpoch, direction
 from sweep.stats.pairing import AveragedAxes, Match, Matcher, paired_samples
 from sweep.stats.samples import Sample
 from sweep.stats.scores import (
+    count_never,
     count_runs,
     divergence_notes,
     is_diverged,
     keep_problems_apart,
+    missing_value_notes,
     require_one_epoch,
     resolve_metric,
+    values_of,
 )
 from sweep.stats.sides import find_value, list_comparisons
 from sweep.stats.tuning import Tuning, keep_best_settings
@@ -66,20 +70,21 @@ def compare(
     `difference` is the value's mean minus the baseline's, with a 95% interval. `p_holm` corrects `p_value`
     for all rows of the table. `attrs["notes"]` says what was tuned and what was averaged over.
     Over several data sets there is a row for each, and then a pooled row, whose difference is relative.
+    One of the grid's `metrics` needs no `best`. Without it nothing wins, and diverged runs are left out.
     """
-    runs, metric = resolve_metric(runs, metric, best, splits=("test", "val", "train"))
+    runs, metric = resolve_metric(runs, metric, best, splits=("test", "val", "train"), ranks=False)
     if runs.empty:
         raise InputError("runs: there are none to compare.")
     [axis] = column_names(runs, [axis], "axis")
     by = column_names(runs, by, "by")
     tune = column_names(runs, tune, "tune")
-    require_one_epoch(runs, by)
+    require_one_epoch(runs, metric, by)
     _check_axis(runs, axis, by, metric)
     by = keep_problems_apart(runs, by)
     keys = [*by, axis]
     runs = runs[runs[axis].notna()]
     if baseline is not None:
-        baseline = find_value(runs[axis], baseline)
+        baseline = find_value(runs, axis, baseline)
     others = AveragedAxes.of(runs, axis, by, tune)
     tuning = keep_best_settings(runs, keys, tune, metric)
     runs = tuning.runs
@@ -90,6 +95,8 @@ def compare(
     sides = count_runs(runs, keys, side)
     comparisons = list_comparisons(sides, by, axis, baseline, data_columns(runs, metric))
     runs_of_side = np.split(np.argsort(side, kind="stable"), sides["n"].to_numpy().cumsum()[:-1])
+    is_measured = ~np.isnan(values_of(runs, metric))
+    runs_of_side = [rows[is_measured[rows]] for rows in runs_of_side]
     matcher = Matcher(runs, others)
     matches = [matcher.match(runs_of_side[value], runs_of_side[base]) for value, base, _ in comparisons]
     values, baselines = paired_samples(uncertainty.sample, matches)
@@ -112,6 +119,8 @@ def compare(
         *convergence_notes(runs, axes_of(runs)),
         *picked_epoch_notes(runs, metric),
         *_pairing_notes(runs, [name for name in averaged if name not in data], others, matches),
+        *(cause_notes(runs) if direction(metric) else divergence_notes(runs, metric)),
+        *missing_value_notes(runs, metric),
     ]
     if (intervals.scope == Scope.DATA_SETS).any():
         notes.append("A pooled difference is a share of the two sides' mean error on each data set.")
@@ -125,7 +134,7 @@ def compare(
         "tuned_on": tuning.metric,
         "averaged_over": averaged,
         "interval_notes": list(dict.fromkeys(interval_notes)),
-        "notes": divergence_notes(runs) if is_diverged(runs).all() else notes,
+        "notes": divergence_notes(runs) if _lacks_value(runs, metric).all() else notes,
     }
     return table
 
@@ -138,6 +147,11 @@ class _Pairs(NamedTuple):
     value_run: np.ndarray
     baseline_run: np.ndarray
     group_run: np.ndarray  # a run of the row's `by` group
+
+
+def _lacks_value(runs: pd.DataFrame, metric: str) -> np.ndarray:
+    """Tells the diverged runs, except those that had their first epoch by then."""
+    return is_diverged(runs) & runs[metric].isna().to_numpy()
 
 
 def _check_axis(runs: pd.DataFrame, axis: str, by: list[str], metric: str) -> None:
@@ -209,7 +223,7 @@ def _build_table(
 
     n_runs = np.bincount(side)
     n_diverged = np.bincount(side, is_diverged(runs)).astype(int)
-    all_diverged = n_diverged == n_runs
+    all_diverged = np.bincount(side, _lacks_value(runs, uncertainty.metric)) == n_runs
     both_diverged = all_diverged[value_side] & all_diverged[baseline_side]
     kept = np.flatnonzero(~both_diverged[pairs.values.group])
     result = estimate_differences(uncertainty, pairs.values.take(kept), pairs.baselines.take(kept), size)
@@ -234,6 +248,13 @@ def _build_table(
         losses=np.bincount(result.unit_group, gains < 0, size).astype(int),
         p_value=result.p_value,
     )
+    if isinstance(uncertainty.metric, FirstEpoch):
+        n_never = count_never(runs, side)
+        after_counts = list(table).index("mean")
+        table.insert(after_counts, "n_never", n_never[value_side])
+        table.insert(after_counts + 1, "baseline_n_never", n_never[baseline_side])
+    if not direction(uncertainty.metric):
+        table = table.drop(columns=["wins", "losses"])
     return table, interval
 
 

@@ -9,6 +9,7 @@ import itertools
 import keyword
 import operator
 import re
+import textwrap
 import warnings
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -20,10 +21,12 @@ from pandas.api.types import is_bool_dtype, is_numeric_dtype
 from sweep._util.text import label
 from sweep.errors import suggest
 from sweep.stats.batches import FULL, is_full_batch
+from sweep.stats.function_names import short_names, shorten
 from sweep.stats.model_shape import suggest_numeric_columns
 
 MAX_LENGTH = 10_000
 _MAX_QUOTED_LENGTH = 60  # of a condition's part, in an error
+_MAX_QUOTED_WHOLE = 200  # of a whole condition
 
 # What pandas reads otherwise than Python: names in backticks, `&`, `|` and line breaks.
 # Strings are matched only so that what is inside them is left alone.
@@ -80,6 +83,11 @@ def evaluate(runs: pd.DataFrame, condition: str) -> tuple[np.ndarray, set[str]]:
         raise ValueError("a number is too large.") from None
 
 
+def quote_condition(condition: str) -> str:
+    """Formats a condition for an error, on one short line."""
+    return textwrap.shorten(label(condition[: 2 * _MAX_QUOTED_WHOLE]), _MAX_QUOTED_WHOLE)
+
+
 def condition_for(values: Mapping[str, Any]) -> str:
     """Writes the condition that picks the runs with these values, without settings that do not apply."""
     return " and ".join(f"{_quote(name)} == {value!r}" for name, value in values.items() if pd.notna(value))
@@ -96,6 +104,7 @@ class _Interpreter:
 
     def __init__(self, runs: pd.DataFrame) -> None:
         self._runs = runs
+        self._short_names = short_names(runs)
         self._quoted: dict[str, str] = {}  # each column in backticks, under the name that stands for it
         self.used_columns: set[str] = set()
 
@@ -143,10 +152,16 @@ class _Interpreter:
     def _test_text(self, node: ast.expr, method: str, text: str, *, is_literal: bool) -> np.ndarray:
         """Evaluates a call such as `name.str.contains(text)`."""
         values = self._values(node)
-        matching = [value for value in values.dropna().unique() if _TEXT_TESTS[method](str(value), text)]
+        matching = self._matching(values, lambda spelling: _TEXT_TESTS[method](spelling, text))
         if not matching and not is_literal and _REGEX_SYNTAX.search(text):
             raise ValueError(f"{text!r} is taken literally, not as a pattern. Use `in [...]`, or `or`.")
         return _false_where_null(values.isin(matching))
+
+    def _matching(self, values: pd.Series, matches: Callable[[str], bool]) -> list[Any]:
+        """Lists the distinct values that match as they are stored, or as they are shown."""
+        names = self._short_names.get(str(values.name), {})
+        distinct = values.dropna().unique()
+        return [value for value in distinct if matches(str(value)) or matches(shorten(str(value), names))]
 
     def _compare(self, op: ast.cmpop, left: ast.expr, right: ast.expr) -> np.ndarray:
         """Evaluates one comparison. As in pandas, `==`, `is` and `in` mean the same."""
@@ -170,6 +185,8 @@ class _Interpreter:
                     is_among |= is_full_batch(self._runs)
                 case ast.Constant(str(text)) if is_numeric_dtype(values):
                     raise ValueError(f"{text!r} is text, but is compared with a number.")
+                case ast.Constant(str(text)) if values.name in self._short_names:
+                    is_among |= _false_where_null(values.isin(self._matching(values, text.__eq__)))
                 case ast.Constant(int() | float() as number) if not isinstance(number, bool):
                     is_among |= _equals_number(values, number)
                 case _:

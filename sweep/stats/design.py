@@ -11,12 +11,17 @@ from sweep.errors import InputError, suggest
 from sweep.settings.columns import CELL_COLUMNS, RUN_COLUMNS, STATISTICS, is_metric
 from sweep.settings.declared import SETTINGS
 from sweep.settings.metrics import LOSS
+from sweep.settings.model import WIDTH
 from sweep.settings.registry import GUESSED_SETTINGS, OPTIMIZERS, REGRESSION, TASKS
 from sweep.stats import model_shape
+from sweep.stats.metric_info import ExtraMetric, measure_of, split_of
 
 SPLIT = "split_seed"  # cells that differ only in it are repeats of one cell
 
 Names = str | Iterable[str] | None
+
+_MAY_BE_LABELS = ("model", "objective", "bias", *GUESSED_SETTINGS)  # settings whose names a label can take
+_MEASURES_OF_THE_LOSS = (LOSS, "grad_norm", "sharpness")
 
 
 def column_names(runs: pd.DataFrame, names: Names, argument: str) -> list[str]:
@@ -31,6 +36,24 @@ def column_names(runs: pd.DataFrame, names: Names, argument: str) -> list[str]:
         if name in STATISTICS:
             raise InputError(f'{argument}: "{name}" is also the name of a statistic. Rename that column.')
     return list(dict.fromkeys(given))
+
+
+def is_setting(runs: pd.DataFrame, name: str) -> bool:
+    """Tells whether a column holds a setting, and not a label of that name. Labels stand before `task`."""
+    if name not in _MAY_BE_LABELS:
+        return name in SETTINGS
+    columns = runs.attrs.get("columns", list(runs.columns))
+    return "task" not in columns or name not in columns[: columns.index("task")]
+
+
+def extra_metrics(runs: pd.DataFrame) -> list[str]:
+    """Lists the columns that come from the grid's `metrics`."""
+    return [name for name in runs.attrs.get("metrics", []) if name in runs]
+
+
+def is_measured(runs: pd.DataFrame, name: str) -> bool:
+    """Tells whether a column holds a metric, built in or extra."""
+    return is_metric(name) or name in runs.attrs.get("metrics", [])
 
 
 def as_numbers(values: pd.Series) -> pd.Series | None:
@@ -120,8 +143,11 @@ def _grid_columns(runs: pd.DataFrame) -> list[str]:
 
     In a table that has lost its `attrs`, a label is a column before `seed` that is constant in each cell.
     """
-    names = [name for name in runs if isinstance(name, str) and name not in CELL_COLUMNS + RUN_COLUMNS]
-    names = [name for name in names if not is_metric(name)]
+    results = {*CELL_COLUMNS, *RUN_COLUMNS, "diverged_cause"}
+    if model_shape.is_width_an_option(runs):
+        results.discard(WIDTH)
+    names = [name for name in runs if isinstance(name, str) and name not in results]
+    names = [name for name in names if not is_measured(runs, name)]
     if "columns" in runs.attrs:
         return [name for name in names if name in runs.attrs["columns"]]
     leading = runs.columns[: runs.columns.get_loc("seed")]
@@ -158,7 +184,7 @@ def other_axes(runs: pd.DataFrame, known: Sequence[str], *, prefer_settings: boo
     cells = cells_of(runs)
     candidates = _sort_conditional_last(cells, varying(runs))
     if prefer_settings:
-        candidates.sort(key=lambda name: name not in SETTINGS)
+        candidates.sort(key=lambda name: not is_setting(runs, name))
     group = codes(cells, [name for name in known if name not in RUN_COLUMNS])
     axes = []
     for name in candidates:
@@ -181,7 +207,7 @@ def nesting(runs: pd.DataFrame) -> dict[str, list[str]]:
         nested = {}
         for name, outer in runs.attrs["nested"].items():
             nested[name] = [axis for axis in outer if axis in runs]
-        return model_shape.nest_width_like_shape(nested)
+        return model_shape.nest_width_like_shape(runs, nested)
     if "optimizer" not in runs:
         return {}
     cells = cells_of(runs)
@@ -204,15 +230,21 @@ def data_columns(runs: pd.DataFrame, metric: str) -> list[str]:
     names = dict.fromkeys(["task", *task_settings, "data_id"])
     for name in ("header", "drop", "categorical", *GUESSED_SETTINGS):
         del names[name]  # if they change the rows or the target, `data_id` shows it
-    is_loss = metric.endswith(f"_{LOSS}")
+    is_extra = isinstance(metric, ExtraMetric)
+    is_loss = measure_of(metric) in _MEASURES_OF_THE_LOSS if is_extra else metric.endswith(f"_{LOSS}")
     is_scaled = is_loss and (runs["problem"] == REGRESSION).any()  # by the training rows
-    if not (metric.startswith("train_") or is_scaled):
+    if not (split_of(metric) == "train" or is_scaled):
         del names["n_train"]  # the other rows are the same whatever it is
     if is_loss:
-        names |= dict.fromkeys(["loss", "class_weight", *runs.attrs.get("loss_options", [])])
-    else:
-        del names["scale"]  # only a loss is on scaled targets
+        names |= dict.fromkeys([*loss_columns(runs), "class_weight", *runs.attrs.get("loss_options", [])])
+    elif not (is_extra and split_of(metric)):
+        del names["scale"]  # only losses and extra metrics see scaled rows
     return ["problem", *(name for name in names if name in runs and name not in (SPLIT, "problem"))]
+
+
+def loss_columns(runs: pd.DataFrame) -> list[str]:
+    """Lists the columns that name what training minimises."""
+    return [name for name in ("loss", "objective") if name in runs and is_setting(runs, name)]
 
 
 def data_axes(runs: pd.DataFrame, axes: Sequence[str], metric: str) -> list[str]:

@@ -56,20 +56,22 @@ class Effect(NamedTuple):
     axis: str
     by: Sequence[str]
     metric: str
-    is_ranking: bool  # whether all values of the axis are scored on the same data
+    is_ranking: bool  # whether the metric has a direction, and all values are scored on the same data
     data: np.ndarray  # a number for the first data set of each row
 
     @classmethod
     def of(cls, runs: pd.DataFrame, axis: str, by: Sequence[str], metric: str) -> Effect:
-        is_ranking = is_crossed(cells_of(runs), [axis], data_columns(runs, metric), within=by)
-        table, uncertainty, sample = _estimate_effects(runs, list(dict.fromkeys([*by, axis])), metric)
+        has_same_data = is_crossed(cells_of(runs), [axis], data_columns(runs, metric), within=by)
+        is_ranking = has_same_data and direction(metric) != 0
+        keys = list(dict.fromkeys([*by, axis]))
+        table, uncertainty, sample = _estimate_effects(runs, keys, metric)
         line = codes(table, by)
         mean = table["mean"].to_numpy()
         order_in_line = -direction(metric) * mean if is_ranking else line
         baseline = find_leaders(np.lexsort((order_in_line, line)), line)
-        data = sample.data[first_rows(sample.group)]
+        data = uncertainty.sample.data[first_rows(codes(runs, keys))]
 
-        if not is_ranking:  # only seeds and splits are shared
+        if not has_same_data:  # only seeds and splits are shared
             sample = sample._replace(data=np.zeros_like(sample.data))
             sample = sample.average(_with_seed_and_split(sample.group, sample, uncertainty))
         trial = _with_seed_and_split(sample.data, sample, uncertainty)
@@ -130,7 +132,8 @@ def _estimate_effects(
     uncertainty = Uncertainty.of(runs, metric)
     is_usable = ~_diverges_in_all_groups(runs, keys, group) & _has_shared_trial(runs, uncertainty.sample.data)
     group_lacks_usable = np.bincount(group, is_usable) == 0
-    kept = np.flatnonzero(is_usable | group_lacks_usable[group])
+    is_measured = ~np.isnan(uncertainty.sample.scores.finite)
+    kept = np.flatnonzero((is_usable | group_lacks_usable[group]) & is_measured)
 
     cells = uncertainty.group_by(group).take(kept)
     cells = cells.average(combine_codes(cells.group, codes(runs, ["cell_id", "seed"])[kept]))  # over folds

@@ -10,22 +10,47 @@ import numpy as np
 from sweep.settings.columns import HELD_OUT, is_metric
 from sweep.settings.metrics import METRICS, Metric, find_metric
 
+EPOCH = "epoch"
+FIRST_EPOCH = "first_epoch"  # the key of `attrs` under which `sweep.first_epoch` describes its result
+
 
 class UserMetric(str):
-    """The name of a column that sweep did not measure, with the direction that the user gave."""
+    """The name of a column that has no declaration, with the direction that the user gave."""
 
-    sign: int
+    sign: int  # 0 where none was given
+
+
+class ExtraMetric(UserMetric):
+    """A column from the grid's `metrics`. It needs no direction to be looked at."""
+
+
+class FirstEpoch(UserMetric):
+    """The column of `sweep.first_epoch`, in which a null means never."""
+
+    condition: str
+    rows: str  # the split that the condition reads, if known
+
+
+def as_first_epoch(column: str, sign: int, condition: str = "", split: str = "") -> FirstEpoch:
+    metric = FirstEpoch(column)
+    metric.sign = sign
+    metric.condition = condition
+    metric.rows = split
+    return metric
 
 
 # What stands in for the declaration of a column that has none, by its direction.
 _UNDECLARED = {
     1: Metric(problem=None, perfect=0.0, worst=-math.inf, compute=None),
     -1: Metric(problem=None, perfect=0.0, worst=math.inf, compute=None),
+    0: Metric(problem=None, perfect=0.0, worst=math.nan, compute=None),
 }
 
 
 def split_of(metric: str) -> str:
     """Names the rows that a metric is on. It is empty for a column whose name does not say."""
+    if isinstance(metric, FirstEpoch):
+        return metric.rows
     return metric.partition("_")[0] if is_metric(metric) else ""
 
 
@@ -57,8 +82,20 @@ def declaration_of(metric: str) -> Metric:
 
 
 def direction(metric: str) -> int:
-    """Returns 1 where higher is better, and -1 where lower is."""
-    return declaration_of(metric).direction
+    """Returns 1 where higher is better, -1 where lower is, and 0 where neither is."""
+    return metric.sign if isinstance(metric, UserMetric) else declaration_of(metric).direction
+
+
+def needs_no_rows(metric: str) -> bool:
+    """Tells an extra metric of the weights alone, such as `weight_norm`."""
+    return isinstance(metric, ExtraMetric) and not split_of(metric)
+
+
+def title_of(metric: str) -> str:
+    """Names a metric for a reader."""
+    if isinstance(metric, FirstEpoch) and metric.condition:
+        return f"first epoch with {metric.condition}"
+    return metric
 
 
 def is_rate(metric: str) -> bool:

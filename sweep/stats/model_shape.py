@@ -1,6 +1,7 @@
 """All that statistics know of a model's shape: one setting gives it, and its width and depth are columns too.
 
 A grid can vary the shape as a whole, or its width and its depth as axes of their own.
+A user's model may instead have options of those names, and then its width follows from nothing.
 """
 
 import pandas as pd
@@ -15,7 +16,18 @@ def is_shape(name: object) -> bool:
 
 def are_single_widths(values: pd.Series) -> bool:
     """Tells whether a column holds shapes that are each one number, though it holds them as text."""
-    return is_shape(values.name) and bool(values.astype(str).str.isdecimal().all())
+    return is_shape(values.name) and bool(values.dropna().astype(str).str.isdecimal().all())
+
+
+def is_width_an_option(runs: pd.DataFrame) -> bool:
+    """Tells whether the column of widths holds an option of a user's model."""
+    if WIDTH not in runs:
+        return False
+    if SHAPE_SETTING not in runs or WIDTH in runs.attrs.get("axes", []):
+        return True
+    has_width = runs[WIDTH].notna().to_numpy()
+    has_shape = runs[SHAPE_SETTING].notna().to_numpy()
+    return bool((has_width != has_shape).any())
 
 
 def suggest_numeric_columns(name: str) -> str:
@@ -25,7 +37,7 @@ def suggest_numeric_columns(name: str) -> str:
 
 def add_depth_axis(cells: pd.DataFrame, axes: list[str]) -> list[str]:
     """Adds the depth after the shape, where the cells cross several widths with several depths."""
-    if SHAPE_SETTING not in axes or WIDTH not in cells or DEPTH not in cells:
+    if SHAPE_SETTING not in axes or WIDTH not in cells or DEPTH not in cells or is_width_an_option(cells):
         return axes
     n_widths = _count(cells, WIDTH)
     n_depths = _count(cells, DEPTH)
@@ -37,21 +49,22 @@ def add_depth_axis(cells: pd.DataFrame, axes: list[str]) -> list[str]:
 
 def replace_shape_with_width(cells: pd.DataFrame, axes: list[str]) -> list[str]:
     """Puts the width in the shape's place where the depth is an axis too, since a shape holds both."""
-    if SHAPE_SETTING not in axes or DEPTH not in axes:
+    if SHAPE_SETTING not in axes or DEPTH not in axes or WIDTH not in cells or is_width_an_option(cells):
         return axes
     if _count(cells, WIDTH, DEPTH) != _count(cells, SHAPE_SETTING):
         return axes
     return [WIDTH if is_shape(name) else name for name in axes]
 
 
-def nest_width_like_shape(nested: dict[str, list[str]]) -> dict[str, list[str]]:
+def nest_width_like_shape(runs: pd.DataFrame, nested: dict[str, list[str]]) -> dict[str, list[str]]:
     """Nests the width in the same axes as the shape."""
-    return nested | {WIDTH: nested.get(SHAPE_SETTING, [])}
+    return nested if is_width_an_option(runs) else nested | {WIDTH: nested.get(SHAPE_SETTING, [])}
 
 
 def add_sampled_width(runs: pd.DataFrame, sampled: list[str]) -> list[str]:
     """Counts the width as sampled wherever the shape is."""
-    return [*sampled, WIDTH] if SHAPE_SETTING in sampled and WIDTH in runs else sampled
+    follows_shape = SHAPE_SETTING in sampled and WIDTH in runs and not is_width_an_option(runs)
+    return [*sampled, WIDTH] if follows_shape else sampled
 
 
 def _count(cells: pd.DataFrame, *names: str) -> int:

@@ -15,7 +15,10 @@ from sweep.stats.tuning import keep_best_settings, untuned_axes
 
 
 class Ranking(NamedTuple):
-    """Cells or groups under one metric, best first within each data set."""
+    """Cells or groups under one metric, best first within each data set.
+
+    Under a metric without a direction they are in the grid's order, and have no leaders or boards.
+    """
 
     runs: pd.DataFrame
     metric: str

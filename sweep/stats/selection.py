@@ -1,20 +1,19 @@
 """Reads a folder's runs, and picks those that meet a condition."""
 
-import textwrap
-
 import pandas as pd
 from pandas.api.types import is_numeric_dtype
 
 from sweep._util.text import label
 from sweep.errors import InputError
-from sweep.settings.columns import is_metric
-from sweep.stats.conditions import evaluate
+from sweep.stats.causes import CAUSE
+from sweep.stats.conditions import evaluate, quote_condition
+from sweep.stats.design import is_measured
+from sweep.stats.function_names import remember_short_names
 from sweep.store import Folder, StoredGrid, runs_table, to_frame
 
 _EXAMPLE = "Write a condition such as \"n_params < 500 and activation == 'relu'\"."
 _MAX_LISTED_VALUES = 12
-_MAX_QUOTED_LENGTH = 200  # of a condition, in an error
-_RESULT_COLUMNS = ("status", "diverged_epoch", "best_epoch", "late_loss_ratio")  # beside the metrics
+_RESULT_COLUMNS = ("status", "diverged_epoch", CAUSE, "best_epoch", "late_loss_ratio")  # beside the metrics
 
 
 def finished_runs(folder: Folder, grid: StoredGrid) -> pd.DataFrame:
@@ -32,11 +31,12 @@ def select(runs: pd.DataFrame, where: str | None) -> tuple[pd.DataFrame, str]:
 
     A condition on results picks whole cells, which would otherwise look better without their bad seeds.
     """
+    runs = remember_short_names(runs, among=runs)  # so that no selection makes a name mean another function
     if where is None or where == "":
         return runs, ""
     if not isinstance(where, str):
         raise InputError(f"where: expected text. {_EXAMPLE}")
-    option = f"--where {textwrap.shorten(label(where[: 2 * _MAX_QUOTED_LENGTH]), _MAX_QUOTED_LENGTH)}"
+    option = f"--where {quote_condition(where)}"
     try:
         meets, used_columns = evaluate(runs, where)
     except ValueError as error:
@@ -44,7 +44,7 @@ def select(runs: pd.DataFrame, where: str | None) -> tuple[pd.DataFrame, str]:
     if not meets.any():
         hints = [_describe_values(runs[name]) for name in runs if name in used_columns]
         raise InputError(" ".join([f"{option}: no run matches.", *hints]))
-    is_on_results = any(is_metric(name) or name in _RESULT_COLUMNS for name in used_columns)
+    is_on_results = any(is_measured(runs, name) or name in _RESULT_COLUMNS for name in used_columns)
     if not is_on_results:
         return runs[meets], ""
     note = "A condition on results picks each cell in which some run meets it, with all its runs."

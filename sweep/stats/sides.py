@@ -3,6 +3,7 @@
 A *side* is one value of the axis within one group of the `by` columns.
 """
 
+import contextlib
 import itertools
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -13,26 +14,26 @@ import pandas as pd
 from sweep._util.text import label
 from sweep.errors import InputError, suggest
 from sweep.settings.declared import SETTINGS
-from sweep.stats.design import codes
+from sweep.stats.design import codes, is_setting
+from sweep.stats.function_names import short_names, shorten
 
 MAX_PAIRS = 10_000
 _MAX_SUGGESTED_VALUES = 50
 
 
-def find_value(values: pd.Series, wanted: Any) -> Any:
-    """Finds the baseline as the column holds it: "ReLU" is "relu", and 8 is the shape "8"."""
-    known = values.drop_duplicates().tolist()
+def find_value(runs: pd.DataFrame, axis: str, wanted: Any) -> Any:
+    """Finds the baseline as the column holds it: "ReLU" is "relu", 8 is "8", and "telu" is "mine:telu"."""
+    names = short_names(runs).get(axis, {})
+    shown = {value: shorten(label(value), names) for value in runs[axis].drop_duplicates().tolist()}
     spellings = [wanted]
-    if values.name in SETTINGS:
-        try:
-            spellings.append(SETTINGS[values.name].parse(wanted))
-        except ValueError:
-            spellings.append(None)
-    for value in known:
-        if any(value == spelling or label(value) == str(spelling) for spelling in spellings):
+    if is_setting(runs, axis):
+        with contextlib.suppress(ValueError):
+            spellings.append(SETTINGS[axis].parse(wanted))
+    for value, text in shown.items():
+        if any(value == spelling or text == shorten(str(spelling), names) for spelling in spellings):
             return value
-    fix = suggest(str(wanted), map(label, known[:_MAX_SUGGESTED_VALUES]))
-    raise InputError(f'baseline: no run has {label(values.name)} = "{label(str(wanted))}". {fix}')
+    fix = suggest(str(wanted), itertools.islice(shown.values(), _MAX_SUGGESTED_VALUES))
+    raise InputError(f'baseline: no run has {label(axis)} = "{label(str(wanted))}". {fix}')
 
 
 def list_comparisons(

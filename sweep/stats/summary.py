@@ -21,11 +21,14 @@ from sweep.stats.design import (
 from sweep.stats.inference import differs_by_factors, estimate_means
 from sweep.stats.intervals import interquartile_means, quantiles, standard_deviations
 from sweep.stats.leaderboard import Leaderboard, find_leaders
-from sweep.stats.metric_info import split_of
+from sweep.stats.metric_info import FirstEpoch, direction, split_of
+from sweep.stats.samples import Sample
 from sweep.stats.scores import (
+    count_never,
     count_runs,
     divergence_notes,
     keep_problems_apart,
+    missing_value_notes,
     require_one_epoch,
     resolve_metric,
     values_of,
@@ -54,9 +57,11 @@ def summarize(
     The columns are n, n_diverged, mean, std, median, iqm (the interquartile mean), ci_low, ci_high,
     ci_over (what the 95% interval covers), rank and tied_with_best (true for the best and the undecided).
     A diverged run counts with the metric's worst value: 0 for an accuracy, infinity for an error.
+    One of the grid's `metrics` needs no `best`. Without it, rows are in the grid's order and have no rank,
+    and diverged runs are counted but left out. For `first_epoch`, n_never counts the runs without an epoch.
     `attrs["notes"]` and `attrs["interval_notes"]` say what a reader should know.
     """
-    runs, metric = resolve_metric(runs, metric, best)
+    runs, metric = resolve_metric(runs, metric, best, ranks=False)
     tune = column_names(runs, tune, "tune")
     keys, shown = _grouping_columns(runs, by, tune, metric)
     tuning = keep_best_settings(runs, keys, tune, metric)
@@ -64,17 +69,18 @@ def summarize(
 
     group = codes(runs, keys)
     values = values_of(runs, metric)
+    measured = np.flatnonzero(~np.isnan(values))
     table = count_runs(runs, shown, group)
+    if isinstance(metric, FirstEpoch):
+        table["n_never"] = count_never(runs, group)
     if tune:
         table["tuned"] = tuning.describe_choices(group)
     uncertainty = Uncertainty.of(runs, metric)
-    sample = uncertainty.group_by(group)
+    sample = uncertainty.group_by(group).take(measured)
     interval = estimate_means(uncertainty, sample, len(table))
     table = table.assign(
         mean=interval.mean,
-        std=standard_deviations(group, values),
-        median=quantiles(group, values, 0.5),
-        iqm=interquartile_means(group, values),
+        **_describe_runs(group[measured], values[measured]),
         ci_low=interval.low,
         ci_high=interval.high,
         ci_over=uncertainty.describe(interval.scope, interval.n),
@@ -89,25 +95,46 @@ def summarize(
             "Their mean is geometric, and has no interval: `compare` gives those of differences."
         )
 
-    family = _find_families(runs, group, keys, metric)
+    notes = [
+        *tuning.notes,
+        *picked_epoch_notes(runs, metric),
+        *divergence_notes(runs, metric),
+        *missing_value_notes(runs, metric),
+    ]
+    if direction(metric):
+        table, ranking_notes = _rank_rows(table, runs, keys, uncertainty, sample)
+        notes += ranking_notes
+    table.attrs.update(metric=metric, notes=notes, interval_notes=interval_notes)
+    return table
+
+
+def _describe_runs(group: np.ndarray, values: np.ndarray) -> dict[str, pd.Series]:
+    """Computes the statistics that are over runs, indexed by the groups that have any."""
+    present, group = np.unique(group, return_inverse=True)
+    return {
+        "std": pd.Series(standard_deviations(group, values), present),
+        "median": pd.Series(quantiles(group, values, 0.5), present),
+        "iqm": pd.Series(interquartile_means(group, values), present),
+    }
+
+
+def _rank_rows(
+    table: pd.DataFrame, runs: pd.DataFrame, keys: list[str], uncertainty: Uncertainty, sample: Sample
+) -> tuple[pd.DataFrame, list[str]]:
+    """Sorts a summary best first, and adds `rank` and `tied_with_best`. Also returns any note on those."""
+    family = _find_families(runs, sample.group, keys, uncertainty.metric)
     trial = combine_codes(sample.data, codes(runs, repeats_of(runs)))
+    mean = table["mean"].to_numpy()
     diverged_share = (table["n_diverged"] / table["n"]).to_numpy()
-    leaderboard = Leaderboard(metric, sample, trial, family)
-    order = leaderboard.order(interval.mean, diverged_share)
-    is_tied = leaderboard.is_tied_with(
-        find_leaders(order, family), uncertainty, interval.mean, diverged_share
-    )
+    leaderboard = Leaderboard(uncertainty.metric, sample, trial, family)
+    order = leaderboard.order(mean, diverged_share)
+    is_tied = leaderboard.is_tied_with(find_leaders(order, family), uncertainty, mean, diverged_share)
     sorted_family = family[order]
     rank = np.arange(len(order)) - first_rows(sorted_family)[sorted_family] + 1
     summary = table.iloc[order].reset_index(drop=True).assign(rank=rank, tied_with_best=is_tied[order])
 
-    notes = [*tuning.notes, *picked_epoch_notes(runs, metric), *divergence_notes(runs)]
-    if not leaderboard.is_complete:
-        notes.append(
-            "Some rows lack seeds or folds. Rows are ranked on those that they share, and last without any."
-        )
-    summary.attrs.update(metric=metric, notes=notes, interval_notes=interval_notes)
-    return summary
+    note = "Some rows lack seeds or folds. Rows are ranked on those that they share, and last without any."
+    return summary, [] if leaderboard.is_complete else [note]
 
 
 def split_keys(runs: pd.DataFrame, metric: str) -> list[str]:
@@ -128,7 +155,7 @@ def _grouping_columns(
         splits = split_keys(runs, metric)
         keys = [*splits, *cell_keys(runs)]
         shown = column_names(runs, [*splits, *varying(runs), *keys], "runs")
-    require_one_epoch(runs, keys)
+    require_one_epoch(runs, metric, keys)
     keys = keep_problems_apart(runs, keys)
     added = [name for name in keys if name not in shown]
     return keys, [*added, *shown]

@@ -18,6 +18,7 @@ from sweep.stats.design import (
     data_columns,
     decides,
     first_rows,
+    has_value,
     nesting,
     repeats_of,
     splits_of,
@@ -25,10 +26,19 @@ from sweep.stats.design import (
 )
 from sweep.stats.intervals import Scores, means
 from sweep.stats.leaderboard import Leaderboard, find_leaders
-from sweep.stats.metric_info import UserMetric, on_split, split_of
+from sweep.stats.metric_info import (
+    EPOCH,
+    ExtraMetric,
+    FirstEpoch,
+    UserMetric,
+    as_first_epoch,
+    needs_no_rows,
+    on_split,
+    split_of,
+)
 from sweep.stats.samples import Sample
 from sweep.stats.sampling import sampled_axes
-from sweep.stats.scores import has_metric, is_diverged, resolve_metric, values_of
+from sweep.stats.scores import has_metric, is_diverged, require_direction, resolve_metric, values_of
 
 
 class Tuning(NamedTuple):
@@ -60,6 +70,7 @@ def keep_best_settings(runs: pd.DataFrame, keys: Sequence[str], tune: Names, met
             raise InputError(f"tune: {label(name)} cannot be both tuned and compared or grouped by.")
         if name in repeats_of(runs):
             raise InputError(f"tune: {name} repeats a cell, and is no setting to choose.")
+    require_direction(metric)
     criterion = _tuning_metric(runs, metric)
     data = [
         *data_columns(runs, criterion),
@@ -140,12 +151,16 @@ def _best_candidates(
 def _tuning_metric(runs: pd.DataFrame, metric: str) -> str:
     """Picks the same measure on validation rows, or else on training rows.
 
-    A user's own metric without a validation version gives way to the default metric.
+    A column that the user has added gives way to the default metric, unless it has a validation version.
     """
+    if isinstance(metric, FirstEpoch):
+        return _tuning_epoch(runs, metric)
+    if needs_no_rows(metric):
+        return metric
     if isinstance(metric, UserMetric):
-        on_validation = on_split("val", metric)
-        if split_of(metric) and on_validation in runs:
-            return resolve_metric(runs, on_validation, "max" if metric.sign > 0 else "min")[1]
+        for split in ("val", "train") if isinstance(metric, ExtraMetric) else ("val",):
+            if split_of(metric) and has_value(runs, on_split(split, metric)).any():
+                return resolve_metric(runs, on_split(split, metric), "max" if metric.sign > 0 else "min")[1]
         _, metric = resolve_metric(runs, None)
     for split in ("val", "train"):
         if has_metric(runs, on_split(split, metric)).all():
@@ -156,11 +171,26 @@ def _tuning_metric(runs: pd.DataFrame, metric: str) -> str:
     )
 
 
+def _tuning_epoch(runs: pd.DataFrame, metric: FirstEpoch) -> str:
+    """Picks a column of first epochs whose condition reads no test rows."""
+    if metric.rows in ("val", "train"):
+        return metric
+    for split in ("val", "train"):
+        if f"{split}_{EPOCH}" in runs:
+            return as_first_epoch(f"{split}_{EPOCH}", metric.sign, split=split)
+    raise InputError(
+        "tune: these epochs may depend on test rows, which may choose nothing. Give first_epoch a condition "
+        "on a val_ or train_ column."
+    )
+
+
 def _tuning_note(keys: Sequence[str], axes: Sequence[str], metric: str, cases: Sequence[str]) -> str:
     """Says who chose which axes, and on which rows."""
     who = label(keys[0]) if len(keys) == 1 else "row"
     what = listed(map(label, axes))
     apart = f" for each {listed(map(label, cases))}" if cases else ""
     split = split_of(metric)
-    reason = ", as there are no validation rows" if split == "train" else ""
-    return f"Each {who} has its own best {what}{apart}, chosen on {ROWS[split]}{reason}."
+    how = f"on {ROWS[split]}" if split else f"by {label(metric)}"
+    if split == "train" and metric != EPOCH:  # whose rows the user has named
+        how += ", as there are no validation rows"
+    return f"Each {who} has its own best {what}{apart}, chosen {how}."

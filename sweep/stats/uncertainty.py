@@ -9,7 +9,7 @@ import pandas as pd
 from sweep._util.text import ROWS, counted, label
 from sweep.stats.design import SPLIT, codes, data_columns, has_value, numbers_of, pack_codes, splits_of
 from sweep.stats.intervals import Scores
-from sweep.stats.metric_info import UserMetric, split_of
+from sweep.stats.metric_info import UserMetric, needs_no_rows, split_of
 from sweep.stats.row_variance import RowVariance
 from sweep.stats.samples import Sample
 from sweep.stats.scores import limits_of, values_of
@@ -49,7 +49,7 @@ class Uncertainty(NamedTuple):
         values = values_of(runs, metric)
         split = split_of(metric)
         is_table = has_value(runs, "split") | has_value(runs, SPLIT)
-        needs_rows = is_table & (split != "train")
+        needs_rows = is_table & (split != "train" and not needs_no_rows(metric))
         rows = RowVariance.of(runs, metric, values, needs_rows)
         sample = Sample(
             group=np.zeros(len(runs), np.int64),

@@ -24,7 +24,14 @@ from sweep.stats.design import (
     splits_of,
 )
 from sweep.stats.intervals import means
-from sweep.stats.metric_info import declaration_of, error_size, is_error, is_unbounded_score
+from sweep.stats.metric_info import (
+    declaration_of,
+    direction,
+    error_size,
+    is_error,
+    is_unbounded_score,
+    title_of,
+)
 from sweep.stats.sampling import bin_sampled_axes
 from sweep.stats.scores import require_one_epoch, require_one_problem, resolve_metric, values_of
 from sweep.stats.tuning import keep_best_settings, untuned_axes
@@ -59,21 +66,23 @@ def variance_shares(
     of the runs' ranks. `attrs["of"]` says which.
     `tune` and `best` are as in `summarize`.
     """
-    runs, metric = resolve_metric(runs, metric, best)
-    require_one_epoch(runs, [])
+    runs, metric = resolve_metric(runs, metric, best, ranks=False)
+    require_one_epoch(runs, metric, [])
     require_one_problem(runs, metric, [])
     tune = column_names(runs, tune, "tune")
     if tune:
         untuned = untuned_axes(runs, tune)
         axes = [name for name in axes_of(runs, axes) if name in untuned]
         runs = keep_best_settings(runs, untuned, tune, metric).runs
+    is_measured = ~np.isnan(values_of(runs, metric))
+    quantity = title_of(metric) if is_measured.all() else f"{metric}, without diverged runs"
+    runs = runs[is_measured]
     names = axes_of(runs, axes) + [name for name in splits_of(runs) if runs[name].nunique() > 1]
 
     values = values_of(runs, metric)
-    quantity = metric
     if _is_blown_up(values, metric):
         values = pd.Series(values).rank().to_numpy()
-        quantity = f"the ranks of {metric}"
+        quantity = f"the ranks of {quantity}"
     runs = bin_sampled_axes(runs)
     repeat = codes(runs, ["cell_id", "seed"])
     values = means(repeat, values)  # over folds
@@ -138,7 +147,7 @@ def _is_blown_up(values: np.ndarray, metric: str) -> bool:
     """Tells whether some errors are so large that they would drown the rest."""
     if np.isinf(values).any():
         return True
-    if not len(values) or not (is_error(metric) or is_unbounded_score(metric)):
+    if not len(values) or not (is_error(metric) or is_unbounded_score(metric) or not direction(metric)):
         return False
     is_plain_error = is_error(metric) and not declaration_of(metric).is_squared
     errors = values if is_plain_error else error_size(metric, values)  # a plugged loss keeps its sign
