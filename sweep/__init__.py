@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from sweep import plot
     from sweep.api.report import Report, report
     from sweep.api.sweeps import load, plan, run
+    from sweep.plugins.learned import learned
     from sweep.predict import Ensemble, Model, model
     from sweep.predict.exporting import export
     from sweep.stats import compare, first_epoch, summarize, variance_shares
@@ -24,6 +25,7 @@ __all__ = [
     "compare",
     "export",
     "first_epoch",
+    "learned",
     "load",
     "model",
     "plan",
@@ -40,6 +42,7 @@ _MODULES = {
     "run": "api.sweeps",
     "plan": "api.sweeps",
     "load": "api.sweeps",
+    "learned": "plugins.learned",
     "summarize": "stats",
     "compare": "stats",
     "variance_shares": "stats",

@@ -12,7 +12,7 @@ from sweep.settings.columns import CELL_COLUMNS, RUN_COLUMNS, STATISTICS, is_met
 from sweep.settings.declared import SETTINGS
 from sweep.settings.metrics import LOSS
 from sweep.settings.model import WIDTH
-from sweep.settings.registry import GUESSED_SETTINGS, OPTIMIZERS, REGRESSION, TASKS
+from sweep.settings.registry import GUESSED_SETTINGS, OPTIMIZERS, REGRESSION, TASKS, YIELDING_SETTINGS
 from sweep.stats import model_shape
 from sweep.stats.metric_info import ExtraMetric, measure_of, split_of
 
@@ -20,7 +20,6 @@ SPLIT = "split_seed"  # cells that differ only in it are repeats of one cell
 
 Names = str | Iterable[str] | None
 
-_MAY_BE_LABELS = ("model", "objective", "bias", *GUESSED_SETTINGS)  # settings whose names a label can take
 _MEASURES_OF_THE_LOSS = (LOSS, "grad_norm", "sharpness")
 
 
@@ -40,7 +39,7 @@ def column_names(runs: pd.DataFrame, names: Names, argument: str) -> list[str]:
 
 def is_setting(runs: pd.DataFrame, name: str) -> bool:
     """Tells whether a column holds a setting, and not a label of that name. Labels stand before `task`."""
-    if name not in _MAY_BE_LABELS:
+    if name not in YIELDING_SETTINGS:
         return name in SETTINGS
     columns = runs.attrs.get("columns", list(runs.columns))
     return "task" not in columns or name not in columns[: columns.index("task")]

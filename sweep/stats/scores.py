@@ -169,12 +169,15 @@ def divergence_notes(runs: pd.DataFrame, metric: str = LOSS) -> list[str]:
 
 def explain_divergence(runs: pd.DataFrame) -> str:
     """Gives the known causes of divergence, and the usual remedy for the cells that have none."""
+    remedy = AGAINST_DIVERGENCE
+    if not has_value(runs, "init_scale").any():  # a user's model need not have it
+        remedy = remedy.replace(" or init_scale", "")
     notes = cause_notes(runs)
     if not notes:
-        return AGAINST_DIVERGENCE
+        return remedy
     n_others = runs.loc[is_diverged(runs) & ~has_known_cause(runs), "cell_id"].nunique()
     if n_others:
-        notes.append(f"For {counted(n_others, 'other cell')}, {AGAINST_DIVERGENCE.lower()}")
+        notes.append(f"For {counted(n_others, 'other cell')}, {remedy.lower()}")
     return " ".join(notes)
 
 
