@@ -1,3 +1,4 @@
+import gc
 import os
 import subprocess
 import sys
@@ -13,6 +14,7 @@ from sweep.planning import choice
 from sweep.planning.accelerators import Accelerator
 from sweep.planning.cpu import Cpu
 from sweep.runtime import scheduler
+from sweep.runtime.workers import pool
 from sweep.spec.program import LayoutConfig
 
 hypothesis.settings.register_profile(
@@ -22,17 +24,82 @@ hypothesis.settings.load_profile("seeded")
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # or importing ONNX Runtime starts an uploader
 
+# pytest's processes fill the cores already, and each further worker would compile every program again.
+# A test of several workers asks for them, or for `two_cores`.
+os.environ["LOKY_MAX_CPU_COUNT"] = "1"
+os.environ["OPENBLAS_NUM_THREADS"] = "1"  # its idle threads spin
+
 # References start JAX in this process, which must leave any accelerator to the workers.
 jax.config.update("jax_platforms", "cpu")
 
 
+# These start first, so that no process is left with a long file when the others have finished.
+LONGEST_FILES = [
+    "test_numerics.py",
+    "test_studies.py",
+    "test_processes.py",
+    "test_docs.py",
+    "test_tables.py",
+    "test_plugins.py",
+    "test_promises.py",
+    "test_kernel.py",
+    "test_checkpoints.py",
+    "test_sklearn.py",
+    "test_report.py",
+    "test_anywhere.py",
+    "test_clusters.py",
+    "test_faults.py",
+    "test_accelerators.py",
+    "test_buckets.py",
+    "test_helper.py",
+    "test_conclusions.py",
+    "test_plugin_ids.py",
+    "test_cli.py",
+    "test_models.py",
+    "test_layouts.py",
+]
+
+
+def pytest_configure(config):
+    config.option.loadscopereorder = False  # or xdist starts with the files that have the most tests
+
+
+def pytest_collection_modifyitems(items):
+    places = {name: place for place, name in enumerate(LONGEST_FILES)}
+    items.sort(key=lambda item: places.get(item.path.name, len(places)))
+
+
+def pytest_collection_finish():
+    gc.freeze()  # garbage collections need not walk through the imported libraries again and again
+
+
 @pytest.fixture(scope="session", autouse=True)
 def own_compile_cache(tmp_path_factory):
-    os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
+    """One cache, empty at first, for all of pytest's processes and their children."""
+    folder = tmp_path_factory.getbasetemp()
+    if "PYTEST_XDIST_WORKER" in os.environ:
+        folder = folder.parent
+    os.environ["XDG_CACHE_HOME"] = str(folder / "cache")
 
 
 @pytest.fixture
-def force_plan(monkeypatch):
+def two_cores(monkeypatch):
+    """Lets a sweep that is given no number of workers take two."""
+    monkeypatch.setenv("LOKY_MAX_CPU_COUNT", "2")
+
+
+@pytest.fixture(scope="session")
+def kernel_pool(own_compile_cache):
+    """One device for kernels, in a pool of its own, since a change of device restarts the workers."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("JAX_NUM_CPU_DEVICES", "1")
+        kept = pool.Pool(KERNEL_DEVICE)
+    yield kept
+    kept.stop()
+
+
+@pytest.fixture
+def force_plan(monkeypatch, kernel_pool):
     """Overrules the cost model: one arrangement, and either everything padded into one program or nothing.
 
     A kernel runs on the GPU that is being tested, or else on the host. It must not fall back unless it may.
@@ -47,6 +114,9 @@ def force_plan(monkeypatch):
             monkeypatch.setenv("SWEEP_DEVICE", KERNEL_DEVICE)
             if not may_fall_back:
                 monkeypatch.setattr(scheduler._Scheduler, "_warn_once", fail)
+            if KERNEL_DEVICE == "virtual" and not may_fall_back:  # a fallback concerns all devices
+                monkeypatch.setenv("JAX_NUM_CPU_DEVICES", "1")
+                monkeypatch.setattr(pool, "_pool", kernel_pool)
 
         def configs(model, spec, counts):
             if layout != "serial" or model.platform != "cpu":

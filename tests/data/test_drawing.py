@@ -50,7 +50,7 @@ def test_further_processes_draw_the_same_data_in_the_same_order(task, started, t
     jax.tree.map(np.testing.assert_array_equal, drawn, expected)
 
 
-def test_a_few_quick_draws_start_no_process(monkeypatch, tmp_path):
+def test_a_few_quick_draws_start_no_process(two_cores, monkeypatch, tmp_path):
     monkeypatch.setattr(drawing, "Child", None)
     references = references_for("polynomial", tmp_path)
     assert [len(drawing.draw_on_all_cores(references[:count])) for count in (0, 1, 2)] == [0, 1, 2]

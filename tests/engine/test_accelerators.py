@@ -144,6 +144,16 @@ def test_large_tiles_on_all_devices_give_the_same_runs(monkeypatch, tmp_path):
     assert {*warm_pool("virtual").call(holders)} == {0, 1, 2, 3}
 
 
+def test_kernels_on_all_devices_give_the_same_runs(force_plan, monkeypatch, tmp_path, caplog):
+    grid = {**BASE, "hidden": 3, "optimizer": "sgd", "seeds": 16}
+    ordinary = run(grid, tmp_path / "ordinary")
+    force_plan("kernel", 2, may_fall_back=True)  # which keeps all devices
+    monkeypatch.setattr(planner.Plan, "compile_seconds", 0)  # or one device would do all
+    assert sweep.plan(grid, out=tmp_path, device="virtual").workers == 4
+    assert_same_runs(run(grid, tmp_path, device="virtual"), ordinary, rtol=1e-4)
+    assert "kernel cannot be used" not in caplog.text
+
+
 def test_every_device_takes_two_calls_at_once(tmp_path):
     def meet():
         """Returns its device once all eight calls are in progress."""

@@ -26,7 +26,7 @@ from sweep.store import Checkpoints, Folder, Writer
 SHORT = {"epochs": 6, "seeds": 3, "batch_size": 16, "dropout": 0.1, "schedule": "cosine", "hidden": "3x4"}
 SIGNALS = {**SHORT, "task": "multifrequency", "n_train": 50, "n_test": 20}
 TABLE = {**SHORT, "data": customers(), "target": "churn", "keep": "best", "learning_rate": 0.1}
-LONG = 'task = "multifrequency"\nhidden = 3\nbatch_size = 1\nepochs = 6000\nseeds = 48\ndropout = 0.1\n'
+LONG = 'task = "multifrequency"\nhidden = 3\nbatch_size = 1\nepochs = 2000\nseeds = 48\ndropout = 0.1\n'
 EAGER = """
 import sweep.runtime.scheduler as s, sweep.store.writer as w
 s._SLICE_SECONDS = w._CHECKPOINT_INTERVAL = 0.1

@@ -59,7 +59,7 @@ def check_same(project, out):
     assert found["run_id"].nunique() == N_RUNS
 
 
-def test_the_default_device(project, tmp_path):
+def test_the_default_device(project, two_cores, tmp_path):
     with run(project, tmp_path) as process:
         ended(process)
     check_same(project, tmp_path)

@@ -23,19 +23,24 @@ def initialize():
 """
 # Python imports this in each process as it starts.
 WITH_A_GPU = "from sweep.runtime.workers import diagnosis\ndiagnosis._NVIDIA_FILES = ('.',)"
-# It is long enough for an accelerator to be looked for.
-GRID = 'task = "polynomial"\nepochs = 12000\nseeds = 4\n[axes]\noptimizer = ["sgd", "adam"]'
+# Its plan is long enough for an accelerator to be looked for, but its runs diverge and so end early.
+GRID = """
+task = "polynomial"
+epochs = 12000
+learning_rate = 1e25
+seeds = 4
+axes.optimizer = ["sgd", "adam"]
+"""
 
 
 @pytest.fixture
-def site(monkeypatch, tmp_path):
+def site(two_cores, monkeypatch, tmp_path):
     """A folder on Python's path, with a CUDA plug-in that fails."""
     folder = tmp_path / "site"
     (folder / "jax_plugins").mkdir(parents=True)
     (folder / "jax_plugins/xla_cuda13.py").write_text(FAILING)
     (tmp_path / "grid.toml").write_text(GRID)
     monkeypatch.setenv("PYTHONPATH", str(folder), prepend=os.pathsep)
-    monkeypatch.setenv("LOKY_MAX_CPU_COUNT", "2")
     for name in ("JAX_PLATFORMS", "SWEEP_DEVICE", "CUDA_VISIBLE_DEVICES"):
         monkeypatch.delenv(name, raising=False)
     return folder

@@ -20,7 +20,7 @@ from sweep.runtime.workers import warm_pool
 from sweep.runtime.workers.environment import environment_for
 from sweep.runtime.workers.process import Process
 
-GRID = kills.GRID.format(seeds=96, epochs="range(500, 512)")
+GRID = kills.GRID.format(seeds=96, epochs="range(150, 162)")
 OPTIONS = ["--device", "cpu", "--workers", "2"]
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
 
@@ -105,7 +105,7 @@ def test_the_command_that_ends_last_has_the_folder(midway, command, tmp_path):
     assert (len(runs), len(sweep.load(tmp_path / "out", all=True))) == (1152, 1152 + 96)
 
 
-def test_a_worker_that_died_while_idle_is_replaced(tmp_path):
+def test_a_worker_that_died_while_idle_is_replaced(two_cores, tmp_path):
     grid, options = {"task": "polynomial", "epochs": 0}, {"out": tmp_path, "progress": False}
     sweep.run(grid, **options)
     worker = psutil.Process(warm_pool(None).processes(1)[0].submit(os.getpid).result())
