@@ -60,6 +60,7 @@ class Grid:
     options: dict[str, str]  # the settings that its plug-ins add, each with its plug-in's role
     probes: dict[str, list[Any]]  # each plugged activation's and model's values at fixed points
     functions: dict[str, str]  # a hash of the code of each plug-in
+    sources: dict[str, str]  # and its source text, with that of its helpers
     folders: list[Path]  # where its plug-ins were looked for first
     n_merged: int  # combinations that differ from an earlier one only in the name of a file or function
     recipe: dict[str, Any] = field(default_factory=dict)  # the grid and overrides as the user gave them

@@ -164,6 +164,7 @@ def _make_grid(name: str, root: Block, resources: Resources, cells: list[Cell], 
         options=_keyed_by_column(resources.plugins.roles),
         probes=resources.plugins.probes,
         functions=resources.plugins.code_digests(),
+        sources=resources.plugins.sources(),
         folders=resources.folders,
         n_merged=n_merged,
     )

@@ -50,7 +50,7 @@ def trace_model(plugin: Bound, data: DataContext) -> TracedModel:
 
     def setup(function: Function, seed: Array, options: plugged.Options) -> tuple[list[Array], list[Array]]:
         key = jax.random.key(seed)
-        arguments = _as_python(function, plugin.arguments(options), data, options)
+        arguments = python_arguments(function, plugin.arguments(options), data, options)
         model = adapt(function(key, data.n_inputs, data.n_outputs, **arguments))
         weights, found["structure"] = jax.tree.flatten(model.params)
         weights = _checked_weights(weights)
@@ -132,7 +132,7 @@ def _checked_weights(weights: list[Any]) -> list[Array]:
     return [array.astype(jnp.float32) for array in arrays]  # no longer weakly typed
 
 
-def _as_python(
+def python_arguments(
     function: Function, arguments: dict[str, Any], data: DataContext, options: plugged.Options
 ) -> dict[str, Any]:
     """Converts the options that have the MLP's notation to the types of their defaults."""

@@ -21,6 +21,7 @@ from sweep.plugins.plugin import (
     options_of,
     with_imported,
 )
+from sweep.plugins.source import source_of
 from sweep.settings.declared import GRID_KEYS, Default, Setting
 from sweep.settings.identity import digest
 from sweep.settings.model import SHAPE_SETTING, CellModel
@@ -84,6 +85,7 @@ def search_path(folders: Sequence[Path | str]) -> list[str]:
 class _Loaded(NamedTuple):
     packed: Packed
     options: dict[str, Option]
+    source: str
 
 
 class Plugins:
@@ -141,8 +143,11 @@ class Plugins:
             digests[packed.name] = digest(packed.code_digest, module_texts)
         return digests
 
-    def __bool__(self) -> bool:
-        return bool(self._loaded)
+    def sources(self) -> dict[str, str]:
+        """Returns the source text of each plug-in that a cell uses, unless it is a library's."""
+        used = {bound.packed.name for bound, _ in self._variants.values()}
+        sources = {name: loaded.source for (_, name), loaded in self._loaded.items() if name in used}
+        return {name: source for name, source in sources.items() if source}
 
     def defaults(self, role: str, name: str) -> dict[str, Default]:
         """Returns the default of each of a loaded plug-in's options."""
@@ -154,7 +159,7 @@ class Plugins:
 
         Cells that differ only in traced options share a variant, and each variant is validated once.
         """
-        packed, options = self._loaded[role, name]
+        packed, options, _ = self._loaded[role, name]
         request = Request(role, packed, keyword_arguments(options, settings), context)
         # Only validation shows which options can be traced, but no other than a float can.
         floats = tuple(key for key, value in request.arguments.items() if isinstance(value, float))
@@ -196,7 +201,7 @@ class Plugins:
 
 
 def _pack_with_options(role: str, name: str, path: list[str], function: Function) -> _Loaded:
-    return _Loaded(Packed.of(name, function, path), options_of(name, role, function))
+    return _Loaded(Packed.of(name, function, path), options_of(name, role, function), source_of(function))
 
 
 def _variant_key(name: str, request: Request, traced: Sequence[str]) -> Hashable:

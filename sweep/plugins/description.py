@@ -25,6 +25,19 @@ def code_digest(function: Callable[..., Any] | CodeType) -> str:
     return hashlib.sha256(file.getbuffer()).hexdigest()
 
 
+def reached_code(function: Callable[..., Any]) -> list[FunctionType | type]:
+    """Lists the user's functions and classes that a function reaches, itself first."""
+    describer = _Describer(io.BytesIO())
+    describer.dump(function)
+    return describer.users_code
+
+
+def named_values(function: FunctionType) -> list[tuple[str, Any]]:
+    """Lists the global values that a function uses, with their names."""
+    names = _names_loaded(function.__code__, ("LOAD_GLOBAL", "LOAD_NAME"))
+    return [(name, function.__globals__[name]) for name in names if name in function.__globals__]
+
+
 class _Describer(pickle.Pickler):
     """Writes what code does and reaches, without its paths, line numbers and docstrings.
 
@@ -34,6 +47,7 @@ class _Describer(pickle.Pickler):
     def __init__(self, file: io.BytesIO) -> None:
         super().__init__(file, protocol=_PICKLE_PROTOCOL)
         self.fast = True  # no references back, which would depend on which equal objects are the same
+        self.users_code: list[FunctionType | type] = []
         self._seen: dict[int, Any] = {}  # it holds the objects, so that their ids are not reused
 
     def persistent_id(self, item: Any) -> Any:
@@ -60,6 +74,8 @@ class _Describer(pickle.Pickler):
                 return ["again"]
             self._seen[id(item)] = item
 
+        if is_users_class or is_users_function:
+            self.users_code.append(item)
         if is_users_class:
             return _describe_class(item)
         if is_users_function:
@@ -114,10 +130,9 @@ def _reachable_values(function: FunctionType) -> list[Any]:
 
     Where one is a module of the user's, that module's attributes follow, but only those that the code names.
     """
-    global_names = _names_loaded(function.__code__, ("LOAD_GLOBAL", "LOAD_NAME"))
     attribute_names = _names_loaded(function.__code__, ("LOAD_ATTR", "LOAD_METHOD"))
     values = _closure_values(function)
-    values += [function.__globals__[name] for name in global_names if name in function.__globals__]
+    values += [value for _, value in named_values(function)]
     visited_modules = set()
     for value in values:  # the list grows meanwhile, so modules within modules are visited too
         if isinstance(value, ModuleType) and is_users_module(value.__name__) and value not in visited_modules:

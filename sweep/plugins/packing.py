@@ -171,6 +171,9 @@ def _with_pytree_registration(cls: type, reduced: Any) -> Any:
     goes_by_value = isinstance(reduced, tuple) and len(reduced) == 6  # the last item sets the class's state
     if not (jax and goes_by_value and jax.tree_util.is_tree_node(cls)):
         return reduced
+    equinox = sys.modules.get("equinox")
+    if equinox and issubclass(cls, equinox.Module):
+        return _with_equinox_fields(cls, reduced)
     if hasattr(cls, "tree_unflatten"):
         register = jax.tree_util.register_pytree_node_class
     elif dataclasses.is_dataclass(cls):
@@ -179,6 +182,26 @@ def _with_pytree_registration(cls: type, reduced: Any) -> Any:
         return reduced
     make, arguments, state, _, _, set_state = reduced
     return make, arguments, (set_state, state, register), None, None, _set_state_and_register
+
+
+def _with_equinox_fields(cls: type, reduced: tuple[Any, ...]) -> tuple[Any, ...]:
+    """Declares a module's fields in the empty class that cloudpickle makes first and fills in later.
+
+    Equinox registers a class as it is made, with the fields that it has then.
+    """
+    make, (metaclass, name, bases, namespace, *others), *rest = reduced
+    fields = dataclasses.fields(cls)
+    declared: dict[str, Any] = {
+        attribute.name: dataclasses.field(metadata={"static": attribute.metadata.get("static", False)})
+        for attribute in fields
+    }
+    declared["__annotations__"] = dict.fromkeys(declared, object)
+    declared["__init__"] = _no_init  # or the dataclass would make one, and check the order of its defaults
+    return make, (metaclass, name, bases, namespace | declared, *others), *rest
+
+
+def _no_init(self: Any) -> None:
+    pass
 
 
 def _dataclass_registration(jax: ModuleType, cls: type) -> Callable[[type], Any]:
