@@ -60,7 +60,7 @@ def test_learned_activations_without_biases_match_a_plain_loop(layout, force_pla
         )
         np.testing.assert_allclose(stored_weights(tmp_path, row.run_id), expected, rtol=1e-3, atol=1e-5)
         assert row.test_loss == pytest.approx(
-            mean_loss(squared_error, apply, params, *rows["test"]), rel=1e-3
+            float(mean_loss(squared_error, apply, params, *rows["test"])), rel=1e-3
         )
         assert row.n_params == len(expected) - first // 2  # the tanh units learn nothing
 

@@ -45,7 +45,9 @@ def assert_trained_like(out, row, params, apply, objective, optimizer):
     rows = rows_of(settings_of(row))
     expected = train_full_batch(params, apply, objective, optimizer, *rows["train"], EPOCHS)
     np.testing.assert_allclose(stored_weights(out, row.run_id), flat(expected), rtol=1e-3, atol=2e-5)
-    assert row.test_loss == pytest.approx(mean_loss(objective, apply, expected, *rows["test"]), rel=1e-3)
+    assert row.test_loss == pytest.approx(
+        float(mean_loss(objective, apply, expected, *rows["test"])), rel=1e-3
+    )
     assert row.n_params == len(flat(expected))
 
 
@@ -76,7 +78,7 @@ def test_a_model_an_objective_and_a_schedule_match_a_plain_loop(layout, force_pl
     for _, row in runs.iterrows():
         params, loss = plain_loop()(row.seed, row.gain, row["at"], rows_of(settings_of(row)))
         np.testing.assert_allclose(stored_weights(tmp_path, row.run_id), flat(params), rtol=1e-4, atol=1e-5)
-        assert row.test_loss == pytest.approx(loss, rel=1e-4)
+        assert row.test_loss == pytest.approx(float(loss), rel=1e-4)
 
 
 class Gate(eqx.Module):
