@@ -6,6 +6,7 @@ import jax
 import numpy as np
 
 from sweep.engine.layouts.kernel.launching import Kernel
+from sweep.engine.layouts.kernel.source import generate
 from sweep.runtime.workers import warm_pool
 
 # A virtual device compiles the very same source for the host.
@@ -18,9 +19,10 @@ def run_as_kernel_and_vmap(function, per_run, shared=(), threads=1):
     def in_worker():
         traced = jax.make_jaxpr(function)(*(array[0] for array in per_run), *shared)
         is_per_run = [True] * len(per_run) + [False] * len(shared)
-        kernel = Kernel(traced, is_per_run, threads, jax.local_devices()[0])
+        kernel = Kernel(generate(traced, is_per_run, threads), jax.local_devices()[0])
         blanks = [np.zeros((len(per_run[0]), *aval.shape), aval.dtype) for aval in traced.out_avals]
         return jax.device_get(kernel([*per_run, *shared], blanks))
 
-    expected = jax.vmap(function, [0] * len(per_run) + [None] * len(shared))(*per_run, *shared)
+    mapped = jax.vmap(function, [0] * len(per_run) + [None] * len(shared))
+    expected = jax.jit(mapped, compiler_options={"xla_backend_optimization_level": 0})(*per_run, *shared)
     return warm_pool(KERNEL_DEVICE).call(in_worker), jax.tree.leaves(expected)

@@ -24,6 +24,14 @@ static int __float2int_rz(float x) { return x != x ? 0 : fmin(fmax(x, -214748364
 static unsigned __float2uint_rz(float x) { return fmin(fmax(x, 0.), 4294967295.); }
 FUNCTION float rsqrtf(float x) { return 1 / sqrtf(x); }
 
+// Inverts erf by Newton's method. From 0 it approaches the root from one side.
+static float erfinvf(float y) {
+    if (!(fabsf(y) < 1)) return fabsf(y) == 1 ? y * INFINITY : NAN;
+    double x = 0;
+    for (int step = 0; step < 30; step++) x -= (erf(x) - y) * exp(x * x) / M_2_SQRTPI;
+    return x;
+}
+
 // Calls a kernel with the address of each argument, as cuLaunchKernel does.
 template <class... Parameter, size_t... index>
 static void call(void (*kernel)(Parameter...), void** arguments, std::index_sequence<index...>) {

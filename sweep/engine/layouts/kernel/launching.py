@@ -1,4 +1,4 @@
-"""Compiles the jaxpr of one run into a kernel, and calls that with JAX's arrays."""
+"""Compiles a kernel's source, and calls it with JAX's arrays."""
 
 from collections.abc import Sequence
 from typing import Any, Protocol
@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 
 from sweep.engine.layouts.kernel.host import HostLauncher
-from sweep.engine.layouts.kernel.source import Source, generate
+from sweep.engine.layouts.kernel.source import Source
 
 
 class Launcher(Protocol):
@@ -24,10 +24,10 @@ class Launcher(Protocol):
 
 
 class Kernel:
-    """Computes what `jax.vmap` of the jaxpr would, for any number of runs."""
+    """Computes what `jax.vmap` of its jaxpr would, for any number of runs."""
 
-    def __init__(self, traced: Any, is_per_run: Sequence[bool], threads: int, device: Any) -> None:
-        self._source = generate(traced, is_per_run, threads)
+    def __init__(self, source: Source, device: Any) -> None:
+        self._source = source
         self._device = device
         self._launcher = _launcher_for(device)
         self._function = self._launcher.load(self._source, self._launcher.compile(self._source))

@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from sweep.engine.layouts.kernel.code import Register, Unsupported
+from sweep.engine.layouts.kernel.indexing import Windows, row_major_strides
 from sweep.engine.layouts.kernel.threads import Threads
 
 if TYPE_CHECKING:
     from sweep.engine.layouts.kernel.threads import RegisterArray
-
-_MAX_ENTRIES_PER_THREAD = 2048  # of one array. Far fewer fit into registers
 
 
 @dataclass(frozen=True)
@@ -30,8 +28,7 @@ class InMemory:
     @classmethod
     def contiguous(cls, pointer: Register, ctype: str, shape: tuple[int, ...]) -> InMemory:
         """Returns a view of a whole array in row-major order."""
-        strides = tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
-        return cls(pointer, ctype, shape, strides)
+        return cls(pointer, ctype, shape, row_major_strides(shape))
 
     def reshape(self, shape: tuple[int, ...]) -> InMemory | None:
         """Returns a view with another shape, or None if that would need a copy."""
@@ -40,7 +37,7 @@ class InMemory:
             remaining = iter(squeezed.strides)
             strides = tuple(0 if length == 1 else next(remaining) for length in shape)
             return replace(self, shape=shape, strides=strides)
-        if squeezed.strides == InMemory.contiguous(self.pointer, self.ctype, squeezed.shape).strides:
+        if squeezed.strides == row_major_strides(squeezed.shape):
             return InMemory.contiguous(self.pointer, self.ctype, shape)
         return None
 
@@ -49,33 +46,25 @@ class InMemory:
     ) -> InMemory:
         """Returns a view of what `lax.dynamic_slice` would select."""
         registers = [threads.to_slots(start)[0] for start in starts]
-        template = "{} + " + self._start_template(range(len(sizes)), sizes)
+        template = "{} + " + Windows.of_slice(self.shape, starts, sizes).position_template(self.strides, "ll")
         pointer = threads.code.define(self.pointer.ctype, template, self.pointer, *registers)
         return replace(self, pointer=pointer, shape=sizes)
 
     def load(self, threads: Threads) -> RegisterArray:
         """Reads the whole view into registers."""
-        return self._read(threads, "0", [], self._entry_offsets(threads, self.shape))
+        return self.gather(threads, self._whole(threads))
 
-    def gather(
-        self, threads: Threads, indices: RegisterArray, dimension_numbers: Any, sizes: tuple[int, ...]
-    ) -> RegisterArray:
-        """Reads what `lax.gather` would select into registers. Indices out of bounds are clipped."""
-        if dimension_numbers.operand_batching_dims:
-            raise Unsupported("it has a batched gather")
-        slice_axes = dimension_numbers.offset_dims
-        offsets = self._entry_offsets(threads, sizes).squeeze(dimension_numbers.collapsed_slice_dims)
-        result_ndim = indices.ndim - 1 + offsets.ndim
-        batch_axes = [axis for axis in range(result_ndim) if axis not in slice_axes]
-        offsets = np.expand_dims(offsets, batch_axes)
-        starts = [np.expand_dims(start, slice_axes) for start in np.moveaxis(indices, -1, 0)]
-        return self._read(
-            threads, self._start_template(dimension_numbers.start_index_map, sizes), starts, offsets
+    def gather(self, threads: Threads, windows: Windows) -> RegisterArray:
+        """Reads windows of the view into registers. Their starts are clipped."""
+        pointer = threads.from_slots([self.pointer], ())
+        template = f"({{}} + {windows.position_template(self.strides, 'll')})[{{}}]"
+        return threads.map(
+            self.ctype, template, pointer, *windows.starts.values(), self._offsets(threads, windows)
         )
 
     def store(self, threads: Threads, array: RegisterArray, condition: Register) -> None:
         """Writes an array to the view, in the threads for which `condition` holds."""
-        offsets = threads.to_slots(threads.constant(self._entry_offsets(threads, self.shape)))
+        offsets = threads.to_slots(self._offsets(threads, self._whole(threads)))
         slots = zip(threads.has_entry(self.shape), offsets, threads.to_slots(array), strict=True)
         for has_entry, offset, value in slots:
             threads.code.emit("if ({} && {}) {}[{}] = {};", condition, has_entry, self.pointer, offset, value)
@@ -86,26 +75,13 @@ class InMemory:
         strides = tuple(self.strides[axis] for axis in axes)
         return replace(self, shape=shape, strides=strides)
 
-    def _start_template(self, axes: Sequence[int], sizes: tuple[int, ...]) -> str:
-        """Returns an expression for the offset of a slice, with a blank for its start on each of `axes`.
+    def _whole(self, threads: Threads) -> Windows:
+        threads.require_registers(self.shape)
+        return Windows(self.shape, {}, {}, dict(enumerate(np.indices(self.shape, sparse=True))))
 
-        Starts are clipped, which also keeps idle threads within the array.
-        """
-        terms = (f"clip({{}}, {self.shape[axis] - sizes[axis]}) * {self.strides[axis]}ll" for axis in axes)
-        return " + ".join(terms) or "0"
-
-    def _entry_offsets(self, threads: Threads, sizes: tuple[int, ...]) -> np.ndarray:
-        """Returns the offset of each entry of a slice from the slice's start."""
-        if math.prod(sizes) > _MAX_ENTRIES_PER_THREAD * threads.count:
-            raise Unsupported(f"an array of the shape {sizes} is too large for its registers")
-        offsets = np.tensordot(np.array(self.strides, np.int64), np.indices(sizes), 1)
-        if offsets.max() >= 2**31:
+    def _offsets(self, threads: Threads, windows: Windows) -> RegisterArray:
+        """Returns the offset of each entry from its window's start."""
+        offsets = windows.offsets(self.strides)
+        if offsets.max(initial=0) >= 2**31:
             raise Unsupported("it reads entries that are too far apart")
-        return offsets.astype(np.int32)
-
-    def _read(
-        self, threads: Threads, start_template: str, starts: list[RegisterArray], offsets: np.ndarray
-    ) -> RegisterArray:
-        pointer = threads.from_slots([self.pointer], ())
-        template = f"({{}} + {start_template})[{{}}]"
-        return threads.map(self.ctype, template, pointer, *starts, threads.constant(offsets))
+        return threads.constant(offsets.astype(np.int32))

@@ -31,3 +31,25 @@ template <class T> FUNCTION T quotient(T a, T b) { return b ? a / b : T(-1); }
 
 FUNCTION float modulo(float a, float b) { return fmodf(a, b); }
 template <class T> FUNCTION T modulo(T a, T b) { return b ? a % b : a; }
+
+struct WordPair { unsigned first, second; };
+
+// Threefry-2x32 with 20 rounds, the hash behind JAX's random numbers.
+FUNCTION WordPair threefry(unsigned key0, unsigned key1, unsigned a, unsigned b) {
+    const unsigned keys[] = {key0, key1, key0 ^ key1 ^ 0x1BD11BDA};
+    const unsigned rotations[] = {13, 15, 26, 6, 17, 29, 16, 24};
+    a += key0;
+    b += key1;
+#pragma unroll
+    for (int round = 0; round < 20; round++) {
+        const unsigned bits = rotations[round % 8];
+        a += b;
+        b = (b << bits | b >> (32 - bits)) ^ a;
+        if (round % 4 == 3) {
+            const int injection = round / 4 + 1;
+            a += keys[injection % 3];
+            b += keys[(injection + 1) % 3] + injection;
+        }
+    }
+    return {a, b};
+}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -34,16 +35,19 @@ _ELEMENTWISE = {
     "clamp": "minimum(maximum({1}, {0}), {2})",
     "convert_element_type": "{}",
     "div": "quotient({}, {})",
+    "erf_inv": "erfinvf({})",
     "is_finite": "fabsf({}) <= 3.402823466e38f",
     "logistic": "1.f / (1.f + expf(-{}))",
     "max": "maximum({}, {})",
     "min": "minimum({}, {})",
     "neg": "-{}",
+    "nextafter": "nextafterf({}, {})",
     "not": "complement({})",
     "one_minus_square": "(1.f - {0}) * (1.f + {0})",
     "pow": "powf({}, {})",
     "rem": "modulo({}, {})",
     "shift_left": "unsigned({1}) < 32 ? unsigned({0}) << {1} : 0",
+    "shift_right_arithmetic": "int({0}) >> minimum(unsigned({1}), 31u)",
     "shift_right_logical": "unsigned({1}) < 32 ? unsigned({0}) >> {1} : 0",
     "sign": "{0} > 0 ? 1 : {0} < 0 ? -1 : {0}",
     "square": "{0} * {0}",
@@ -61,6 +65,30 @@ REDUCTIONS = {
     "reduce_and": "and",
     "reduce_or": "or",
 }
+ARG_REDUCTIONS = {"argmax": "max", "argmin": "min"}
+CUMULATIVE = {"cumsum": "add", "cumprod": "mul", "cummax": "max", "cummin": "min"}
+_COMBINING_SCATTERS = {f"scatter-{name}": name for name in ("add", "sub", "mul", "max", "min")}
+SCATTERS = ("scatter", *_COMBINING_SCATTERS)
+OVERWRITE = "{1}"  # the expression of a scatter that replaces entries
+
+# What JAX does to an index before it gathers, in NumPy.
+INDEX_ARITHMETIC: dict[str, Callable[..., Any]] = {
+    "add": np.add,
+    "lt": np.less,
+    "mul": np.multiply,
+    "select_n": lambda which, *cases: np.select(
+        [which == index for index in range(len(cases))], cases, cases[0]
+    ),
+    "sub": np.subtract,
+}
+
+# Primitives without operands. A rule takes the result's shape and the equation's parameters.
+CONSTANTS: dict[str, Callable[..., Any]] = {
+    "empty": lambda shape, /, **_: np.zeros(shape),
+    "empty2": lambda shape, /, **_: np.zeros(shape),
+    "iota": lambda shape, /, dimension, **_: np.indices(shape)[dimension],
+    "iota_2x32_shape": lambda shape, /, **_: [np.zeros(shape), np.arange(math.prod(shape)).reshape(shape)],
+}
 
 
 def elementwise_template(equation: JaxprEqn) -> str:
@@ -68,8 +96,10 @@ def elementwise_template(equation: JaxprEqn) -> str:
     name = equation.primitive.name
     params = equation.params
     operands: list[Any] = equation.invars
-    if name == "select_n" and len(operands) == 3:
-        return "{0} ? {2} : {1}"
+    if name == "select_n":
+        return select_template(len(operands) - 1)
+    if name == "bitcast_convert_type":  # every type of number in a kernel has 32 bits
+        return "as_float(as_word({}))" if params["new_dtype"].kind == "f" else "as_word({})"
     if name == "integer_pow":
         exponent = params["y"]
         power = " * ".join(["{0}"] * abs(exponent)) or "1"
@@ -84,9 +114,27 @@ def elementwise_template(equation: JaxprEqn) -> str:
     return _ELEMENTWISE[name]
 
 
-def reduction_template(equation: JaxprEqn) -> str:
-    """Returns the C++ expression with which a reduction combines two terms."""
-    return _ELEMENTWISE[REDUCTIONS[equation.primitive.name]]
+def select_template(n_cases: int) -> str:
+    """Returns the C++ expression that takes an index and some cases, and picks one."""
+    if n_cases == 2:
+        return "{0} ? {2} : {1}"
+    return "".join(f"{{0}} == {case} ? {{{case + 1}}} : " for case in range(n_cases - 1)) + f"{{{n_cases}}}"
+
+
+def combining_template(equation: JaxprEqn) -> str:
+    """Returns the C++ expression with which a reduction, or the like, combines two terms."""
+    combined_by = REDUCTIONS | ARG_REDUCTIONS | CUMULATIVE | _COMBINING_SCATTERS
+    return _ELEMENTWISE[combined_by[equation.primitive.name]]
+
+
+def scatter_template(equation: JaxprEqn) -> str:
+    """Returns the C++ expression with which a scatter combines an entry and its update."""
+    if equation.primitive.name != "scatter":
+        return combining_template(equation)
+    update = equation.params["update_jaxpr"]
+    if update is not None and list(update.outvars) != list(update.invars[1:]):
+        raise Unsupported("it applies a function to scattered entries")
+    return OVERWRITE
 
 
 def _broadcast_in_dim(x: RegisterArray, shape: Any, broadcast_dimensions: Any, **_: Any) -> RegisterArray:
@@ -106,7 +154,7 @@ def _slice(x: RegisterArray, start_indices: Any, limit_indices: Any, strides: An
 def _pad(x: RegisterArray, padding_value: RegisterArray, padding_config: Any) -> RegisterArray:
     for axis, (before, after, between) in enumerate(padding_config):
         positions = before + (between + 1) * np.arange(x.shape[axis])
-        length = positions[-1] + 1 + after
+        length = before + x.shape[axis] + between * max(x.shape[axis] - 1, 0) + after
         padded = np.full((length, *np.delete(x.shape, axis)), padding_value)
         is_kept = (positions >= 0) & (positions < length)  # negative padding crops
         padded[positions[is_kept]] = np.moveaxis(x, axis, 0)[is_kept]
@@ -119,6 +167,7 @@ MOVEMENTS: dict[str, Callable[..., Any]] = {
     "broadcast_in_dim": _broadcast_in_dim,
     "concatenate": lambda *operands, dimension: np.concatenate(operands, dimension),
     "copy": lambda x: x,
+    "name": lambda x, name: x,
     "optimization_barrier": lambda *operands: list(operands),
     "pad": _pad,
     "reshape": _reshape,
@@ -128,6 +177,7 @@ MOVEMENTS: dict[str, Callable[..., Any]] = {
     "squeeze": lambda x, dimensions: x.squeeze(dimensions),
     "stack": lambda *operands, axis: np.stack(operands, axis),
     "stop_gradient": lambda x: x,
+    "tile": lambda x, reps: np.tile(x, reps),
     "transpose": lambda x, permutation: x.transpose(permutation),
     "unstack": lambda x, axis: list(np.moveaxis(x, axis, 0)),
 }

@@ -4,12 +4,8 @@ import importlib.resources
 import math
 import string
 from collections.abc import Sequence
-from types import SimpleNamespace
 from typing import Any, NamedTuple
 
-from jax.interpreters.partial_eval import dce_jaxpr
-
-from sweep.engine.interpreter import interpret
 from sweep.engine.layouts.kernel.memory import InMemory
 from sweep.engine.layouts.kernel.threads import Threads, ctype_of
 from sweep.engine.layouts.kernel.translator import Translator
@@ -59,11 +55,10 @@ def generate(traced: Any, is_per_run: Sequence[bool], n_threads: int) -> Source:
     The kernel's results, and the arguments that are per run, have runs as their first axis.
 
     Raises:
-        Unsupported: If the jaxpr has an operation without a rule.
+        Unsupported: If the jaxpr has an operation without a rule, or its kernel would be too large.
     """
     threads = Threads(n_threads)
     code = threads.code
-    translator = Translator(threads)
     run = code.symbol("long long", "run", per_run=True)
     parameters: list[str] = []
 
@@ -80,8 +75,7 @@ def generate(traced: Any, is_per_run: Sequence[bool], n_threads: int) -> Source:
         add_parameter("const ", aval, per_run=per_run)
         for aval, per_run in zip(traced.in_avals, is_per_run, strict=True)
     ]
-    values = interpret(_without_dead_code(traced), arguments, translator)
-    results = translator.materialize(values, traced.jaxpr.outvars)
+    results = Translator(threads).inline(traced, arguments)
     for result, aval in zip(results, traced.out_avals, strict=True):
         output = add_parameter("", aval, per_run=True)
         output.store(threads, result, condition=code.symbol("bool", "is_live"))
@@ -96,8 +90,3 @@ def generate(traced: Any, is_per_run: Sequence[bool], n_threads: int) -> Source:
         body=code.text,
     )
     return Source(text, n_threads, threads.shared_bytes)
-
-
-def _without_dead_code(traced: Any) -> Any:
-    jaxpr, _ = dce_jaxpr(traced.jaxpr, [True] * len(traced.out_avals), instantiate=True)
-    return SimpleNamespace(jaxpr=jaxpr, consts=traced.consts)

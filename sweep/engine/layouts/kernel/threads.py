@@ -14,7 +14,7 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -29,7 +29,11 @@ if TYPE_CHECKING:
 
 _IDLE = -1  # the entry of a thread that has none in a slot
 _WORD_BYTES = 4
+_TABLE_WORDS_PER_OPERATION = 32  # so many take as long to compile
+_MAX_ENTRIES_PER_THREAD = 4096  # of one array. Far fewer fit into registers
+_MAX_SHARED_BYTES = 227 << 10  # of a block, on the cards that have most
 _CTYPES = {"float32": "float", "int32": "int", "uint32": "unsigned", "bool": "bool"}
+_DTYPES = {ctype: dtype for dtype, ctype in _CTYPES.items()}
 # Shared memory and the table of constants hold 32-bit words. These turn a word back into each type.
 _FROM_WORD = {"float": "as_float({})", "int": "int({})", "unsigned": "{}", "bool": "bool({})"}
 
@@ -62,6 +66,11 @@ def distribute(shape: tuple[int, ...], n_threads: int) -> Int[np.ndarray, "slot 
     return np.pad(slots, [(0, 0), (0, n_threads - slots.shape[1])], constant_values=_IDLE)
 
 
+def _require_entries(array: RegisterArray) -> None:
+    if not array.size:
+        raise Unsupported("it has an empty array")
+
+
 class Threads:
     """The threads of one run, and the code that all of them execute."""
 
@@ -86,6 +95,30 @@ class Threads:
         """The shared memory that a block needs."""
         return _WORD_BYTES * self._words_per_row * len(self._shared_rows)
 
+    def require_registers(self, shape: tuple[int, ...]) -> None:
+        """Raises `Unsupported` if the threads cannot hold such an array."""
+        if math.prod(shape) > _MAX_ENTRIES_PER_THREAD * self.count:
+            raise Unsupported(f"an array of the shape {shape} is too large for its registers")
+
+    def require_code(self, n_arrays: int, shape: tuple[int, ...]) -> None:
+        """Raises `Unsupported` if the code has no room for an operation on each slot of so many arrays."""
+        self.code.require_room(n_arrays * len(distribute(shape, self.count)))
+
+    def ctype(self, array: RegisterArray) -> str:
+        """Returns the C++ type of an array's entries."""
+        _require_entries(array)
+        return self.code.registers[array.flat[0] // self.count].ctype
+
+    def known_values(self, array: RegisterArray) -> np.ndarray | None:
+        """Returns the values of an array of literals, and None for any other array."""
+        distinct, index = np.unique(array // self.count, return_inverse=True)
+        words = [self._literal_words.get(number) for number in distinct.tolist()]
+        if None in words:
+            return None
+        ctype = self.ctype(array)
+        values = np.array(words, np.uint32)[index.ravel()]
+        return (values != 0 if ctype == "bool" else values.view(_DTYPES[ctype])).reshape(array.shape)
+
     def constant(self, values: np.ndarray) -> RegisterArray:
         """Turns a NumPy array into an array of literals."""
         ctype = ctype_of(values.dtype)
@@ -107,18 +140,26 @@ class Threads:
         The expression `initial` takes the first entry of each array. `accumulate` takes a later entry of
         each, and then the result so far.
         """
-        terms = zip(*map(self._to_slots_batched, arrays), strict=True)
+        *_, results = self.partial_folds(ctype, initial, accumulate, *arrays)
+        return self.from_slots(results, arrays[0].shape[1:])
+
+    def partial_folds(
+        self, ctype: str, initial: str, accumulate: str, *arrays: RegisterArray
+    ) -> Iterator[list[Register]]:
+        """Does what `fold` does, and yields the slots of the result so far after each term."""
+        terms = zip(*map(self.to_slots_batched, arrays), strict=True)
         results = [self.code.define(ctype, initial, *slot) for slot in zip(*next(terms), strict=True)]
+        yield results
         for term in terms:
             slots = zip(*term, results, strict=True)
             results = [self.code.define(ctype, accumulate, *slot) for slot in slots]
             for result in results:  # all sums advance together, and share what they read
                 self.code.emit_definition(result)
-        return self.from_slots(results, arrays[0].shape[1:])
+            yield results
 
     def to_slots(self, array: RegisterArray) -> list[Register]:
         """Returns, for each slot, a register in which every thread has its entry of the array."""
-        return self._to_slots_batched(np.asarray(array)[None])[0]
+        return self.to_slots_batched(np.asarray(array)[None])[0]
 
     def from_slots(self, slots: Sequence[Register], shape: tuple[int, ...]) -> RegisterArray:
         """Returns the array that has these registers as its slots."""
@@ -143,10 +184,10 @@ class Threads:
         if self._shared_rows:
             self.code.emit("SYNCHRONIZE();", depth=depth)
 
-    def _to_slots_batched(self, arrays: RegisterArray) -> list[list[Register]]:
+    def to_slots_batched(self, arrays: RegisterArray) -> list[list[Register]]:
         """Does `to_slots` for each array along the first axis, with one barrier for them all."""
-        if not arrays.size:
-            raise Unsupported("it has an empty array")
+        _require_entries(arrays)
+        self.require_code(len(arrays), arrays.shape[1:])
         registers = self.code.registers
         entries = distribute(arrays.shape[1:], self.count)
         is_active = entries != _IDLE
@@ -189,6 +230,9 @@ class Threads:
             self._shared_rows[register.number] = row
             statement = f"shared[{row * self._words_per_row} + thread] = as_word({{}});"
             self.code.emit(statement, register, depth=register.depth)
+        self.code.grow(len(new))
+        if self.shared_bytes > _MAX_SHARED_BYTES:
+            raise Unsupported("it needs more shared memory than a GPU has")
         for depth in {register.depth for register in new}:
             self.synchronize(depth)
         rows = np.array([self._shared_rows[number] for number in distinct.tolist()])
@@ -227,6 +271,7 @@ class Threads:
         if not any(row):
             return self._literal(ctype, offset)
         if row not in self._table_rows:
+            self.code.grow(self.count // _TABLE_WORDS_PER_OPERATION)
             lookup = f"table[{len(self._table_rows) * self.count} + {{}}]"
             self._table_rows[row] = self.code.define("unsigned", lookup, self._thread_index)
         from_table = self._table_rows[row]

@@ -17,12 +17,12 @@ import jax
 import numpy as np
 import pytest
 
-from sweep.engine.layouts.kernel import cuda, launching
+from sweep.engine.layouts.kernel import cuda, launching, source
 
 cuda._OPTIONS += ("--no-cache",)  # NVRTC keeps its cache through parts of the driver that are private
 device = SimpleNamespace(compute_capability="9.0", local_hardware_id=3)
 launching._launcher_for = lambda _: cuda.CudaLauncher(device)
-kernel = launching.Kernel(jax.make_jaxpr(lambda x: 2 * x)(1.0), [True], 4, jax.devices()[0])
+kernel = launching.Kernel(source.generate(jax.make_jaxpr(lambda x: 2 * x)(1.0), [True], 4), jax.devices()[0])
 x = jax.numpy.arange(20.0)
 [doubled] = ThreadPoolExecutor(1).submit(kernel, [x], [x]).result()  # each thread must set the context
 assert doubled.tolist() == list(range(0, 40, 2)) and x.tolist() == list(range(20))

@@ -13,7 +13,8 @@ from planning.test_planning import GPU
 from sweep.data.tasks.table import make_source_loader
 from sweep.engine.compiling import steps_of_one_run
 from sweep.engine.layouts.kernel.source import generate
-from sweep.engine.layouts.kernel.training import count_differing, trace
+from sweep.engine.layouts.kernel.training import trace
+from sweep.engine.layouts.kernel.trial import agrees, count_differing
 from sweep.grid import read_grid
 from sweep.planning import jobs, planner
 from sweep.planning.accelerators import Gpu
@@ -137,6 +138,21 @@ def test_runs_differ_by_their_change_and_by_whether_they_diverge():
     found = before + np.array([[1.001], [1.1], [np.nan], [np.inf], [1], [0]])
     differs = [count_differing([before[[run]]], [found[[run]]], [expected[[run]]]) for run in range(6)]
     assert differs == [0, 1, 1, 0, 1, 0]
+
+
+def test_a_trial_leaves_out_the_few_arrays_that_rounding_decides():
+    def passes(found, nudged):
+        before = [np.zeros((13, size)) for size in (1, 3, 6)]
+        expected, found, nudged = (
+            [array + change for array, change in zip(before, changes, strict=True)]
+            for changes in ((1, 1, 1), found, nudged)
+        )
+        return agrees(before, found, expected, lambda: nudged)
+
+    assert passes(found=(-1, 1, 1), nudged=(2, 1, 1))
+    assert not passes(found=(-1, 1, 1), nudged=(1, 1, 1))
+    assert not passes(found=(-1, 2, 1), nudged=(2, 1, 1))
+    assert not passes(found=(1, 1, -1), nudged=(1, 1, 2))  # too much would be left out
 
 
 def test_narrow_networks_get_kernels_and_very_wide_ones_do_not():
