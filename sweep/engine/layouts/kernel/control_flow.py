@@ -1,4 +1,4 @@
-"""Translates the equations that hold jaxprs of their own: loops, branches and calls."""
+"""Translates the equations that hold jaxprs of their own: loops and branches."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ import numpy as np
 from jax.extend.core import JaxprEqn
 from jax.interpreters.partial_eval import dce_jaxpr
 
-from sweep.engine.interpreter import Rule, interpret, split_while_operands
+from sweep.engine.interpreter import Rule, interpret, split_scan_operands, split_while_operands
 from sweep.engine.layouts.kernel.code import Register, Unsupported
 from sweep.engine.layouts.kernel.rules import select_template
 from sweep.engine.layouts.kernel.threads import Threads
@@ -37,9 +37,6 @@ class ControlFlow:
         jaxpr, _ = dce_jaxpr(traced.jaxpr, [True] * len(traced.jaxpr.outvars), instantiate=True)
         values = interpret(SimpleNamespace(jaxpr=jaxpr, consts=traced.consts), arguments, self._translate)
         return materialize(self._threads, values, jaxpr.outvars)
-
-    def checkpoint(self, equation: JaxprEqn, operands: list[Any]) -> list[RegisterArray]:
-        return self.inline(SimpleNamespace(jaxpr=equation.params["jaxpr"], consts=()), operands)
 
     def cond(self, equation: JaxprEqn, operands: list[Any]) -> list[RegisterArray]:
         """Computes every branch and selects one, as `vmap` does, since runs that share a warp may differ."""
@@ -81,16 +78,20 @@ class ControlFlow:
         length = params["length"]
         if not length:
             raise Unsupported("it has an empty array")
-        carry_start, sequences_start = _scan_operand_bounds(equation)
-        operands = self._computed(operands)
-        arrays = materialize(self._threads, operands[carry_start:], equation.invars[carry_start:])
-        n_carry = sequences_start - carry_start
-        carry = _Carry(self._threads, arrays[:n_carry], has_counters=False)
-        sequences = [(self._by_step(array), array.shape[1:]) for array in arrays[n_carry:]]
+        constants, initial, scanned = split_scan_operands(equation, self._computed(operands))
+        _, carry_variables, scanned_variables = split_scan_operands(equation, equation.invars)
+        n_carry = len(initial)
+        carry = _Carry(
+            self._threads, materialize(self._threads, initial, carry_variables), has_counters=False
+        )
+        sequences = [
+            (self._by_step(array), array.shape[1:])
+            for array in materialize(self._threads, scanned, scanned_variables)
+        ]
 
         with self._code.counted_loop(length, reverse=params["reverse"]) as step:
             entries = [InRegisters(self._at_step(slots, step, shape)) for slots, shape in sequences]
-            results = self.inline(params["jaxpr"], [*operands[:carry_start], *carry.snapshot(), *entries])
+            results = self.inline(params["jaxpr"], [*constants, *carry.snapshot(), *entries])
             outputs = [(self._record(array, step, length), array.shape) for array in results[n_carry:]]
             carry.assign(results[:n_carry])
 
@@ -162,17 +163,3 @@ class _Carry:
     def _as_arrays(self, slots_by_array: list[list[Register]]) -> list[RegisterArray]:
         pairs = zip(slots_by_array, self._shapes, strict=True)
         return [self._threads.from_slots(slots, shape) for slots, shape in pairs]
-
-
-def _scan_operand_bounds(equation: JaxprEqn) -> tuple[int, int]:
-    """Returns where a scan's carry and its sequences start among its operands.
-
-    A sequence has one more axis outside the body than inside. That holds in every version of JAX.
-    """
-
-    def count_unchanged(outside: Sequence[Any], inside: Sequence[Any]) -> int:
-        return sum(a.aval.ndim == b.aval.ndim for a, b in zip(outside, inside, strict=True))
-
-    body = equation.params["jaxpr"].jaxpr
-    sequences_start = count_unchanged(equation.invars, body.invars)
-    return sequences_start - count_unchanged(equation.outvars, body.outvars), sequences_start

@@ -65,7 +65,6 @@ REDUCTIONS = {
     "reduce_and": "and",
     "reduce_or": "or",
 }
-ARG_REDUCTIONS = {"argmax": "max", "argmin": "min"}
 CUMULATIVE = {"cumsum": "add", "cumprod": "mul", "cummax": "max", "cummin": "min"}
 _COMBINING_SCATTERS = {f"scatter-{name}": name for name in ("add", "sub", "mul", "max", "min")}
 SCATTERS = ("scatter", *_COMBINING_SCATTERS)
@@ -123,7 +122,7 @@ def select_template(n_cases: int) -> str:
 
 def combining_template(equation: JaxprEqn) -> str:
     """Returns the C++ expression with which a reduction, or the like, combines two terms."""
-    combined_by = REDUCTIONS | ARG_REDUCTIONS | CUMULATIVE | _COMBINING_SCATTERS
+    combined_by = REDUCTIONS | CUMULATIVE | _COMBINING_SCATTERS
     return _ELEMENTWISE[combined_by[equation.primitive.name]]
 
 
@@ -177,7 +176,6 @@ MOVEMENTS: dict[str, Callable[..., Any]] = {
     "squeeze": lambda x, dimensions: x.squeeze(dimensions),
     "stack": lambda *operands, axis: np.stack(operands, axis),
     "stop_gradient": lambda x: x,
-    "tile": lambda x, reps: np.tile(x, reps),
     "transpose": lambda x, permutation: x.transpose(permutation),
     "unstack": lambda x, axis: list(np.moveaxis(x, axis, 0)),
 }

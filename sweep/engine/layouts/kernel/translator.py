@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -10,6 +9,8 @@ import numpy as np
 from jax.extend.core import JaxprEqn
 from jax.lax import GatherScatterMode
 
+from sweep.engine.expansions import EXPANSIONS
+from sweep.engine.interpreter import shape_of
 from sweep.engine.layouts.kernel import indexing, rules
 from sweep.engine.layouts.kernel.code import Unsupported, blaming
 from sweep.engine.layouts.kernel.control_flow import ControlFlow
@@ -37,7 +38,6 @@ class Translator:
         # These rules take operands as they are, which may be in memory.
         self._control_flow = {
             "cond": flow.cond,
-            "remat2": flow.checkpoint,
             "scan": flow.scan,
             "while": flow.while_loop,
         }
@@ -45,7 +45,6 @@ class Translator:
         self._rules: dict[str, Any] = {
             **dict.fromkeys(rules.REDUCTIONS, self._reduce),
             **dict.fromkeys(rules.CUMULATIVE, self._accumulate),
-            **dict.fromkeys(rules.ARG_REDUCTIONS, self._find_extreme),
             **dict.fromkeys(rules.SCATTERS, self._scatter),
             "dynamic_slice": self._dynamic_slice,
             "dynamic_update_slice": self._dynamic_update_slice,
@@ -59,7 +58,7 @@ class Translator:
             if view is not None:
                 return view
             for variable in equation.outvars:
-                self._threads.require_registers(variable.aval.shape)  # type: ignore[attr-defined]
+                self._threads.require_registers(shape_of(variable))
             if equation.primitive.name == "dot_general":
                 return LazyProduct.of(equation, *materialize(self._threads, operands, equation.invars))
             results = self._translate(equation, operands)
@@ -123,6 +122,8 @@ class Translator:
             ctype_of(aval.dtype)  # refuses a type that NumPy might fail to convert to
             values = rules.CONSTANTS[name](aval.shape, **equation.params)
             return jax.tree.map(lambda array: self._threads.constant(array.astype(aval.dtype)), values)
+        if name in EXPANSIONS:
+            return self._expand(equation, operands)
         return self._map(equation, operands)
 
     def _map(self, equation: JaxprEqn, operands: list[RegisterArray]) -> RegisterArray:
@@ -137,26 +138,22 @@ class Translator:
                 return self._threads.constant(np.array(rules.INDEX_ARITHMETIC[name](*known), dtype))
         return self._threads.map(ctype, template, *operands)
 
+    def _expand(self, equation: JaxprEqn, operands: list[RegisterArray]) -> list[RegisterArray]:
+        """Translates the simpler equations that an equation can be written as."""
+        expansion = EXPANSIONS[equation.primitive.name]
+        avals = [variable.aval for variable in equation.invars]
+        traced = jax.make_jaxpr(lambda *arrays: expansion(equation, list(arrays)))(*avals)
+        if not traced.out_avals:
+            raise Unsupported("it has no rule for these sizes or types")
+        return self.inline(traced, [InRegisters(array) for array in operands])
+
     def _reduce(self, equation: JaxprEqn, x: RegisterArray) -> RegisterArray:
-        return self._fold_axes(x, equation.params["axes"], rules.combining_template(equation))
-
-    def _fold_axes(self, x: RegisterArray, axes: Sequence[int], template: str) -> RegisterArray:
         """Reduces one axis at a time, from the first: along leading axes each thread has its own terms."""
-        for n_reduced, axis in enumerate(sorted(axes)):
-            x = self._threads.fold(
-                self._threads.ctype(x), "{}", template, np.moveaxis(x, axis - n_reduced, 0)
-            )
-        return x
-
-    def _find_extreme(self, equation: JaxprEqn, x: RegisterArray) -> RegisterArray:
-        """Returns the first index of the largest or smallest entry, or of a NaN."""
-        [axis] = equation.params["axes"]
-        terms = np.moveaxis(x, axis, 0)
-        extreme = self._fold_axes(terms, [0], rules.combining_template(equation))
-        indices = self._threads.constant(np.asarray(np.indices(terms.shape, np.int32)[0]))
-        backwards = np.broadcast_arrays(terms[::-1], extreme, indices[::-1])
         ctype = ctype_of(_result_aval(equation).dtype)
-        return self._threads.fold(ctype, "{2}", "{0} == {1} || {0} != {0} ? {2} : {3}", *backwards)
+        template = rules.combining_template(equation)
+        for n_reduced, axis in enumerate(sorted(equation.params["axes"])):
+            x = self._threads.fold(ctype, "{}", template, np.moveaxis(x, axis - n_reduced, 0))
+        return x
 
     def _accumulate(self, equation: JaxprEqn, x: RegisterArray) -> RegisterArray:
         """Does a cumulative sum, or the like."""

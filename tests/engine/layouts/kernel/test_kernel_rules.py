@@ -197,6 +197,7 @@ def test_every_entry_of_an_array_is_assigned_to_one_thread(shape, threads):
         (jnp.sort, 'the operation "sort"'),
         (lambda x: x.astype(jnp.bfloat16), "bfloat16"),
         (lambda x: lax.while_loop(lambda x: x.sum() < 9, lambda x: x + 1, x), "differs between runs"),
+        (lambda x: jnp.convolve(jnp.tile(x, 20), jnp.tile(x, 9)), 'sizes.*"conv_general_dilated"'),
         (lambda x: x[:0].sum(), 'empty array, at the operation "reduce_sum"'),
         (lambda x: jnp.asarray(x).at[np.array([0])].apply(jnp.sin), 'applies a function.*"scatter"'),
         (lambda x: lax.cond(x[0] > 0, lambda: lax.while_loop(lambda i: i != 9, abs, 0), int), "in a branch"),
