@@ -260,8 +260,9 @@ def _can_be_setting(name: str, option: Option, role: str) -> bool:
         return True
     if option.default is NoDefault.OPTIONAL:
         return False
+    hint = ": names that begin with train_, val_ or test_ are those of metrics" if is_metric(name) else ""
     raise ContractError(
-        f'its argument "{name}" would become a setting, but that name means something else. '
+        f'its argument "{name}" would become a setting, but that name means something else{hint}. '
         "Rename it, or call the function from one of your own."
     )
 

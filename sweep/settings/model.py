@@ -32,6 +32,7 @@ class Dense(NamedTuple):
     fan_out: int
     activations: tuple[str, ...] = ()  # those that its units choose among
     unit_cost: float = 0  # CPU nanoseconds per unit and row of any other elementwise work that follows it
+    repeats: int = 1  # how often a row goes through it: for each token, place in an image or turn of a loop
 
 
 class ModelSpec(NamedTuple):
