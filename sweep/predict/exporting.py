@@ -6,7 +6,7 @@ from typing import NamedTuple
 from sweep._util.locations import Location, locate, replacing
 from sweep._util.processes.helper import in_helper
 from sweep.errors import InputError, missing_extra
-from sweep.predict.loading import Activations, choose_runs, load_models
+from sweep.predict.loading import Functions, choose_runs, load_models
 from sweep.store import Folder
 
 
@@ -27,7 +27,8 @@ def export(
     *,
     where: str | None = None,
     metric: str | None = None,
-    activation: Activations = (),
+    model: Functions = (),
+    activation: Functions = (),
 ) -> Export:
     """Writes one network with its preprocessing as an ONNX file: by default, the best cell's median run.
 
@@ -40,8 +41,8 @@ def export(
         from sweep.predict.onnx_model import to_onnx
     run_ids, reason = choose_runs(out, run_id, where, metric)
     median_run = run_ids[len(run_ids) // 2]
-    [model] = load_models(Folder(out), [median_run], activation)
-    content, interface = in_helper(to_onnx, model)
+    [network] = load_models(Folder(out), [median_run], model, activation)
+    content, interface = in_helper(to_onnx, network)
     with replacing(path) as file:
         file.write(content)
-    return Export(path, model.run_id, interface.column_names(), interface.dtype.__name__, reason)
+    return Export(path, network.run_id, interface.column_names(), interface.dtype.__name__, reason)

@@ -1,7 +1,8 @@
-"""Loads models from an output folder. The folder is all that they need, except for plug-in activations."""
+"""Loads models from an output folder. The folder is all that they need, except for users' functions."""
 
+import functools
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, overload
 
 import numpy as np
@@ -11,27 +12,29 @@ from sweep.data.dataset import Scaler
 from sweep.data.tasks.generated import Generated
 from sweep.errors import InputError
 from sweep.plugins.plugin import Function
-from sweep.predict.activations import find_activations
 from sweep.predict.best_cell import Choice, choose_best_cell
+from sweep.predict.finding import CodeFinder
 from sweep.predict.networks import Ensemble, Model
 from sweep.predict.preprocessing import Preprocessing
 from sweep.settings.declared import settings_of
-from sweep.settings.model import ModelSpec
 from sweep.store import Folder, StoredGrid
 from sweep.store.schema import MODEL
 
-Activations = Function | Sequence[Function]
+Functions = Function | Sequence[Function]
 
 
 @overload
-def model(out: str | os.PathLike[str], run_id: str, *, activation: Activations = ()) -> Model: ...
+def model(
+    out: str | os.PathLike[str], run_id: str, *, model: Functions = (), activation: Functions = ()
+) -> Model: ...
 @overload
 def model(
     out: str | os.PathLike[str],
     *,
     where: str | None = None,
     metric: str | None = None,
-    activation: Activations = (),
+    model: Functions = (),
+    activation: Functions = (),
 ) -> Ensemble: ...
 def model(
     out: str | os.PathLike[str],
@@ -39,7 +42,8 @@ def model(
     *,
     where: str | None = None,
     metric: str | None = None,
-    activation: Activations = (),
+    model: Functions = (),
+    activation: Functions = (),
 ) -> Model | Ensemble:
     """Loads one run's trained network, or else the runs of the best cell, averaged.
 
@@ -48,10 +52,11 @@ def model(
         run_id: A run of any grid in it.
         where: The best cell is sought among the runs that meet this condition, such as "n_params < 500".
         metric: What cells are ranked by. By default, the accuracy or RMSE on validation or else test rows.
-        activation: Functions that the network was trained with, if they cannot be imported by their names.
+        model: The function that built the network, if it cannot be imported by its name.
+        activation: Likewise, any activations that it was trained with.
     """
     run_ids = choose_runs(out, run_id, where, metric).run_ids
-    models = load_models(Folder(out), run_ids, activation)
+    models = load_models(Folder(out), run_ids, model, activation)
     return Ensemble(models) if run_id is None else models[0]
 
 
@@ -68,15 +73,27 @@ def choose_runs(
     return Choice([str(run_id)], "")
 
 
-def load_models(folder: Folder, run_ids: list[str], activation: Activations = ()) -> list[Model]:
+def load_models(
+    folder: Folder, run_ids: list[str], model: Functions = (), activation: Functions = ()
+) -> list[Model]:
     """Loads the networks of these runs, in this order."""
     folder.current_grid()  # raises if this is no output folder
     stored = folder.stored_runs(run_ids)
     runs = [_require_network(folder, run_id, stored.get(run_id)) for run_id in run_ids]
-    functions = [activation] if callable(activation) else activation
+    given = {"model": _listed("model", model), "activation": _listed("activation", activation)}
     cell_ids = dict.fromkeys(run["cell_id"] for run in runs)
-    loaders = {cell_id: _CellLoader(folder, cell_id, functions) for cell_id in cell_ids}
+    loaders = {cell_id: _CellLoader(folder, cell_id, given) for cell_id in cell_ids}
     return [loaders[run["cell_id"]].load(run) for run in runs]
+
+
+def _listed(role: str, functions: Functions) -> Sequence[Function]:
+    listed = functions if isinstance(functions, list | tuple) else [functions]
+    for function in listed:
+        if not callable(function):
+            raise InputError(
+                f"{role}= takes the function itself, not {function!r}. To choose among runs, use where=."
+            )
+    return listed  # type: ignore[return-value]
 
 
 def _require_network(folder: Folder, run_id: str, stored: dict[str, Any] | None) -> dict[str, Any]:
@@ -93,9 +110,9 @@ def _require_network(folder: Folder, run_id: str, stored: dict[str, Any] | None)
 
 
 class _CellLoader:
-    """Loads the runs of one cell, which share settings, activations and each fold's preprocessing."""
+    """Loads the runs of one cell, which share settings, and each fold's code and preprocessing."""
 
-    def __init__(self, folder: Folder, cell_id: str, given: Sequence[Function]) -> None:
+    def __init__(self, folder: Folder, cell_id: str, given: Mapping[str, Sequence[Function]]) -> None:
         grid, row = _find_cell(folder, cell_id)
         self._settings = settings_of(row, grid.options)
         data_index = row.get("data_index")
@@ -104,24 +121,23 @@ class _CellLoader:
             self._data = {"classes": Generated.built_in(self._settings).classes}
         else:
             self._data = grid.data[data_index]
-        self._plugins, self._options = find_activations(folder, grid, self._settings, given)
+        self._find_code = functools.cache(CodeFinder(folder, grid, self._settings, given).find)
         self._preprocessings: dict[int, Preprocessing] = {}
 
     def load(self, run: dict[str, Any]) -> Model:
         input_scaler = _stored_scaler(run, "input")
         target_scaler = _stored_scaler(run, "target")
-        spec = ModelSpec.of(self._settings, len(input_scaler.center), len(target_scaler.center))
+        code = self._find_code(len(input_scaler.center), len(target_scaler.center))
         return Model(
             run_id=run["run_id"],
             seed=run["seed"],
             fold=run["fold"],
             settings=self._settings,
-            params=spec.unflatten(np.array(run[MODEL + "weights"], np.float32)),
+            code=code,
+            weights=code.unflatten(np.array(run[MODEL + "weights"], np.float32)),
             classes=np.array(self._data["classes"]),
             preprocessing=self._preprocessing(run["fold"] or 0, input_scaler),
             target_scaler=target_scaler,
-            plugins=self._plugins,
-            options=self._options,
             table_digest=self._data.get("digest"),
         )
 

@@ -1,7 +1,9 @@
 """Trained networks, ready to predict. They hold all that they need, and can be pickled."""
 
 import abc
-from dataclasses import dataclass, field
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass, field, fields
 from typing import Any
 
 import numpy as np
@@ -12,12 +14,11 @@ from sweep.data.dataset import Scaler
 from sweep.data.tables.sheet import Sheet
 from sweep.data.tasks.generated import generate
 from sweep.errors import InputError, warn_of_data
-from sweep.plugins.packing import Bound
+from sweep.predict.code import Code, MlpCode, Options
 from sweep.predict.novelty import describe_novelty
 from sweep.predict.preprocessing import Preprocessing
 from sweep.predict.probabilities import nearest_probabilities
 from sweep.predict.stored_splits import read_split
-from sweep.settings.model import HostParams, ModelSpec
 from sweep.settings.registry import LOSSES, TABLE, TASKS
 
 _MAX_BLOCK_VALUES = 1 << 26  # rows times features that are encoded at once
@@ -82,19 +83,44 @@ class Predictor(abc.ABC):
 
 @dataclass(frozen=True, eq=False)
 class Model(Predictor):
-    """One run's network. `params` is `[{"w": (in, out), "b": (out,)}, ...]` and acts on scaled rows."""
+    """One run's network. `apply(params, x)` gives its outputs for one scaled row."""
 
     run_id: str
     seed: int
     fold: int | None
     settings: dict[str, Any] = field(repr=False)
-    params: HostParams = field(repr=False)
+    code: Code = field(repr=False)
+    weights: Any = field(repr=False)  # the MLP's layers, or the leaves of a user's pytree
     classes: np.ndarray = field(repr=False)
     preprocessing: Preprocessing = field(repr=False)
     target_scaler: Scaler = field(repr=False)
-    plugins: dict[str, Bound] = field(repr=False)  # its plug-in activations, by name
-    options: dict[str, Any] = field(repr=False)  # the options that those take as JAX numbers
     table_digest: str | None = field(repr=False)  # a hash of the table that it was trained on, if any
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Leaves out `params` and `apply`, which may hold the user's classes, and are made again."""
+        return {attribute.name: getattr(self, attribute.name) for attribute in fields(self)}
+
+    @functools.cached_property
+    def params(self) -> Any:
+        """The trained arrays: a dict for each of the MLP's layers, or the pytree of the user's model."""
+        if isinstance(self.code, MlpCode):
+            return self.weights
+        from sweep.predict.in_caller import users_tree
+
+        return users_tree(self.code, self.weights)
+
+    @functools.cached_property
+    def apply(self) -> Callable[[Any, Any], Any]:
+        """The JAX function from `params` and one scaled row to its outputs. It runs in the caller's JAX."""
+        from sweep.predict.in_caller import apply_of
+
+        return apply_of(self)
+
+    @property
+    def options(self) -> Options:
+        return {
+            name: np.float32(self.settings[name]) for plugin in self.code.plugins for name in plugin.traced
+        }
 
     @property
     def input_scaler(self) -> Scaler:
@@ -102,35 +128,29 @@ class Model(Predictor):
 
     @property
     def gives_logits(self) -> bool:
-        """Whether a classifier's outputs are logits, as under cross-entropy or a plug-in loss.
+        """Whether a classifier's outputs are logits, as under cross-entropy or a user's loss or objective.
 
         Under `mse`, `mae` or `huber`, outputs are fitted to the probabilities themselves.
         """
-        loss = self.settings["loss"]
+        loss = self.settings.get("loss")
         return loss == "cross_entropy" or loss not in LOSSES
 
-    @property
-    def spec(self) -> ModelSpec:
-        return ModelSpec.of(self.settings, len(self.input_scaler.center), len(self.target_scaler.center))
-
-    @property
-    def units(self) -> list[tuple[str, ...]]:
-        """Each layer's activations, unit by unit. Plug-ins go by their fingerprints."""
-        layers = self.spec.unit_activations()
-        fingerprints = {name: plugin.fingerprint for name, plugin in self.plugins.items()}
-        return [tuple(fingerprints.get(name, name) for name in layer) for layer in layers]
-
     def inputs(self, X: Any) -> np.ndarray:
-        """Returns raw rows as the first layer sees them: filled in, encoded and scaled."""
+        """Returns raw rows as the network sees them: filled in, encoded and scaled."""
         return self.preprocessing.transform(self.preprocessing.read_rows(X))
 
     def outputs(self, X: Any) -> np.ndarray:
-        """Returns the output layer's values for raw rows, as the loss saw them, by class or target."""
-        return self._forward(self.inputs(X))
+        """Returns the network's outputs for raw rows, as the loss saw them, by class or target."""
+        return in_helper(_outputs, self, self.inputs(X))
 
     def layers(self, X: Any) -> list[dict[str, np.ndarray]]:
         """Returns each layer's `inputs` (weighted sums) and `outputs` for raw rows, a column per unit."""
-        return in_helper(_layer_values, self, self.inputs(X), 0)
+        if not isinstance(self.code, MlpCode):
+            raise InputError(
+                f'layers is only for model = "mlp", and this run has {self.settings["model"]}. '
+                "Compute its parts from params and inputs(X)."
+            )
+        return in_helper(_layers, self, self.inputs(X))
 
     def rows(self, split: str, data: Any = None) -> tuple[Any, np.ndarray]:
         """Returns the raw `X` and `y` of this run's "train", "val" or "test" rows.
@@ -149,7 +169,7 @@ class Model(Predictor):
 
     def estimate_scaled(self, inputs: np.ndarray) -> np.ndarray:
         """Does what `estimate` does, for rows that are already encoded and scaled."""
-        outputs = self._forward(inputs).astype(np.float64)
+        outputs = in_helper(_outputs, self, inputs).astype(np.float64)
         if not self.is_classifier:
             return self.target_scaler.undo(outputs)
         if self.gives_logits:
@@ -158,11 +178,6 @@ class Model(Predictor):
 
     def _estimate_block(self, sheet: Sheet) -> np.ndarray:
         return self.estimate_scaled(self.inputs(sheet))
-
-    def _forward(self, inputs: np.ndarray) -> np.ndarray:
-        """Returns the output layer's values for scaled rows."""
-        [last_layer] = in_helper(_layer_values, self, inputs, -1)
-        return last_layer["outputs"]
 
 
 class Ensemble(Predictor):
@@ -193,10 +208,16 @@ class Ensemble(Predictor):
 # The rest runs in the helper process.
 
 
-def _layer_values(model: Model, inputs: np.ndarray, first: int) -> list[dict[str, np.ndarray]]:
-    from sweep.predict.forward import layer_values
+def _outputs(model: Model, inputs: np.ndarray) -> np.ndarray:
+    from sweep.predict import forward
 
-    return layer_values(model, inputs, first)
+    return forward.outputs(model, inputs)
+
+
+def _layers(model: Model, inputs: np.ndarray) -> list[dict[str, np.ndarray]]:
+    from sweep.predict import forward
+
+    return forward.layers(model, inputs)
 
 
 def _sum_estimates(models: list[Model], inputs: np.ndarray) -> Any:

@@ -1,0 +1,55 @@
+"""The parts of a model that work in the caller's own JAX. Only touching one of them imports this."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from sweep._util.processes.helper import in_helper
+from sweep.errors import InputError
+from sweep.plugins.packing import Packed
+from sweep.predict import forward
+from sweep.predict.code import OwnCode
+
+if TYPE_CHECKING:
+    from sweep.predict.networks import Model
+
+
+def users_tree(code: OwnCode, weights: list[Any]) -> Any:
+    """Puts weights into the user's pytree. The helper traces the model for that, so JAX need not start."""
+    with _packed_unflatten(code).opened() as unflatten:
+        return unflatten(weights)
+
+
+@functools.lru_cache(64)
+def _packed_unflatten(code: OwnCode) -> Packed:
+    return in_helper(forward.packed_unflatten, code)
+
+
+def apply_of(model: Model) -> Callable[[Any, Any], Array]:
+    """Returns a run's `apply(params, x)`. The helper draws its constants, under JAX's default settings."""
+    code = model.code
+    constants = in_helper(forward.constants_of, model) if isinstance(code, OwnCode) else []
+    stored_weights, structure = jax.tree.flatten(model.weights)
+    shapes = [array.shape for array in stored_weights]
+    row_shape = model.input_scaler.center.shape
+
+    def apply(params: Any, x: Any) -> Array:
+        leaves = [jnp.asarray(leaf, jnp.float32) for leaf in jax.tree.leaves(params)]
+        found = [leaf.shape for leaf in leaves]
+        if found != shapes:
+            raise InputError(f"apply: params must have arrays of the shapes {shapes}, not {found}.")
+        row = jnp.asarray(x, jnp.float32)
+        if row.shape != row_shape:
+            raise InputError(
+                f"apply takes one scaled row, of the shape {row_shape}, not {row.shape}. "
+                "For several, use jax.vmap(apply, (None, 0))."
+            )
+        return forward.network(code, jax.tree.unflatten(structure, leaves), constants, model.options)(row)
+
+    return apply
