@@ -10,10 +10,10 @@ from sweep._util.text import assignments, counted, interval, label, listed, numb
 from sweep.reporting import rankings
 from sweep.reporting.blocks import Block, Collapsible, Lead, Note
 from sweep.reporting.table import Column, Table, count_column, label_columns
-from sweep.settings.declared import SETTINGS
+from sweep.settings.declared import MLP_SETTINGS, SETTINGS
 from sweep.settings.model import DEPTH
 from sweep.stats.causes import cause_notes, has_known_cause
-from sweep.stats.design import cells_of, data_axes, decides, is_setting, varying
+from sweep.stats.design import cells_of, data_axes, decides, is_label, loss_columns, varying
 from sweep.stats.effects import divergence
 from sweep.stats.metric_info import on_split
 from sweep.stats.ranking import Ranking, are_all_tied, has_survivors
@@ -61,6 +61,8 @@ def _answer_for_several_data_sets(ranking: Ranking, scope: str) -> Lead:
     if len(leaders) == len(ranking.summary):
         return Lead(f"No best cell{scope}.", f"Each cell has its own data, so {metric} does not rank them.")
     noun = "splits" if ranking.chooses_by_split else "data sets"
+    if any(name in ranking.data for name in loss_columns(ranking.runs)):
+        noun = "data sets or objectives"
     text = f"Each of {len(leaders):,} {noun} has its own, by mean {metric}"
     n_all_diverged = (~has_survivors(leaders)).sum()
     if n_all_diverged:
@@ -71,9 +73,11 @@ def _answer_for_several_data_sets(ranking: Ranking, scope: str) -> Lead:
 def _cell_names(ranking: Ranking, rows: pd.DataFrame) -> list[str]:
     """Names each row by its values on the axes, and adds in brackets what its named cases set."""
     cells = cells_of(ranking.runs)
-    case_axes = [name for name in ranking.shown if not is_setting(cells, name)]
-    setting_axes = [name for name in ranking.shown if is_setting(cells, name)]
+    case_axes = [name for name in ranking.shown if is_label(cells, name)]
+    setting_axes = [name for name in ranking.shown if name not in case_axes]
     unnamed = [name for name in SETTINGS if name in cells and name not in (*ranking.keys, DEPTH)]
+    # A case with a user's model lacks the MLP's settings, which does not mean that the others set them.
+    unnamed = [name for name in unnamed if name not in MLP_SETTINGS or cells[name].nunique() > 1]
     set_by_cases = [name for name in varying(cells, unnamed) if case_axes and decides(cells, case_axes, name)]
     if set_by_cases:
         rows = rows.merge(cells[[*case_axes, *set_by_cases]].drop_duplicates(), how="left")

@@ -27,6 +27,7 @@ from sweep.stats.design import (
 from sweep.stats.inference import Interval, estimate_differences
 from sweep.stats.intervals import holm, quantiles
 from sweep.stats.metric_info import FirstEpoch, direction
+from sweep.stats.model_shape import without_depth
 from sweep.stats.pairing import AveragedAxes, Match, Matcher, paired_samples
 from sweep.stats.samples import Sample
 from sweep.stats.scores import (
@@ -97,7 +98,7 @@ def compare(
     runs_of_side = np.split(np.argsort(side, kind="stable"), sides["n"].to_numpy().cumsum()[:-1])
     is_measured = ~np.isnan(values_of(runs, metric))
     runs_of_side = [rows[is_measured[rows]] for rows in runs_of_side]
-    matcher = Matcher(runs, others)
+    matcher = Matcher(without_depth(runs, [*keys, *others.shared]), others)
     matches = [matcher.match(runs_of_side[value], runs_of_side[base]) for value, base, _ in comparisons]
     values, baselines = paired_samples(uncertainty.sample, matches)
     changes_data = bool((values.data != baselines.data).any())
@@ -170,7 +171,10 @@ def _data_set_columns(runs: pd.DataFrame, keys: list[str], others: AveragedAxes,
     """Lists the columns that name the data sets which a comparison spans, and both of its sides share."""
     cells = cells_of(runs)
     names = data_axes(runs, [*others.shared, *others.per_side], metric)
-    return [name for name in names if name not in others.per_side and not decides(cells, keys, name)]
+    names = [name for name in names if name not in others.per_side and not decides(cells, keys, name)]
+    # Some values of the axis may lack a column altogether, as a loss lacks the options of an objective.
+    axis = keys[-1]
+    return [name for name in names if cells[name].notna().groupby(cells[axis]).any().all()]
 
 
 def _add_data_set_rows(

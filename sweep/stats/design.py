@@ -37,12 +37,17 @@ def column_names(runs: pd.DataFrame, names: Names, argument: str) -> list[str]:
     return list(dict.fromkeys(given))
 
 
-def is_setting(runs: pd.DataFrame, name: str) -> bool:
-    """Tells whether a column holds a setting, and not a label of that name. Labels stand before `task`."""
-    if name not in YIELDING_SETTINGS:
-        return name in SETTINGS
+def is_label(runs: pd.DataFrame, name: str) -> bool:
+    """Tells whether a column names a grid's cases. Labels stand before `task`, the first setting."""
+    if name in SETTINGS and name not in YIELDING_SETTINGS:
+        return False
     columns = runs.attrs.get("columns", list(runs.columns))
-    return "task" not in columns or name not in columns[: columns.index("task")]
+    return "task" in columns and name in columns[: columns.index("task")]
+
+
+def is_setting(runs: pd.DataFrame, name: str) -> bool:
+    """Tells whether a column holds a built-in setting, and not a label of that name."""
+    return name in SETTINGS and not is_label(runs, name)
 
 
 def extra_metrics(runs: pd.DataFrame) -> list[str]:

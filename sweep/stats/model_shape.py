@@ -4,9 +4,14 @@ A grid can vary the shape as a whole, or its width and its depth as axes of thei
 A user's model may instead have options of those names, and then its width follows from nothing.
 """
 
+import re
+
 import pandas as pd
+from pandas.api.types import is_numeric_dtype
 
 from sweep.settings.model import DEPTH, SHAPE_SETTING, WIDTH
+
+_REPEATED_WIDTH = re.compile(r"^(\d+)(x\1)+$")
 
 
 def is_shape(name: object) -> bool:
@@ -51,9 +56,18 @@ def replace_shape_with_width(cells: pd.DataFrame, axes: list[str]) -> list[str]:
     """Puts the width in the shape's place where the depth is an axis too, since a shape holds both."""
     if SHAPE_SETTING not in axes or DEPTH not in axes or WIDTH not in cells or is_width_an_option(cells):
         return axes
-    if _count(cells, WIDTH, DEPTH) != _count(cells, SHAPE_SETTING):
+    shaped = cells[cells[SHAPE_SETTING].notna()]
+    if _count(shaped, WIDTH, DEPTH) != _count(shaped, SHAPE_SETTING):
         return axes
     return [WIDTH if is_shape(name) else name for name in axes]
+
+
+def without_depth(runs: pd.DataFrame, names: list[str]) -> pd.DataFrame:
+    """Writes the shape "8x8" as "8" if the depth is among these axes too, so that the two are crossed."""
+    if SHAPE_SETTING not in names or DEPTH not in names or is_numeric_dtype(runs[SHAPE_SETTING]):
+        return runs
+    single_widths = runs[SHAPE_SETTING].str.replace(_REPEATED_WIDTH, r"\1", regex=True)
+    return runs.assign(**{SHAPE_SETTING: single_widths})
 
 
 def nest_width_like_shape(runs: pd.DataFrame, nested: dict[str, list[str]]) -> dict[str, list[str]]:
