@@ -39,6 +39,10 @@ ACTIVATIONS = {
         lambda z: z * np.tanh(softplus(z)),
         lambda z: np.tanh(softplus(z)) + z * expit(z) * (1 - np.tanh(softplus(z)) ** 2),
     ),
+    "prelu": (
+        lambda z, slope=0.25: np.where(z > 0, z, slope * z),
+        lambda z, slope=0.25: np.where(z > 0, 1, slope),
+    ),
 }
 
 
@@ -88,6 +92,9 @@ class Network:
     def __init__(self, settings, params):
         self.settings = settings
         self.arrays = [np.array(layer[part], np.float64) for layer in params for part in "wb"]
+        self.slopes = {
+            index: np.float64(layer["slope"]) for index, layer in enumerate(params) if "slope" in layer
+        }
         layers = settings.get("activation", "identity").split("/")
         self.units = []
         for index, layer in enumerate(params[:-1]):
@@ -97,14 +104,21 @@ class Network:
         self.units.append([settings["output_activation"]] * len(params[-1]["b"]))
 
     def forward(self, x):
-        """Returns the inputs and each layer's outputs, and the derivatives of each layer's activations."""
+        """Returns the inputs and each layer's outputs, and each layer's sums with their derivatives."""
         values = [x]
         derivatives = []
-        for w, b, units in zip(self.arrays[::2], self.arrays[1::2], self.units, strict=True):
+        for layer, (w, b) in enumerate(zip(self.arrays[::2], self.arrays[1::2], strict=True)):
             z = values[-1] @ w + b
-            values.append(np.stack([ACTIVATIONS[name][0](z[:, j]) for j, name in enumerate(units)], 1))
-            derivatives.append(np.stack([ACTIVATIONS[name][1](z[:, j]) for j, name in enumerate(units)], 1))
+            values.append(self.activate(layer, z, order=0))
+            derivatives.append((z, self.activate(layer, z, order=1)))
         return values, derivatives
+
+    def activate(self, layer, z, order):
+        columns = []
+        for unit, name in enumerate(self.units[layer]):
+            learned = [self.slopes[layer][unit]] if name == "prelu" else []
+            columns.append(ACTIVATIONS[name][order](z[:, unit], *learned))
+        return np.stack(columns, 1)
 
     def loss(self, x, y):
         return loss_and_gradient(self.settings["loss"], self.forward(x)[0][-1], y)[0]
@@ -113,11 +127,16 @@ class Network:
         values, derivatives = self.forward(x)
         _, cotangent = loss_and_gradient(self.settings["loss"], values[-1], y)
         gradients = []
+        of_slopes = []
         for layer in reversed(range(len(derivatives))):
-            delta = cotangent * derivatives[layer]
+            z, derivative = derivatives[layer]
+            if layer in self.slopes:
+                is_prelu = np.equal(self.units[layer], "prelu")
+                of_slopes.insert(0, (cotangent * np.minimum(z, 0)).sum(0) * is_prelu)
+            delta = cotangent * derivative
             gradients = [values[layer].T @ delta, delta.sum(0), *gradients]
             cotangent = delta @ self.arrays[2 * layer].T
-        return gradients
+        return gradients + of_slopes
 
     def train(self, x, y, update):
         size = self.settings["batch_size"]
@@ -127,7 +146,9 @@ class Network:
             for start in range(0, len(x), size):
                 rows = order[start : start + size]
                 step += 1
-                self.arrays = update(self.arrays, self.gradients(x[rows], y[rows]), step)
+                arrays = update([*self.arrays, *self.slopes.values()], self.gradients(x[rows], y[rows]), step)
+                self.slopes = dict(zip(self.slopes, arrays[len(self.arrays) :], strict=True))
+                self.arrays = arrays[: len(self.arrays)]
 
 
 def plain_update(settings):

@@ -126,7 +126,7 @@ _ZERO_AT_ZERO: dict[str, Activation] = {
     "gelu": gelu,
     "silu": jax.nn.silu,
     "mish": mish,
-    "prelu": lambda x, slope: jnp.where(x > 0, x, slope * x),
+    "prelu": lambda x, slope=0.25: jnp.where(x > 0, x, slope * x),
 }
 ACTIVATIONS: dict[str, Activation] = _ZERO_AT_ZERO | {
     "sigmoid": jax.nn.sigmoid,
