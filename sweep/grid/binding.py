@@ -30,12 +30,12 @@ class Binding(NamedTuple):
 def bind_cell(settings: Settings, data: Data, plugins: Plugins) -> Binding:
     """Validates a cell's plug-ins, each with the model or the data that it will meet."""
     binder = _Binder(settings, plugins)
-    activations = binder.bind("activation") | binder.bind("output_activation")
-    contexts = binder.bind_model(data.shapes, activations)
-    binder.bind("loss", data.shapes[0].n_outputs)
-    binder.bind("objective", contexts[0])
-    binder.bind("optimizer", _weights_alone(contexts[0]))
-    binder.bind("schedule")
+    contexts = binder.bind_model(data.shapes)
+    if plugins.are_any:
+        binder.bind("loss", data.shapes[0].n_outputs)
+        binder.bind("objective", contexts[0])
+        binder.bind("optimizer", _weights_alone(contexts[0]))
+        binder.bind("schedule")
     metrics = binder.bind_metrics(contexts[0], data.shapes[0].n_train)
     _check_metric_names(metrics, data, plugins)
     models = _shared(tuple(context.model for context in contexts))
@@ -73,8 +73,9 @@ class _Binder:
         self.used.update(bound.values())
         return bound
 
-    def bind_model(self, shapes: tuple[DataShape, ...], activations: dict[str, Bound]) -> list[ModelContext]:
+    def bind_model(self, shapes: tuple[DataShape, ...]) -> list[ModelContext]:
         """Describes the model of each fold. A user's model is a plug-in of its own for each size of data."""
+        activations = self.bind("activation") | self.bind("output_activation")
         name = self._built_in.get("model", MLP)
         plugged = tuple(sorted(activations.values()))
         if name == MLP:

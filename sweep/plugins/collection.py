@@ -104,6 +104,10 @@ class Plugins:
         self._traced_options: dict[Hashable, tuple[str, ...]] = {}
         self._variants: dict[Hashable, tuple[Bound, Any]] = {}
 
+    @property
+    def are_any(self) -> bool:
+        return bool(self._loaded)
+
     def name(self, function: Function) -> str:
         """Registers a function, and returns the name that stands for it in the grid and its results.
 

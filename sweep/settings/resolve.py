@@ -62,12 +62,13 @@ def resolve(
     for name, setting in declared.items():
         # A plug-in's default for a declared setting, such as `learning_rate`, comes before the built-in one.
         default = pending_options.pop(name, None) if pending_options else None
-        is_models_own = default is not None and name in MLP_SETTINGS
-        if default is None:
+        if default is not None:
+            assign(name, default, None if name in MLP_SETTINGS else setting)  # the MLP's checks are its own
+        else:
             default = setting.default(context) if callable(setting.default) else setting.default
-        if default is None:  # the setting does not apply
-            continue
-        assign(name, default, None if is_models_own else setting)
+            if default is None:  # the setting does not apply
+                continue
+            assign(name, default, setting)
         if name in ROLES and ":" in resolved.get(name, ""):
             _add_options(pending_options, ROLES[name], resolved[name], given, plugin_defaults)
     for name, default in pending_options.items():
