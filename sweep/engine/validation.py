@@ -61,7 +61,7 @@ def _validate_traced(request: Request) -> PluginInfo:
             if traits.learned:
                 probe["learned"] = {argument.name: argument.is_per_unit for argument in traits.learned}
         if role == "model":
-            details, probe = _describe_model(plugin, context, traced)
+            details, probe = _describe_model(plugin, context, traced, code)
         if role == "loss":
             _require_rowwise(untraced, context)
         if role == "optimizer":
@@ -117,9 +117,13 @@ def _with_most_traced(request: Request, untraced: Bound) -> tuple[Bound, str]:
     return plugin, code
 
 
-def _describe_model(plugin: Bound, data: DataContext, traced: dict[str, float]) -> tuple[OwnModel, Any]:
+def _describe_model(
+    plugin: Bound, data: DataContext, traced: dict[str, float], code: str
+) -> tuple[OwnModel, Any]:
     """Returns a model's description, as yet without a fingerprint, and its probe."""
     model = trace_model(plugin, data)
+    if own_model.trial_text(model, data.n_inputs) != code:
+        raise ContractError("it gives other numbers at each call. Draw random numbers from its key.")
     layers = count_layers(model, data.n_inputs, data.n_outputs)
     description = OwnModel("", data.n_inputs, data.n_outputs, model.shapes, layers)
     if description.n_params > MAX_PARAMS:

@@ -13,7 +13,7 @@ from sweep.nn import plugged
 from sweep.nn.dropout import RowKey
 from sweep.nn.hashing import lowered_text, require_same_code
 from sweep.nn.network import Network
-from sweep.nn.tracing import TracedModel, trace_model
+from sweep.nn.tracing import TracedModel, example_arguments, trace_model
 from sweep.plugins.packing import Bound
 from sweep.settings.model import OwnModel, count_numbers, split
 from sweep.spec.model import RunModels, RunSettings
@@ -62,10 +62,7 @@ class PluggedModel(NamedTuple):
         return self._set_up(runs, part=1)
 
     def example_constants(self) -> list[np.ndarray]:
-        traced = _confirmed(self.plugin)
-        _, constants = jax.eval_shape(
-            traced.setup, np.uint32(0), dict.fromkeys(traced.options, np.float32(0))
-        )
+        _, constants, _ = example_arguments(_confirmed(self.plugin), self.spec.n_inputs)
         return [np.zeros(constant.shape, constant.dtype) for constant in constants]
 
     def zeros(self, n_runs: int) -> Weights:

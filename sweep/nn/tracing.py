@@ -27,7 +27,7 @@ from sweep.settings.architecture import hidden_widths
 from sweep.settings.model import SHAPE_SETTING, Shape
 from sweep.settings.registry import activation_entry
 
-type Forward = Callable[..., Array]
+type Forward = Callable[..., Any]
 
 
 class TracedModel(NamedTuple):
@@ -42,7 +42,18 @@ class TracedModel(NamedTuple):
 
 
 def trace_model(plugin: Bound, data: DataContext) -> TracedModel:
-    """Calls a user's model function, and traces what it returns."""
+    """Calls a user's model function, and traces what it returns.
+
+    JAX traces a custom derivative only when it is needed. If one closes over a constant, that is too late,
+    so the model is traced again together with its gradient.
+    """
+    model = _trace(plugin, data, with_gradient=False)
+    with plugin.packed.opened():
+        is_whole = _can_be_differentiated_later(model, data.n_inputs)
+    return model if is_whole else _trace(plugin, data, with_gradient=True)
+
+
+def _trace(plugin: Bound, data: DataContext, *, with_gradient: bool) -> TracedModel:
     names = sorted(
         {*plugin.traced, *(name for _, activation in data.activations for name in activation.traced)}
     )
@@ -57,8 +68,9 @@ def trace_model(plugin: Bound, data: DataContext) -> TracedModel:
         apply = functools.partial(_apply, model, found["structure"], data.n_outputs)
         x = np.zeros(data.n_inputs, np.float32)
         constants = _Constants()
-        found["evaluate"] = constants.trace(apply, weights, x)
-        found["train"] = constants.trace(apply, weights, x, key) if model.takes_key else None
+        trace = constants.trace_with_gradient if with_gradient else constants.trace
+        found["evaluate"] = trace(apply, weights, x)
+        found["train"] = trace(apply, weights, x, key) if model.takes_key else None
         return weights, constants.arrays
 
     with plugin.packed.opened() as function, jax.default_matmul_precision("highest"):
@@ -81,18 +93,39 @@ class _Constants:
         self._places: dict[int, int] = {}  # by the id of the array that was closed over
         self._held: list[Any] = []  # so that those ids are not reused
 
-    def trace(self, function: Callable[..., Array], weights: list[Array], *arguments: Any) -> Forward:
+    def trace(self, function: Callable[..., Any], weights: list[Array], *arguments: Any) -> Forward:
         """Returns `function(weights, constants, *arguments)`, which holds no array of the present trace."""
-        traced = jax.make_jaxpr(function)(weights, *arguments)
+        traced, results = jax.make_jaxpr(function, return_shape=True)(weights, *arguments)
         readers = [self._reader(value) for value in traced.consts]
         jaxpr = traced.jaxpr
 
-        def forward(weights: list[Array], constants: list[Array], *arguments: Any) -> Array:
+        def forward(weights: list[Array], constants: list[Array], *arguments: Any) -> Any:
             closed_over = [read(constants) for read in readers]
-            [outputs] = jax.core.eval_jaxpr(jaxpr, closed_over, *weights, *arguments)
-            return outputs
+            arrays = jax.core.eval_jaxpr(jaxpr, closed_over, *weights, *arguments)
+            return jax.tree.unflatten(jax.tree.structure(results), arrays)
 
         return forward
+
+    def trace_with_gradient(
+        self, apply: Callable[..., Array], weights: list[Array], x: Any, *key: Array
+    ) -> Forward:
+        """Does what `trace` does, and fixes the gradients by the weights and by the row now."""
+
+        def pull_back(weights: list[Array], cotangent: Array, x: Array, *key: Array) -> Any:
+            _, of_cotangent = jax.vjp(lambda weights, x: apply(weights, x, *key), weights, x)
+            return of_cotangent(cotangent)
+
+        forward = self.trace(apply, weights, x, *key)
+        backward = self.trace(pull_back, weights, apply(weights, x, *key), x, *key)
+
+        def gradients(arguments: tuple[Any, ...], cotangent: Array) -> tuple[Any, ...]:
+            weights, constants, *others = arguments
+            of_weights, of_row = backward(weights, constants, cotangent, *others)
+            return of_weights, None, of_row, *(None for _ in others[1:])
+
+        model = jax.custom_vjp(forward)
+        model.defvjp(lambda *arguments: (forward(*arguments), arguments), gradients)
+        return model
 
     def _reader(self, value: Any) -> Callable[[list[Array]], Any]:
         """Returns a function that finds a closed-over value again, given a run's constants."""
@@ -108,6 +141,29 @@ class _Constants:
             kind = jax.random.key_impl(value)
             return lambda constants: jax.random.wrap_key_data(constants[place], impl=kind)
         return lambda constants: constants[place]
+
+
+def example_arguments(model: TracedModel, n_inputs: int) -> tuple[Any, ...]:
+    """Returns the shapes of one run's weights and constants, and of one row."""
+    weights, constants = jax.eval_shape(
+        model.setup, np.uint32(0), dict.fromkeys(model.options, np.float32(0))
+    )
+    return weights, constants, jax.ShapeDtypeStruct((n_inputs,), np.float32)
+
+
+def _can_be_differentiated_later(model: TracedModel, n_inputs: int) -> bool:
+    """Tells whether a model's gradient needs no array of the trace that made it, which has ended."""
+    weights, constants, x = example_arguments(model, n_inputs)
+
+    def total(weights: list[Array], constants: list[Array], x: Array) -> Array:
+        in_training = model.train(weights, constants, x, jax.random.key(0)).sum() if model.train else 0
+        return model.evaluate(weights, constants, x).sum() + in_training
+
+    try:
+        traced = jax.make_jaxpr(jax.grad(total, (0, 2)))(weights, constants, x)
+    except jax.errors.UnexpectedTracerError:
+        return False
+    return not any(isinstance(value, jax.core.Tracer) for value in traced.consts)
 
 
 def _apply(

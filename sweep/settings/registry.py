@@ -164,7 +164,10 @@ def builtin_or_plugin(names: Collection[str]) -> Parser:
 
     def parse(value: Any) -> str:
         if not (isinstance(value, str) and ":" in value):
-            return choice(names)(value)
+            try:
+                return choice(names)(value)
+            except ValueError as error:
+                raise ValueError(f'{error} Name a function of your own as "module:function".') from None
         if not PLUGIN_NAME.fullmatch(value.strip()):
             raise ValueError(
                 f'write a function as "module:function", such as "mine:snake", not {format_value(value)}.'

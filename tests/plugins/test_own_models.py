@@ -141,6 +141,30 @@ def test_a_flax_module_trains_under_muon(tmp_path):
     )
 
 
+def spiking(key, n_inputs, n_outputs, beta=2.0):
+    """Its custom derivatives close over an option, and over random feedback weights."""
+    feedback, first = jax.random.normal(key, (2, 3))
+
+    @jax.custom_jvp
+    def spike(x):
+        return jnp.where(x > 0, 1.0, 0.0)
+
+    @jax.custom_vjp
+    def read_out(x, weights):
+        return x @ weights
+
+    spike.defjvps(lambda tangent, _, x: tangent / (1 + beta * jnp.abs(x)))
+    read_out.defvjp(lambda x, weights: (x @ weights, x), lambda x, error: (feedback * error, x * error))
+    return [first, jnp.ones(3)], lambda params, x: read_out(spike(x * params[0] + 0.1), params[1])
+
+
+def test_custom_derivatives_may_close_over_a_runs_constants(tmp_path):
+    runs = run({"model": spiking, "optimizer": "sgd", "axes": {"beta": [0.5, 4.0]}}, tmp_path)
+    row = runs.iloc[-1]
+    params, apply = spiking(jax.random.key(row.seed), 1, 1, row.beta)
+    assert_trained_like(tmp_path, row, params, apply, squared_error, optax.sgd(0.05))
+
+
 def noisy(key, n_inputs, n_outputs):
     def apply(params, x, key):
         return params + (100 if key is None else jax.random.normal(key))
@@ -258,6 +282,7 @@ FAULTS = {
     "shape": ("model", "return jnp.ones(3), lambda p, x: p", r"n_outputs numbers.*\(3,\)", 7),
     "no pair": ("model", "return jnp.ones(3)", r"must return \(params, apply\)", 7),
     "nothing": ("model", "return {}, lambda p, x: x", "no array of floats", 7),
+    "unseeded": ("model", "return __import__('random').random(), jnp.multiply", "from its key", 7),
     "half": ("model", "return jnp.ones(1, 'bfloat16'), lambda p, x: p", "must be float32", 7),
     "new state": ("model", "return jnp.ones(1), lambda p, x: (p, p)", "State, such as batch", 7),
     "equinox": ("model", "return eqx.nn.BatchNorm(1, 'row', mode='batch')", "batch statistics", 7),
