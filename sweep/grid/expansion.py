@@ -106,7 +106,7 @@ def _make_cell(
         training = resolve(resources.training_settings, layered, data.facts, plugins.defaults)
         settings = {**data.settings, **training}
         for key in overridden:
-            if key in settings and key not in given:
+            if key in settings and key not in given and key not in resources.shadowed:
                 raise ValueError(
                     f"override {key}: it is an axis of some cases only. Pick those, or edit the grid."
                 )

@@ -28,13 +28,13 @@ class Resources:
         self.overridden: set[tuple[str, str]] = set()
         self.catalog = Catalog(self.plugins, self._locate)
         # The settings in YIELDING_SETTINGS whose names this grid uses for label axes instead.
-        self._shadowed: set[str] = set()
+        self.shadowed: set[str] = set()
         self._data: dict[tuple[tuple[str, Any], ...], Data] = {}
 
     @property
     def keys(self) -> dict[str, Setting]:
         """What this grid may set: the built-in settings, and the options of the plug-ins loaded so far."""
-        built_in = {name: setting for name, setting in GRID_KEYS.items() if name not in self._shadowed}
+        built_in = {name: setting for name, setting in GRID_KEYS.items() if name not in self.shadowed}
         opened = {name: _with_open_choice(GRID_KEYS[name]) for name in self.plugins.open_choices}
         return built_in | opened | self.plugins.settings
 
@@ -60,7 +60,7 @@ class Resources:
             elif key in PATHS:
                 value = self._register_tables(value)
             elif key == "axes" and isinstance(value, Mapping):
-                self._shadowed |= {
+                self.shadowed |= {
                     name for name in YIELDING_SETTINGS if _is_label_axis(name, value.get(name))
                 }
             named[key] = self.register(value) if isinstance(value, Mapping) else value
