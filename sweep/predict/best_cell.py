@@ -10,9 +10,10 @@ from sweep._util.text import ROWS, assignments, counted, label, number
 from sweep.errors import InputError
 from sweep.stats.conditions import condition_for
 from sweep.stats.design import data_axes
+from sweep.stats.function_names import shorten_sentence
 from sweep.stats.metric_info import direction, split_of
 from sweep.stats.ranking import Ranking, are_all_tied, has_survivors
-from sweep.stats.scores import AGAINST_DIVERGENCE, group_by_metric, is_diverged, values_of
+from sweep.stats.scores import explain_divergence, group_by_metric, is_diverged, values_of
 from sweep.stats.selection import finished_runs, select
 from sweep.store import Folder
 
@@ -35,7 +36,7 @@ def choose_best_cell(folder: Folder, where: str | None, metric: str | None) -> C
     rankings = [Ranking.of_cells(runs, grid.axes, name) for runs, name in group_by_metric(selected, metric)]
     if not any(has_survivors(ranking.leaders).any() for ranking in rankings):
         which = "run that was picked" if where else "run"
-        raise InputError(f"Every {which} diverged, so there is no network. {AGAINST_DIVERGENCE}")
+        raise InputError(f"Every {which} diverged, so there is no network. {explain_divergence(selected)}")
     n_data_sets = sum(1 if ranking.chooses_by_split else len(ranking.leaders) for ranking in rankings)
     if n_data_sets > 1:
         raise _several_data_sets_error(finished, rankings)
@@ -47,7 +48,8 @@ def choose_best_cell(folder: Folder, where: str | None, metric: str | None) -> C
     best_first = np.argsort(-scores, kind="stable")
 
     mean = number(ranking.leaders["mean"].mean())
-    reason = f"{_describe_best(ranking)}, with a mean {label(ranking.metric)} of {mean}."
+    best = shorten_sentence(_describe_best(ranking), finished)
+    reason = f"{best}, with a mean {label(ranking.metric)} of {mean}."
     if len(usable) < len(runs):
         reason += (
             f" {len(runs) - len(usable):,} of its {counted(len(runs), 'run')} diverged and are left out."

@@ -58,10 +58,11 @@ def layers(model: Model, inputs: np.ndarray) -> list[dict[str, np.ndarray]]:
     return [layer._asdict() for layer in _in_chunks(Network.layers, model, inputs)]
 
 
-def packed_unflatten(code: OwnCode) -> Packed:
-    """Packs the function that puts a list of weights into the user's pytree, with any class that it needs."""
+def packed_tree(code: OwnCode) -> Packed:
+    """Packs a function that returns the user's pytree, with each leaf's index in its place."""
+    tree = jax.tree.unflatten(_traced(code).structure, range(len(code.shapes)))
     packed = code.plugin.packed
-    return Packed.of(packed.name, functools.partial(jax.tree.unflatten, _traced(code).structure), packed.path)
+    return Packed.of(packed.name, lambda: tree, packed.path)
 
 
 def _in_chunks(method: Callable[[Network, Array], Any], model: Model, inputs: np.ndarray) -> Any:

@@ -116,6 +116,12 @@ class Model(Predictor):
 
         return apply_of(self)
 
+    def module(self) -> Any:
+        """Returns a new copy of the user's Equinox or Flax NNX module, with the trained weights."""
+        from sweep.predict.in_caller import module_of
+
+        return module_of(self)
+
     @property
     def options(self) -> Options:
         return {
