@@ -1,6 +1,6 @@
 """What a stored network computes, apart from its numbers. Runs with equal code share a compile."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -8,7 +8,7 @@ from sweep.plugins.collection import DataContext
 from sweep.plugins.packing import Bound
 from sweep.settings.model import HostParams, ModelSpec, Shape, split
 
-type Options = dict[str, np.float32]  # one run's values of the options that plug-ins take as JAX numbers
+type Options = dict[str, Any]  # one run's values of the options that plug-ins take as JAX numbers, in float32
 
 
 class MlpCode(NamedTuple):
