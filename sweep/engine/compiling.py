@@ -107,8 +107,7 @@ def _bound(function: Callable[..., Any], *static: Any, plugins: Sequence[Bound] 
     """Gives a function its first arguments. Tracing it fails unless `plugins` are still what was hashed."""
 
     def bound(*arguments: Any) -> Any:
-        with jax.default_matmul_precision("highest"):  # for users' products, which a GPU would round
-            result = function(*static, *arguments)
+        result = function(*static, *arguments)
         for plugin in plugins:
             confirm(plugin)
         return result
