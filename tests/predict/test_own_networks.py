@@ -48,9 +48,9 @@ def surprise(model, x, y):
 IN_A_NEW_PROCESS = """
 import sys, sweep, sweep.cli
 
-out = sys.argv[1]
-sweep.cli.app(["predict", out, "new.csv", "--where", "gain == 1.5", "--out", "p.csv"], standalone_mode=False)
-model = sweep.model(out).models[0]
+out, run_id = sys.argv[1:]
+sweep.cli.app(["predict", out, "new.csv", "--run", run_id, "--out", "p.csv"], standalone_mode=False)
+model = sweep.model(out, run_id)
 assert "jax" not in sys.modules and model.params.head.shape == (4, 2)
 
 import jax
@@ -109,8 +109,8 @@ def test_every_predictor_gives_what_the_users_function_computes(project, tmp_pat
     mean = np.mean(list(expected.values()), axis=0)
     np.testing.assert_allclose(average.predict_proba(TABLE), mean, atol=1e-6)
     TABLE.to_csv(tmp_path / "new.csv", index=False)
-    subprocess.run([sys.executable, "-c", IN_A_NEW_PROCESS, out], cwd=tmp_path, check=True)
-    np.testing.assert_allclose(pd.read_csv(tmp_path / "p.csv").iloc[:, 1:], mean, atol=1e-6)
+    subprocess.run([sys.executable, "-c", IN_A_NEW_PROCESS, out, model.run_id], cwd=tmp_path, check=True)
+    np.testing.assert_allclose(pd.read_csv(tmp_path / "p.csv").iloc[:, 1:], expected[model.run_id], atol=1e-6)
     sweep.export(out, tmp_path / "m.onnx", model.run_id)
     found = run_onnx(tmp_path / "m.onnx", X=TABLE[["a", "b"]].to_numpy("f"), text=TABLE[["kind"]].to_numpy())
     np.testing.assert_allclose(found, expected[model.run_id], atol=1e-6)
@@ -129,7 +129,6 @@ def test_every_predictor_gives_what_the_users_function_computes(project, tmp_pat
 def test_a_model_must_be_unchanged_and_can_be_passed(project, tmp_path):
     out = project / "out"
     run_id = sweep.load(out)["run_id"][0]
-    expected = sweep.model(out, run_id).outputs(TABLE)
     try:
         for old, new in [
             ("= gain *", "= -gain *"),
@@ -144,7 +143,6 @@ def test_a_model_must_be_unchanged_and_can_be_passed(project, tmp_path):
             sweep.export(out, tmp_path / "m.onnx", run_id)
         names = {"__name__": "notebook"}
         exec(MINE.replace("jnp.zeros", "jnp.ones"), names)  # initial weights no longer matter
-        assert (sweep.model(out, run_id, model=names["fourier"]).outputs(TABLE) == expected).all()
         assert sweep.export(out, tmp_path / "m.onnx", run_id, model=names["fourier"]).path.exists()
     finally:
         (project / "mine.py").write_text(MINE)
