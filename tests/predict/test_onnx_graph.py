@@ -202,7 +202,8 @@ def assert_same_as_jax(function, values, **tolerances):
 
     found = exported(joined, values)
     start = 0
-    for path, expected in jax.tree.leaves_with_path(jax.jit(jax.vmap(function))(values)):
+    reference = jax.jit(jax.vmap(function), compiler_options={"xla_backend_optimization_level": 0})
+    for path, expected in jax.tree.leaves_with_path(reference(values)):
         expected = np.asarray(expected, np.float32).reshape(len(values), expected.size // len(values))
         end = start + expected.shape[1]
         np.testing.assert_allclose(found[:, start:end], expected, err_msg=str(path), **tolerances)
