@@ -60,9 +60,7 @@ class Resources:
             elif key in PATHS:
                 value = self._register_tables(value)
             elif key == "axes" and isinstance(value, Mapping):
-                self.shadowed |= {
-                    name for name in YIELDING_SETTINGS if _is_label_axis(name, value.get(name))
-                }
+                self.shadowed |= {name for name in YIELDING_SETTINGS if _is_label_axis(name, value.get(name))}
             named[key] = self.register(value) if isinstance(value, Mapping) else value
         return named
 

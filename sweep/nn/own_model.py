@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Mapping
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -22,7 +23,7 @@ from sweep.spec.results import Ragged
 _MODELS_KEPT = 64
 _NUMBERS_AT_ONCE = 1 << 14  # of the runs that are initialised together
 _MOST_RUNS_AT_ONCE = 256
-_PROBE_ROWS = 8
+_PROBE_ROWS = 32
 _MOST_PROBED_OUTPUTS = 8
 
 Weights = list[Any]  # the leaves of the user's pytree
@@ -130,18 +131,20 @@ def trial_text(traced: TracedModel, n_inputs: int) -> str:
 def probe(traced: TracedModel, n_inputs: int, options: Mapping[str, float]) -> list[float | None]:
     """Returns some of a model's outputs for fixed weights and rows, for JSON.
 
-    Any version of JAX agrees on these. Half of the rows have positive weights, for models that need those.
+    Any version of JAX agrees on these. Every other row has positive weights, for models that need those.
+    The first rows have these options, and the rest have options all around them.
     """
     uniform = stream("probe", 0).uniform
-    rows = uniform(-2, 2, (2, _PROBE_ROWS, n_inputs)).astype(np.float32)
+    rows = uniform(-2, 2, (_PROBE_ROWS, 2, n_inputs)).astype(np.float32)
     signed = split(uniform(-1, 1, count_numbers(traced.shapes)).astype(np.float32), traced.shapes)
-    signed = [array / np.float32(max(1, *array.shape, 1) ** 0.5) for array in signed]
+    signed = [array / np.float32(max((1, *array.shape)) ** 0.5) for array in signed]
     weights = [np.stack([array, np.abs(array)]) for array in signed]
+    by_row = plugged.probed_options(
+        {name: options[name] for name in traced.options}, _PROBE_ROWS // 2, uniform
+    )
 
-    def outputs(weights: Weights, rows: Array, options: plugged.Options) -> Array:
-        _, constants = traced.setup(np.uint32(0), options)  # type: ignore[arg-type]
-        of_rows = jax.vmap(traced.evaluate, (None, None, 0))
-        return jax.vmap(of_rows, (0, None, 0))(weights, constants, rows)[..., :_MOST_PROBED_OUTPUTS]
+    def outputs(weights: Weights, pair: Array, options: plugged.Options) -> Array:
+        _, constants = traced.setup(jnp.uint32(0), options)
+        return jax.vmap(traced.evaluate, (0, None, 0))(weights, constants, pair)[:, :_MOST_PROBED_OUTPUTS]
 
-    values = jax.jit(outputs)(weights, rows, {name: np.float32(options[name]) for name in traced.options})
-    return plugged.for_json(values)
+    return plugged.for_json(jax.jit(jax.vmap(outputs, (None, 0, 0)))(weights, rows, by_row))

@@ -1,7 +1,7 @@
 """Users' functions, called with their options and checked."""
 
 import functools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -77,12 +77,20 @@ def probe(plugin: Bound, traced: Mapping[str, float]) -> list[float | None]:
     uniform = stream("probe", 0).uniform
     magnitudes = np.geomspace(1e-3, 1e3, _PROBES // 2)
     x = np.concatenate([-magnitudes, magnitudes, uniform(-4, 4, _PROBES)]).astype(np.float32)
-    options = {}
-    for name, value in sorted(traced.items()):
-        around = (value or 1) * 10 ** uniform(-1.5, 1.5, _PROBES) * np.sign(uniform(-1, 3, _PROBES))
-        options[name] = np.concatenate([np.full(_PROBES, value), around]).astype(np.float32)
+    options = probed_options(traced, _PROBES, uniform)
     values = jax.jit(functools.partial(activate, plugin))(options, x)
     return for_json(values)
+
+
+def probed_options(
+    traced: Mapping[str, float], count: int, uniform: Callable[..., Any]
+) -> dict[str, np.ndarray]:
+    """Returns each option's value `count` times, and then as many values all around it."""
+    options = {}
+    for name, value in sorted(traced.items()):
+        around = (value or 1) * 10 ** uniform(-1.5, 1.5, count) * np.sign(uniform(-1, 3, count))
+        options[name] = np.concatenate([np.full(count, value), around]).astype(np.float32)
+    return options
 
 
 def for_json(values: Any) -> list[float | None]:

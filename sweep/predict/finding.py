@@ -43,6 +43,7 @@ class CodeFinder:
         grid_folders = [(folder.anchor.resolve() / relative).resolve() for relative in grid.folders]
         self._path = search_path([*grid_folders, ""])
         self._probes = grid.probes
+        self._code_digests = grid.functions
         self._settings = settings
         # A plug-in's option may have a built-in setting's name.
         self._built_in = {name: value for name, value in settings.items() if name not in grid.options}
@@ -100,8 +101,11 @@ class CodeFinder:
         try:
             for packed in self._candidates(role, name):
                 has_candidate = True
+                is_same_code = self._code_digests.get(name) == digest(packed.code_digest, [])
                 for probe in probes:
                     plugin = self._bind(role, packed, probe)
+                    if role == "model" and is_same_code:
+                        probe = _at_own_options(probe)
                     with contextlib.suppress(PluginError):
                         is_unchanged, sources = in_helper(_run_check, is_same, plugin, probe)
                         if is_unchanged:
@@ -138,6 +142,11 @@ class CodeFinder:
         )
 
 
+def _at_own_options(probe: Probe) -> Probe:
+    """Drops a model's values at other options. Those can magnify rounding, so that machines disagree."""
+    return probe | {"values": probe["values"][: len(probe["values"]) // 2]}
+
+
 def _shapes_in(probe: Probe) -> tuple[tuple[int, ...], ...]:
     return tuple(map(tuple, probe["shapes"]))
 
@@ -163,7 +172,8 @@ def _is_same_model(data: DataContext, plugin: Bound, probe: Probe) -> bool:
     traced = tracing.trace_model(plugin, data)
     if traced.shapes != _shapes_in(probe):
         return False
-    return _agree(own_model.probe(traced, data.n_inputs, probe["traced"]), probe["values"])
+    values = own_model.probe(traced, data.n_inputs, probe["traced"])
+    return _agree(values[: len(probe["values"])], probe["values"])
 
 
 def _agree(values: list[float | None], stored: list[float | None]) -> bool:

@@ -131,7 +131,7 @@ def test_a_model_must_be_unchanged_and_can_be_passed(project, tmp_path):
     run_id = sweep.load(out)["run_id"][0]
     try:
         for old, new in [
-            ("= gain *", "= -gain *"),
+            ("= gain *", "= jnp.minimum(gain, 1) *"),  # which changes only the second cell
             ("0.5), apply", "[0.5, 1.0]), apply"),
             ("x @ f", "y @ f"),
         ]:
