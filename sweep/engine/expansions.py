@@ -26,7 +26,8 @@ from sweep.engine.interpreter import (
 # Does an equation with other primitives, which may be expanded in turn. It returns None to leave it as it is.
 type Expansion = Callable[[JaxprEqn, list[Array]], Any]
 
-_LONGEST_ACCUMULATION = 16  # its expansion takes quadratic time
+MOST_UNROLLED = 600  # equations of a scan, in all its turns, that XLA compiles in about a second
+_MOST_PAIRED = 16  # entries of an axis, where an expansion goes through all pairs of them
 
 
 def expanded(
@@ -171,7 +172,7 @@ def _accumulation(
     [array] = operands
     axis = equation.params["axis"]
     length = array.shape[axis]
-    if array.dtype != jnp.float32 or not 0 < length <= _LONGEST_ACCUMULATION:
+    if array.dtype != jnp.float32 or not 0 < length <= _MOST_PAIRED:
         return None
     shape = (*array.shape[:axis], length, *array.shape[axis:])
     places, terms = (lax.broadcasted_iota(jnp.int32, shape, dimension) for dimension in (axis, axis + 1))
@@ -179,9 +180,63 @@ def _accumulation(
     return reduce(jnp.where(counts, jnp.expand_dims(array, axis), neutral), axis + 1)
 
 
+def _top_k(equation: JaxprEqn, operands: list[Array]) -> list[Array] | None:
+    """Ranks each entry by counting those that go before it, and picks the entry of each rank."""
+    axis = equation.params.get("axis", -1)
+    array = jnp.moveaxis(operands[0], axis, -1)
+    if array.dtype != jnp.float32 or not 0 < array.shape[-1] <= _MOST_PAIRED:
+        return None
+    bits = lax.bitcast_convert_type(array, jnp.int32)
+    keys = jnp.where(bits < 0, bits ^ (2**31 - 1), bits)  # in the floats' total order, which has NaN too
+    places = jnp.arange(array.shape[-1], dtype=jnp.int32)
+    ours, theirs = keys[..., None], keys[..., None, :]
+    ranks = ((theirs > ours) | ((theirs == ours) & (places < places[:, None]))).sum(-1, dtype=jnp.int32)
+    is_picked = ranks[..., None, :] == places[: equation.params["k"], None]
+    picks = [jnp.where(is_picked, entries, 0).sum(-1) for entries in (array[..., None, :], places)]
+    return [jnp.moveaxis(picked, -1, axis) for picked in picks]
+
+
+def scattered_sizes(scatter: JaxprEqn) -> list[int]:
+    """Returns the shape of the slice that each index of a scatter updates."""
+    operand, _, updates = map(shape_of, scatter.invars)
+    numbers = scatter.params["dimension_numbers"]
+    dropped = (*numbers.inserted_window_dims, *numbers.operand_batching_dims)
+    sizes = iter(updates[axis] for axis in numbers.update_window_dims)
+    return [1 if axis in dropped else next(sizes) for axis in range(len(operand))]
+
+
+def _single_scatter(
+    combine: Callable[[Array, Array], Array], equation: JaxprEqn, operands: list[Array]
+) -> Array | None:
+    """Updates one slice. It is what `x.at[i]` gives, and what `vmap` makes of `dynamic_update_slice`."""
+    array, index, update = operands
+    if index.ndim > 1 or not jnp.issubdtype(array.dtype, jnp.number):
+        return None
+    sizes = scattered_sizes(equation)
+    starts = [jnp.zeros((), index.dtype)] * array.ndim
+    is_within = jnp.array(True)
+    for axis, start in zip(
+        equation.params["dimension_numbers"].scatter_dims_to_operand_dims, index, strict=True
+    ):
+        starts[axis] = start
+        is_within &= (start >= 0) & (start <= array.shape[axis] - sizes[axis])
+    old = lax.dynamic_slice(array, starts, sizes, allow_negative_indices=False)
+    new = combine(old, update.reshape(sizes))
+    if equation.params["mode"] != lax.GatherScatterMode.CLIP:
+        new = jnp.where(is_within, new, old)
+    return lax.dynamic_update_slice(array, new, starts, allow_negative_indices=False)
+
+
+def _high_level(equation: JaxprEqn, operands: list[Array]) -> list[Array]:
+    """Does what a high-level primitive, such as `searchsorted`, says that it stands for."""
+    primitive = equation.params["_prim"]
+    return jax.tree.leaves(primitive.expand(*jax.tree.unflatten(primitive.in_tree, operands)))
+
+
 EXPANSIONS: dict[str, Expansion] = {
     "argmax": functools.partial(_index_of, jnp.max),
     "argmin": functools.partial(_index_of, jnp.min),
+    "call_hi_primitive": _high_level,
     "conv_general_dilated": windows.convolution,
     "cummax": functools.partial(_accumulation, jnp.max, -math.inf),
     "cummin": functools.partial(_accumulation, jnp.min, math.inf),
@@ -190,9 +245,12 @@ EXPANSIONS: dict[str, Expansion] = {
     "reduce_window_max": windows.max_pooling,
     "reduce_window_min": windows.min_pooling,
     "reduce_window_sum": windows.sum_pooling,
+    "scatter": functools.partial(_single_scatter, lambda old, update: update),
+    "scatter-add": functools.partial(_single_scatter, jnp.add),
     "select_and_scatter_add": windows.pooling_gradient,
     "split": _split,
     "stack": lambda equation, operands: _stacked(operands, equation.params["axis"]),
     "tile": _tile,
+    "top_k": _top_k,
     "unstack": lambda equation, operands: _unstacked(operands[0], equation.params["axis"]),
 }

@@ -11,6 +11,7 @@ from typing import Literal, NamedTuple
 from sweep._util.integers import ceil_div
 
 VECTOR = 16  # numbers. Narrower processors lose little by what is arranged for these
+MOST_TERMS = 32  # of a sum that is written out term by term
 
 # How a factor lies in memory. "either" is for one whose transpose is at hand too, and for a vector.
 Form = Literal["plain", "transposed", "either"]

@@ -46,6 +46,12 @@ def movements(x, w):
     return jnp.tile(first, (1, 2, 1, 3)), jnp.stack(jnp.unstack(second, axis=1), axis=2)
 
 
+def updates(x, w):
+    """The last index is out of bounds."""
+    within, beyond = x.argmax() % 5, 5 + x.argmax()
+    return x.at[:, within].set(1.5), x.at[:, beyond].add(1), x.at[:, beyond, 1].add(w[0, :, 0], mode="clip")
+
+
 def with_gradients(function):
     def both(*arguments):
         results, backward = jax.vjp(function, *arguments)
@@ -56,7 +62,8 @@ def with_gradients(function):
 
 def searches(x, w):
     ties = jnp.where(x > 2, jnp.nan, jnp.round(x))
-    return ties.argmax(1), ties.argmin(3), lax.cummax(x, 1, reverse=True), lax.cummin(x, 2), jnp.cumprod(x, 3)
+    accumulations = lax.cummax(x, 1, reverse=True), lax.cummin(x, 2), jnp.cumprod(x, 3)
+    return ties.argmax(1), ties.argmin(3), lax.top_k(ties, 3), accumulations
 
 
 @pytest.mark.parametrize(
@@ -69,8 +76,9 @@ def searches(x, w):
         (with_gradients(scans), 1000),
         (with_gradients(movements), 0),
         (searches, 0),
+        (updates, 0),
     ],
-    ids=["convolution", "groups", "pooling", "scan", "unrolled scan", "movements", "searches"],
+    ids=["convolution", "groups", "pooling", "scan", "unrolled scan", "movements", "searches", "updates"],
 )
 def test_results_stay_the_same(function, most_unrolled):
     rng = np.random.default_rng(0)

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import jax.numpy as jnp
 
-from sweep.engine.layouts.reordering import Product
+from sweep.engine.layouts.ordering import Product
 from sweep.engine.layouts.views import View
 from sweep.spec.products import VECTOR
 

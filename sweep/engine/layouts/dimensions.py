@@ -39,6 +39,7 @@ class Labelled:
 
     dimensions: dict[int, Dimension]  # by axis
     last: Dimension | None  # that of the last axis
+    transposed_to: list[int] = field(default_factory=list)  # the order of its axes in its last transposition
 
     @classmethod
     def fresh(cls, shape: tuple[int, ...]) -> Labelled:
@@ -55,6 +56,7 @@ class ProductDimensions(NamedTuple):
 class EquationLabels(NamedTuple):
     subscripts: Subscripts
     dimensions: dict[int, Dimension]  # by subscript
+    result: Labelled
 
 
 class LoopLabels(NamedTuple):
@@ -93,7 +95,9 @@ class Labeller:
                 is_summed = subscript >= n_axes
                 if is_summed or subscript in dimensions:  # a slice may have left only one entry of the axis
                     dimensions.setdefault(subscript, dimension).merge(dimension)
-        self.labels.append(EquationLabels(subscripts, dimensions))
+        self.labels.append(EquationLabels(subscripts, dimensions, result))
+        if equation.primitive.name == "transpose":
+            operands[0].transposed_to[:] = equation.params["permutation"]
         if equation.primitive.name == "dot_general":
             self.products.append(_product_dimensions(subscripts[0], n_axes, dimensions))
         return [result]
@@ -118,20 +122,36 @@ def labelled(values: Sequence[Any], variables: Sequence[Any]) -> list[Labelled]:
     ]
 
 
-def in_order_of_use(products: list[ProductDimensions], transposed_from: int | None = None) -> list[Dimension]:
+def in_order_of_use(
+    products: list[ProductDimensions], weights: list[Labelled], transposed_from: int | None = None
+) -> list[Dimension]:
     """Orders the dimensions as products first use them. For an MLP: rows, inputs, then each layer's units.
 
-    From product number `transposed_from` on, the new dimensions of a result go to the front instead.
-    That transposes those layers' weights and outputs.
+    Those of the data, such as rows and tokens, go first. Those that products make, the units, go last.
+    From product number `transposed_from` on, new dimensions go before the rows instead.
+    That transposes those layers' weights and outputs. A matrix of inputs stays as it lies.
     """
-    order: list[Dimension] = []
+    of_weights = {dimension.root for array in weights for dimension in array.dimensions.values()}
+    front: list[Dimension] = []
+    data: list[Dimension] = []
+    inputs: list[Dimension] = []
+    units: list[Dimension] = []
     for index, product in enumerate(products):
+        left, summed, right = ([dimension.root for dimension in part] for part in product)
+        if of_weights.issuperset(left) and not of_weights.issuperset(right):  # as in `w @ x`
+            left, right = right, left
         is_transposed = transposed_from is not None and index >= transposed_from
-        for dimension in (*product.left, *product.summed, *product.right):
-            if dimension.root not in order:
-                goes_first = is_transposed and dimension in product.right
-                order.insert(0 if goes_first else len(order), dimension.root)
-    return order
+        is_matrix = len(left) <= 1 and len(summed) <= 1
+        for part, group in ((left, data), (summed, inputs), (right, units)):
+            for dimension in part:
+                if dimension in front + data + inputs + units:
+                    continue
+                are_rows = group is data and not data
+                if is_transposed and not are_rows and (group is units or not is_matrix):
+                    front.insert(0, dimension)
+                else:
+                    group.append(dimension)
+    return front + data + inputs + units
 
 
 def _has_scalar_condition(loop: JaxprEqn) -> bool:

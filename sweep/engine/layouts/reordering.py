@@ -4,9 +4,8 @@ Processors run vectors along an array's last axis, so that order decides the spe
 and results stay as they are. A primitive without a rule gets its operands in their original order.
 """
 
-import abc
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
@@ -21,36 +20,18 @@ from sweep.engine.layouts.dimensions import (
     Labeller,
     Labels,
     LoopLabels,
-    ProductDimensions,
     labelled,
 )
-from sweep.engine.layouts.subscripts import ELEMENTWISE, REDUCTIONS, VIEWS, result_shape
+from sweep.engine.layouts.ordering import Ordering, Product, Reduction
+from sweep.engine.layouts.subscripts import (
+    ALONG_AXES,
+    ELEMENTWISE,
+    REDUCTIONS,
+    VIEWS,
+    reshaped_groups,
+    result_shape,
+)
 from sweep.engine.layouts.views import View
-
-
-class Product(NamedTuple):
-    """A float32 `dot_general`. Both factors are views with all axes of the result, then the summed ones."""
-
-    left: View
-    right: View
-    shape: tuple[int, ...]  # the result's
-    order: list[int]  # the memory order of the factors' axes, without those of length 1
-    is_of_matrices: bool  # whether it sums over one axis of two factors that have two axes each
-
-
-class Ordering(abc.ABC):
-    """What a layout decides: the order of the dimensions, and how products are computed in it."""
-
-    @abc.abstractmethod
-    def order(self, products: list[ProductDimensions], results: list[Labelled]) -> list[Dimension]:
-        """Lists dimensions, outermost first.
-
-        Those that are not listed go before all of them. Of two mentions, the later counts.
-        """
-
-    @abc.abstractmethod
-    def multiply(self, product: Product) -> View | None:
-        """Computes a product, or returns None to leave it to XLA."""
 
 
 def reordered(function: Callable[..., Any], ordering: Ordering) -> Callable[..., Any]:
@@ -111,12 +92,14 @@ class _Rewriter:
         return View(bind(equation, arrays), tuple(order), shape)
 
     def _reduction(self, equation: JaxprEqn, operands: list[View], labels: EquationLabels) -> View:
-        shape = result_shape(equation)
-        [view] = _with_all_axes(equation, operands, labels)
-        order = self._sorted(labels.dimensions, labels.dimensions)
-        summed = tuple(place for place, axis in enumerate(order) if axis >= len(shape))
-        kept = tuple(axis for axis in order if axis < len(shape))
-        return View(bind(equation, [view.materialize(order)], axes=summed), kept, shape)
+        reduction = Reduction(
+            _with_all_axes(equation, operands, labels),
+            result_shape(equation),
+            self._sorted(labels.dimensions, labels.dimensions),
+            reduce=lambda array, axes: bind(equation, [array], axes=axes),
+            combine=REDUCTIONS[equation.primitive.name],
+        )
+        return self._ordering.reduce(reduction)
 
     def _product(self, equation: JaxprEqn, operands: list[View], labels: EquationLabels) -> View | list[View]:
         """Has the layout multiply, unless some numbers are not float32: XLA has its own ways to sum those."""
@@ -124,11 +107,62 @@ class _Rewriter:
         if any(variable.aval.dtype != np.float32 for variable in variables):
             return _unchanged(equation, operands)
         left, right = _with_all_axes(equation, operands, labels)
-        (summed_axes, _), _ = equation.params["dimension_numbers"]
-        is_of_matrices = len(summed_axes) == 1 and all(variable.aval.ndim == 2 for variable in variables)
-        order = self._sorted(labels.dimensions, labels.dimensions)
-        product = Product(left, right, result_shape(equation), order, is_of_matrices)
+        shape = result_shape(equation)
+        in_left, in_right = labels.subscripts
+        # A residual layer's inputs and units are one dimension. Its gradient then lies as it is used.
+        as_used = [*(labels.result.transposed_to or range(len(shape))), *range(len(shape), len(left.shape))]
+        product = Product(
+            left,
+            right,
+            shape,
+            order=self._in_order([axis for axis in as_used if axis in labels.dimensions], labels.dimensions),
+            left_axes=[axis for axis in range(len(shape)) if axis not in in_right],
+            right_axes=[axis for axis in range(len(shape)) if axis not in in_left],
+        )
         return self._ordering.multiply(product) or _unchanged(equation, operands)
+
+    def _reshape(self, equation: JaxprEqn, operands: list[View], labels: EquationLabels) -> View:
+        """Puts the axes that are merged or split together, in the place of their innermost one."""
+        [operand] = operands
+        shape = result_shape(equation)
+        groups = {new[-1]: (old, new) for old, new in reshaped_groups(operand.shape, shape)}
+        if all(len(old) == len(new) == 1 for old, new in groups.values()):
+            return self._view(equation, operands, labels)
+        in_order = [groups[axis] for axis in self._sorted(groups, labels.dimensions)]
+        stored = [(old, new) for old, new in in_order if any(axis in operand.axes for axis in old)]
+        array = operand.materialize([axis for old, _ in stored for axis in old])
+        axes = tuple(axis for _, new in stored for axis in new)
+        return View(lax.reshape(array, [shape[axis] for axis in axes]), axes, shape)
+
+    def _along_axes(self, equation: JaxprEqn, operands: list[View], labels: EquationLabels) -> View:
+        shape = result_shape(equation)
+        order = self._sorted(range(len(shape)), labels.dimensions)
+        name = ALONG_AXES[equation.primitive.name]
+        value = equation.params[name]
+        if name == "padding_config":
+            value = tuple(value[axis] for axis in order)
+        elif name == "dimensions":
+            value = tuple(order.index(axis) for axis in value)
+        else:
+            value = order.index(value)
+        arrays = [operand.materialize(order) if operand.shape else operand.array for operand in operands]
+        return View(bind(equation, arrays, **{name: value}), tuple(order), shape, is_copy=name != "axis")
+
+    def _slice(self, equation: JaxprEqn, operands: list[View], labels: EquationLabels) -> View:
+        params = equation.params
+        strides = params["strides"] or [1] * len(params["start_indices"])
+        ranges = map(range, params["start_indices"], params["limit_indices"], strides, strict=True)
+        return operands[0].sliced(dict(enumerate(ranges)))
+
+    def _dynamic_update_slice(self, equation: JaxprEqn, operands: list[View], labels: EquationLabels) -> View:
+        operand, update, *starts = operands
+        order = self._sorted(range(len(operand.shape)), labels.dimensions)
+        arrays = [
+            operand.materialize(order),
+            update.materialize(order),
+            *(starts[axis].array for axis in order),
+        ]
+        return View(bind(equation, arrays), tuple(order), operand.shape)
 
     def _dynamic_slice(self, equation: JaxprEqn, operands: list[View], labels: EquationLabels) -> View:
         """Slices an operand in the order that it lies in, since it may be large."""
@@ -201,12 +235,15 @@ class _Rewriter:
         return to_views(lax.while_loop(goes_on, turn, to_arrays(initial)))
 
     def _sorted(self, axes: Iterable[int], dimensions: dict[int, Dimension]) -> list[int]:
-        """Puts axes in memory order."""
+        """Puts axes in memory order. Those of one dimension go by their numbers."""
+        return self._in_order(sorted(axes), dimensions)
+
+    def _in_order(self, axes: list[int], dimensions: dict[int, Dimension]) -> list[int]:
 
         def rank(axis: int) -> int:
             return self._ranks.get(dimensions[axis].root, -1) if axis in dimensions else -1
 
-        return sorted(sorted(axes), key=rank)
+        return sorted(axes, key=rank)
 
 
 def _unchanged(equation: JaxprEqn, operands: Sequence[View]) -> View | list[View]:
@@ -229,8 +266,12 @@ _RULES: dict[str, Callable[[_Rewriter, JaxprEqn, list[View], EquationLabels], Vi
     **dict.fromkeys(VIEWS, _Rewriter._view),
     **dict.fromkeys(ELEMENTWISE, _Rewriter._elementwise),
     **dict.fromkeys(REDUCTIONS, _Rewriter._reduction),
+    **dict.fromkeys(ALONG_AXES, _Rewriter._along_axes),
     "dot_general": _Rewriter._product,
     "dynamic_slice": _Rewriter._dynamic_slice,
+    "dynamic_update_slice": _Rewriter._dynamic_update_slice,
     "gather": _Rewriter._gather,
     "iota": _Rewriter._iota,
+    "reshape": _Rewriter._reshape,
+    "slice": _Rewriter._slice,
 }

@@ -1,6 +1,6 @@
 """An array whose axes lie in memory in any order, so that transposing or broadcasting it costs nothing."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -35,6 +35,14 @@ class View:
         view = self._only([axis for axis in self.axes if self.shape[axis] != 1])
         axes = tuple(new_axes[axis] for axis in view.axes)
         return replace(view, axes=tuple(axis for axis in axes if axis is not None), shape=shape)
+
+    def sliced(self, ranges: Mapping[int, range]) -> View:
+        """Returns some entries of some axes."""
+        by_axis = [ranges.get(axis, range(length)) for axis, length in enumerate(self.shape)]
+        stored = [by_axis[axis] for axis in self.axes]
+        starts, stops = [entries.start for entries in stored], [entries.stop for entries in stored]
+        array = lax.slice(self.array, starts, stops, [entries.step for entries in stored])
+        return View(array, self.axes, tuple(map(len, by_axis)))
 
     def materialize(self, order: Sequence[int] | None = None) -> Array:
         """Returns the plain array with just these axes, in this order. By default, all in their own order.
