@@ -11,7 +11,7 @@ import pandas as pd
 from sweep.errors import InputError
 from sweep.runtime.launch import RunOptions, open_launch
 from sweep.store import Folder, curves_table, runs_table, to_frame
-from sweep.store.versions import with_versions_apart
+from sweep.store.versions import with_later_settings, with_versions_apart
 
 if TYPE_CHECKING:
     from sweep.grid import GridSource
@@ -85,7 +85,8 @@ def load(
     folder = Folder(out)
     grids = [folder.current_grid()]
     if all:
-        grids = list(with_versions_apart(list(folder.grids())))
+        grids = list(with_later_settings(list(folder.grids())))
+        grids = list(with_versions_apart(grids))
     read_table = runs_table if table == "runs" else curves_table
     return to_frame(read_table(folder, grids))
 

@@ -18,6 +18,7 @@ from sweep.engine.batches import Blocks
 from sweep.engine.compiling import compiled
 from sweep.engine.evaluation import Evaluated
 from sweep.engine.layouts import LAYOUTS
+from sweep.engine.measuring import measure_extras
 from sweep.engine.pausing import Best, LoopState, Record, pause, resume
 from sweep.engine.rows import Evaluate, RowResults, score_rows
 from sweep.engine.sources import Placed, place
@@ -26,7 +27,7 @@ from sweep.engine.state import Span, State
 from sweep.nn.model import Params
 from sweep.settings.columns import curve_measures
 from sweep.spec.hardware import MOST_TILES_AT_ONCE
-from sweep.spec.results import NEVER, Paused, Ragged, Results
+from sweep.spec.results import NEVER, ExtraResults, Paused, Ragged, Results
 from sweep.spec.tile import Tile
 
 _SETUP_SECONDS = 0.1  # a tile that takes longer than this to resume pauses that much less often
@@ -65,7 +66,7 @@ def train(
         if step == target:
             params = trainer.weights(state)
             evaluated = trainer.evaluate(params)
-            record = trainer.record(evaluated, was_finite=records[-1].is_finite if records else True)
+            record = trainer.record(evaluated, params, was_finite=records[-1].is_finite if records else True)
             if tile.timeline.keeps_best:
                 bests = trainer.update_bests(bests, len(records), evaluated, params)
             records.append(record)
@@ -141,11 +142,13 @@ class Trainer:
     def evaluate(self, params: Params) -> Evaluated:
         return self._evaluate(params, 0, self._n_runs)
 
-    def record(self, evaluated: Evaluated, was_finite: np.ndarray | bool) -> Record:
+    def record(self, evaluated: Evaluated, params: Params, was_finite: np.ndarray | bool) -> Record:
         """Sums an evaluation up. A run has diverged once its weights or its training loss are not finite."""
         sums = self._sum_chunks(evaluated.sums)[:, : len(self._data.splits)]
         has_finite_weights = np.asarray(evaluated.is_finite)[: self._n_runs]
-        return Record(sums, has_finite_weights & np.isfinite(sums[:, _TRAIN, _LOSS]) & was_finite)
+        is_finite = has_finite_weights & np.isfinite(sums[:, _TRAIN, _LOSS]) & was_finite
+        extras = measure_extras(self._tile, params, self._runs, self._placed.evaluation, is_finite)
+        return Record(sums, is_finite, extras)
 
     def update_bests(self, bests: list[Best], index: int, evaluated: Evaluated, params: Params) -> list[Best]:
         """Updates the best records on all validation rows, and on each half of them."""
@@ -200,7 +203,16 @@ class Trainer:
             epochs=epochs.tolist(),
             curves={name: np.where(is_finite, by_epoch[name], np.nan).T for name in curves},
             model=self._stored_model(params) if self._tile.timeline.save_weights else {},
+            extras=self._extra_results(records, kept_record),
         )
+
+    def _extra_results(self, records: list[Record], kept_record: np.ndarray) -> ExtraResults:
+        values, curves = {}, {}
+        for column in self._tile.extra_columns:
+            curves[column] = np.stack([record.extras[column] for record in records], axis=1)
+            of_kept = curves[column][np.arange(self._n_runs), kept_record]
+            values[column] = np.where(records[-1].is_finite, of_kept, np.nan)
+        return ExtraResults(self._tile.metrics.versions, values, curves)
 
     def _sum_chunks(self, sums: Any) -> np.ndarray:
         with np.errstate(invalid="ignore"):

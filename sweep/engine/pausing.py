@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 _MOMENTUM = ".trace"  # a program keeps one if any of its runs has momentum. The others never use theirs
 _BESTS = ("best", "first_half", "second_half")
+_EXTRA, _VERSION = "extra.", "version."
 
 
 class Record(NamedTuple):
@@ -29,6 +30,7 @@ class Record(NamedTuple):
 
     sums: Float[np.ndarray, "run split sum"]
     is_finite: Bool[np.ndarray, "run"]  # and has been at every record so far
+    extras: dict[str, Float[np.ndarray, "run"]]  # the extra metrics, by column
 
 
 class Best(NamedTuple):
@@ -67,6 +69,9 @@ def pause(tile: Tile, loop: LoopState, progress: float) -> Paused:
     if loop.records:
         arrays["sums"] = np.stack([record.sums for record in loop.records], axis=1)
         arrays["is_finite"] = np.stack([record.is_finite for record in loop.records], axis=1)
+        for column in tile.extra_columns:
+            arrays[_EXTRA + column] = np.stack([record.extras[column] for record in loop.records], axis=1)
+        arrays |= {_VERSION + name: versions for name, versions in tile.metrics.versions.items()}
     for name, best in bests.items():
         arrays[f"{name}_record"] = best.record
         arrays[f"{name}_loss"] = best.loss
@@ -76,13 +81,16 @@ def pause(tile: Tile, loop: LoopState, progress: float) -> Paused:
 def resume(tile: Tile, paused: Paused, blank: State) -> LoopState | None:
     """Reads a paused state into arrays shaped like `blank`.
 
-    Returns None if it has other arrays than `blank`, as it may after an upgrade of sweep or Optax.
+    Returns None if it has other arrays than `blank`, as it may after an upgrade of sweep or Optax, or if its
+    records lack an extra metric.
     """
     arrays = paused.arrays
     saved_names = {name for name in arrays if name.startswith("state")}
     unmatched = saved_names.symmetric_difference(_named_leaves("state", blank))
     saved_bests = [name for name in _BESTS if f"{name}_record" in arrays]
     if any(_MOMENTUM not in name for name in unmatched) or 0 < len(saved_bests) < len(_BESTS):
+        return None
+    if "sums" in arrays and not _has_extra_metrics(tile, arrays):
         return None
 
     def restore(prefix: str, like: State) -> State:
@@ -91,13 +99,23 @@ def resume(tile: Tile, paused: Paused, blank: State) -> LoopState | None:
         return jax.tree.unflatten(jax.tree.structure(like), restored)
 
     records = []
-    if "sums" in arrays:
-        records = list(map(Record, arrays["sums"].swapaxes(0, 1), arrays["is_finite"].T, strict=True))
+    for index in range(arrays["sums"].shape[1] if "sums" in arrays else 0):
+        extras = {column: arrays[_EXTRA + column][:, index] for column in tile.extra_columns}
+        records.append(Record(arrays["sums"][:, index], arrays["is_finite"][:, index], extras))
     bests = []
     for name in saved_bests:
         params = restore(name, State(blank.params, ())).params
         bests.append(Best(arrays[f"{name}_record"].copy(), arrays[f"{name}_loss"].copy(), params))
     return LoopState(paused.step, jax.device_put(restore("state", blank)), records, bests)
+
+
+def _has_extra_metrics(tile: Tile, arrays: dict[str, np.ndarray]) -> bool:
+    """Tells whether saved records have each run's extra metrics, in the versions that it asks for."""
+    for name, versions in tile.metrics.versions.items():
+        saved = arrays.get(_VERSION + name)
+        if saved is None or ((versions != b"") & (versions != saved)).any():
+            return False
+    return True
 
 
 def _overlay(tile: Tile, blank: Any, saved: np.ndarray | None) -> np.ndarray:

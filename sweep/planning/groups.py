@@ -14,7 +14,7 @@ from sweep.settings.hyperparams import hyperparams_of, numbers_of
 from sweep.spec.model import RunModels
 from sweep.spec.program import Program, StepSpec
 from sweep.spec.results import NEVER, RunNames
-from sweep.spec.tile import Tile, Timeline
+from sweep.spec.tile import MetricSet, RunMetrics, Tile, Timeline, version_of
 
 if TYPE_CHECKING:
     from jaxtyping import Int
@@ -88,6 +88,7 @@ class Group:
             run_set.cell.models[run_set.fold] for run_set in run_sets
         )
         self._data, data_of_run_set = _factorize((run_set.cell.data, run_set.fold) for run_set in run_sets)
+        self._metrics = _metrics_of(run_sets)
         timelines, timeline_of_run_set = _factorize(run_set.timeline for run_set in run_sets)
 
         # These have an entry for each run.
@@ -120,12 +121,40 @@ class Group:
             sources=tuple(map(self._reference, sources.tolist())),
             source_of_run=source_of_run,
             max_span=max_span,
+            metrics=self._metrics_of_runs(run_sets),
         )
+
+    def _metrics_of_runs(self, run_sets: Int[np.ndarray, "run"]) -> RunMetrics:
+        used, set_of_run = np.unique(self._metrics.set_of_run[run_sets], return_inverse=True)
+        sets = [self._metrics.sets[index] for index in used]
+        names = [metric.name for metric_set in sets for metric in metric_set.metrics]
+        return RunMetrics(sets, set_of_run, {name: self._metrics.versions[name][run_sets] for name in names})
 
     def _reference(self, source: int) -> Hashable:
         data_index, seed = divmod(source, 1 << _SEED_BITS)
         data, fold = self._data[data_index]
         return data.reference(fold, seed)
+
+
+def _metrics_of(run_sets: Sequence[RunSet]) -> RunMetrics:
+    """Gathers the extra metrics, with an entry for each run set.
+
+    Cells of one shape share a set, and so a compile, although a metric's version depends on the activations.
+    """
+    sets: dict[Hashable, MetricSet] = {}
+    keys = []
+    versions: dict[str, list[str]] = {}
+    for index, run_set in enumerate(run_sets):
+        model, metrics = run_set.cell.models[run_set.fold], run_set.cell.metrics
+        key = (model.widths, *(metric.name for metric in metrics)) if metrics else ()
+        sets.setdefault(key, MetricSet(model, metrics))
+        keys.append(key)
+        for metric in metrics:
+            if metric.name not in versions:
+                versions[metric.name] = [""] * len(run_sets)
+            versions[metric.name][index] = version_of(metric)
+    as_bytes = {name: np.array(of_run_sets, np.bytes_) for name, of_run_sets in versions.items()}
+    return RunMetrics(list(sets.values()), _factorize(keys)[1], as_bytes)
 
 
 def _factorize[Key: Hashable](keys: Iterable[Key]) -> tuple[list[Key], Int[np.ndarray, "run_set"]]:

@@ -87,7 +87,9 @@ class Launch:
             spool.check_usable()
 
         origin = origin_here(str(self.plan.hardware))
-        writer = Writer(self.folder, origin)
+        # A row that replaces another must sort after it, even if that came from a machine whose clock is ahead.
+        min_timestamp = self.folder.runs.next_timestamp() if self.stored_grid.extra_metrics else 0
+        writer = Writer(self.folder, origin, min_timestamp)
         try:
             runs = self._train(writer, origin, progress) if self.plan.jobs else self._publish()
         except BaseException as cause:
@@ -106,7 +108,8 @@ class Launch:
         _, run_ids = self.stored_grid.runs()
         # Checkpoints are listed before stored runs, since one is deleted only after its runs are stored.
         saved = Checkpoints(self.folder).saved(run_ids)
-        is_stored = pc.is_in(run_ids, stored_ids(self.folder, verified=True))
+        finished = stored_ids(self.folder, self.stored_grid.extra_metrics, verified=True)
+        is_stored = pc.is_in(run_ids, finished)
         is_missing = ~is_stored.to_numpy(zero_copy_only=False)
         timings = self.folder.timings()
         return make_plan(
@@ -129,6 +132,8 @@ class Launch:
             publish(self.folder, self.stored_grid, [origin])
         elif self.plan.n_resumed:
             Checkpoints(self.folder).prune()
+        if progress and self.stored_grid.extra_metrics:
+            self._report_retraining()
         if self.plan.to_time:
             self._time_layouts(writer, progress)
         if self.plan.jobs:  # another command may have trained them during the timing
@@ -138,6 +143,14 @@ class Launch:
         outage = Outage()
         outage.retry(writer.close)
         return outage.retry(self._publish)
+
+    def _report_retraining(self) -> None:
+        """Says why stored runs train again, if any do."""
+        _, run_ids = self.stored_grid.runs()
+        is_stored = pc.is_in(run_ids, stored_ids(self.folder)).to_numpy(zero_copy_only=False)
+        n_again = sum(int(is_stored[job.group.position[job.runs]].sum()) for job in self.plan.jobs)
+        if n_again:
+            print_stderr(f"Training {counted(n_again, 'stored run')} again, for a new or edited metric.")
 
     def _time_layouts(self, writer: Writer, progress: bool) -> None:
         """Times the candidate layouts and plans again. The folder keeps the times for a resumed sweep."""

@@ -15,6 +15,7 @@ SPLITS = ("train", "val", "test")
 MAX_OUTPUT_COLUMNS = 32  # classes or targets that are each scored by themselves
 BLOCK_SCORES = "block_scores"
 HELD_OUT = "val_heldout_"
+DIVERGED_CAUSE = "diverged_cause"
 
 # Beside labels, settings and metrics, the runs table has these columns about a cell, and these about a run.
 CELL_COLUMNS = ("problem", WIDTH, "n_params", "cell_id", "data_id", "rows_train", "rows_val", "rows_test")
@@ -24,6 +25,7 @@ RUN_COLUMNS = (
     "run_id",
     "status",
     "diverged_epoch",
+    DIVERGED_CAUSE,
     "best_epoch",
     "epoch",
     "late_loss_ratio",

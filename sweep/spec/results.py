@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 if TYPE_CHECKING:
-    from jaxtyping import Float, Int
+    from jaxtyping import Float, Int, Shaped
 
 NEVER = -1
 
@@ -38,6 +38,14 @@ class RunNames(NamedTuple):
         return self.cell_ids[0], int(self.seeds[0]), int(self.folds[0]), len(self.seeds)
 
 
+class ExtraResults(NamedTuple):
+    """The extra metrics of a finished tile."""
+
+    versions: dict[str, Shaped[np.ndarray, "run"]]  # as in `RunMetrics`
+    values: dict[str, Float[np.ndarray, "run"]]  # this and the next are by column
+    curves: dict[str, Float[np.ndarray, "run epoch"]]
+
+
 class Results(NamedTuple):
     """What a finished tile hands back. NaN marks a value that a run does not have."""
 
@@ -49,6 +57,7 @@ class Results(NamedTuple):
     epochs: list[int]
     curves: dict[str, Float[np.ndarray, "run epoch"]]
     model: dict[str, Ragged]  # weights and scalers; empty unless they are to be saved
+    extras: ExtraResults
 
     @property
     def nbytes(self) -> int:
@@ -56,6 +65,7 @@ class Results(NamedTuple):
             *self.metrics.values(),
             *self.blocks.values(),
             *self.curves.values(),
+            *self.extras.curves.values(),
             *(ragged.values for ragged in self.model.values()),
         ]
         return sum(array.nbytes for array in arrays)

@@ -56,7 +56,9 @@ class Checkpoints:
             return
         run_ids = concat_run_ids(files.values())
         is_latest = pc.index_in(run_ids, run_ids).to_numpy() == np.arange(len(run_ids))
-        is_finished = pc.is_in(run_ids, stored_ids(self._folder)).to_numpy(zero_copy_only=False)
+        grid = next(self._folder.grids(), None)
+        finished = stored_ids(self._folder, grid.extra_metrics if grid else ())
+        is_finished = pc.is_in(run_ids, finished).to_numpy(zero_copy_only=False)
         is_needed = is_latest & ~is_finished
         start = 0
         for path, table in files.items():

@@ -3,6 +3,7 @@
 import contextlib
 import os
 from collections.abc import Iterable, Iterator, Mapping
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +13,9 @@ import pyarrow.compute as pc
 from sweep._util.buckets import Remote
 from sweep._util.locations import Location, clear_abandoned, locate
 from sweep.errors import InputError
+from sweep.store import extras
 from sweep.store.manifest import parse_manifest, read_format_version
-from sweep.store.parts import ColumnFilter, PartStore, check_version, no_columns
+from sweep.store.parts import ColumnFilter, PartStore, check_version, no_columns, timestamp_of
 from sweep.store.schema import MODEL, RUN_FIELDS
 from sweep.store.stored_grid import StoredGrid
 
@@ -62,6 +64,12 @@ class Folder:
             if cells is not None:
                 yield StoredGrid.from_description(cells, self._grids.metadata(cells))
 
+    def sources(self) -> Iterator[tuple[datetime, Mapping[str, str]]]:
+        """Yields when each grid was recorded and the text of its functions, the oldest first."""
+        for path, cells in self._grids.read_all(self._grids.paths(), lambda name: name == "cell_id"):
+            recorded = datetime.fromtimestamp(timestamp_of(path) // 10**9, UTC)
+            yield recorded, self._grids.metadata(cells).get("sources", {})
+
     def current_grid(self) -> StoredGrid:
         """Returns the grid that ran here last, or raises an `InputError` that says why there is none."""
         self._check_version()
@@ -104,15 +112,19 @@ class Folder:
         """Reads the ids, status and model of those of these runs that are stored. Lists come as arrays."""
         wanted = pa.array(run_ids, pa.string())
         runs: dict[str, dict[str, Any]] = {}
-        for path, ids in self.run_parts():
+        for path, ids in self.run_parts(extras.is_needed):
             is_wanted = pc.is_in(ids["run_id"], wanted)
             if not pc.any(is_wanted).as_py():
                 continue
             table = self.runs.read(path, lambda name: name.startswith(MODEL) or name in RUN_FIELDS.names)
             if table is None:
                 continue
-            for run in _rows_with_arrays(table.filter(is_wanted)):
-                runs.setdefault(run["run_id"], run)
+            replaces_earlier = extras.replaces_earlier(ids.filter(is_wanted))
+            for run, replaces in zip(
+                _rows_with_arrays(table.filter(is_wanted)), replaces_earlier, strict=True
+            ):
+                if replaces or run["run_id"] not in runs:
+                    runs[run["run_id"]] = run
         return runs
 
     def read_manifest(self) -> dict[str, Any]:

@@ -60,7 +60,7 @@ class PartStore:
 
     def next_timestamp(self) -> int:
         """Returns the smallest timestamp that makes a new part sort after all the others."""
-        return max((int(path.name.split("-")[1]) + 1 for path in self.paths()), default=0)
+        return max((timestamp_of(path) + 1 for path in self.paths()), default=0)
 
     def add(
         self, table: pa.Table, metadata: Any, min_timestamp: int = 0, compression: str = "zstd"
@@ -144,6 +144,11 @@ class PartStore:
 
     def _metadata_json(self, footer: dict[bytes, bytes]) -> str:
         return footer.get(self._metadata_key.encode(), b"null").decode()
+
+
+def timestamp_of(path: Location) -> int:
+    """Returns when a part was written, in nanoseconds since 1970."""
+    return int(path.name.split("-")[1])
 
 
 def check_version(version: int, location: Location) -> None:

@@ -14,6 +14,10 @@ from sweep.spec.results import NEVER, Ragged, Results
 CURVE = "curve."
 MODEL = "model."
 BLOCKS = "blocks."
+# And those of its extra metrics: their final values, their curves, and the version of each.
+EXTRA = "extra."
+EXTRA_CURVE = "extra_curve."
+VERSION = "version."
 
 # The columns that every part of runs has.
 RUN_FIELDS = pa.schema(
@@ -67,6 +71,12 @@ def part_table(results: Results) -> pa.Table:
         columns[BLOCKS + name] = _list_array(_as_ragged(matrix), nan_is_null=False)
     for name, vectors in results.model.items():
         columns[MODEL + name] = _list_array(vectors, nan_is_null=False)
+    for name, versions in results.extras.versions.items():
+        columns[VERSION + name] = pa.array(versions, mask=versions == b"").cast(pa.string())
+    for name, values in results.extras.values.items():
+        columns[EXTRA + name] = pa.array(values, from_pandas=True)
+    for name, matrix in results.extras.curves.items():
+        columns[EXTRA_CURVE + name] = _list_array(_as_ragged(matrix), nan_is_null=True)
     return pa.table(columns)
 
 

@@ -53,16 +53,16 @@ class UploadSpool:
                 "XDG_STATE_HOME to a folder that can be written."
             ) from error
 
-    def add(self, runs: pa.Table, origin: Origin) -> None:
+    def add(self, runs: pa.Table, origin: Origin, min_timestamp: int = 0) -> None:
         """Writes a part on this machine: in the output folder if it can, and else in the spool."""
         if isinstance(self._destination.path, Remote):
-            self._waiting.add(runs, origin)
+            self._waiting.add(runs, origin, min_timestamp)
             return
         try:
-            self._destination.add(runs, origin)
+            self._destination.add(runs, origin, min_timestamp)
         except SweepError as error:
             try:
-                self._waiting.add(runs, origin)
+                self._waiting.add(runs, origin, min_timestamp)
             except SweepError:
                 raise error from None
 

@@ -18,6 +18,7 @@ from sweep.settings.columns import SPLITS, curve_measures, run_measures
 from sweep.settings.declared import SETTINGS
 from sweep.settings.model import SHAPE_SETTING, WIDTH, ModelSpec
 from sweep.spec.results import NEVER
+from sweep.store.extras import StoredMetric, stored_metrics
 from sweep.store.schema import run_ids, trivial_key
 
 INTERNAL_COLUMNS = ("cell_id", "seeds", "data_index")  # of the cells, which a run's row does not copy
@@ -46,6 +47,8 @@ class StoredGrid(NamedTuple):
     probes: Mapping[str, list[Any]] = {}  # some values of each plugged activation and model
     folders: Sequence[str] = ()  # where those were looked for, from the output folder's anchor
     functions: Mapping[str, str] = {}  # a hash of the code of each plug-in
+    sources: Mapping[str, str] = {}  # the text of each, with its helpers
+    extra_metrics: Sequence[StoredMetric] = ()
 
     @classmethod
     def of(cls, grid: Grid, anchor: Path = Path()) -> StoredGrid:
@@ -54,12 +57,13 @@ class StoredGrid(NamedTuple):
         users_datasets = [data for data in datasets if data.id]  # tables and plugged tasks
         metrics = _stored_metric_names(datasets)
         folders = [relative(folder, anchor) for folder in grid.folders] if grid.probes else []
+        cells = _cells_table(grid, users_datasets)
         stored = cls(
             name=grid.name,
             axes=grid.axes,
             metrics=list(metrics),
             curves=_curve_names(datasets),
-            cells=_cells_table(grid, users_datasets),
+            cells=cells,
             nested=grid.nested,
             recipe=grid.recipe,
             sampled=grid.sampled,
@@ -70,6 +74,8 @@ class StoredGrid(NamedTuple):
             probes=grid.probes,
             folders=list(dict.fromkeys(folders)),
             functions=grid.functions,
+            sources=grid.sources,
+            extra_metrics=stored_metrics(grid, taken={*cells.column_names, *metrics}),
         )
         # A round trip through JSON makes it equal to the same grid when that is read back.
         return cls.from_description(stored.cells, json.loads(json.dumps(stored.description)))

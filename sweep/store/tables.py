@@ -1,6 +1,7 @@
 """The runs and curves tables, built from the parts."""
 
 import json
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,12 +10,23 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sweep.settings.columns import held_out_column
+from sweep.settings.columns import BLOCK_SCORES, held_out_column
 from sweep.settings.model import DEPTH, WIDTH
+from sweep.store import extras
+from sweep.store.extras import StoredMetric
 from sweep.store.folder import Folder
 from sweep.store.measures import is_optional, result_columns, stored_metric_names
 from sweep.store.parts import ColumnFilter, no_columns
-from sweep.store.schema import CURVE, MODEL, RUN_FIELDS, concat, concat_cells, concat_run_ids
+from sweep.store.schema import (
+    CURVE,
+    EXTRA,
+    EXTRA_CURVE,
+    MODEL,
+    RUN_FIELDS,
+    concat,
+    concat_cells,
+    concat_run_ids,
+)
 from sweep.store.stored_grid import INTERNAL_COLUMNS, StoredGrid
 
 _ATTRS_KEY = b"PANDAS_ATTRS"  # where pandas keeps `DataFrame.attrs` in a table's metadata
@@ -31,19 +43,27 @@ _NEVER_NULL = {
 }
 
 
-def stored_ids(folder: Folder, *, verified: bool = False) -> pa.ChunkedArray:
-    """Returns the ids of all the runs that a folder holds.
+def stored_ids(
+    folder: Folder, metrics: Sequence[StoredMetric] = (), *, verified: bool = False
+) -> pa.ChunkedArray:
+    """Returns the ids of all the runs that a folder holds, but for those that lack one of these metrics.
 
     `verified` reads each part through, so that the runs of a damaged one do not count. A bucket guards its
     own objects, and its weights are not downloaded for that.
     """
     is_local = isinstance(folder.path, Path)
 
+    def is_needed(column: str) -> bool:
+        return column == "run_id" or extras.is_needed(column, metrics)
+
     def is_verified(column: str) -> bool:
         return is_local or not column.startswith(MODEL)
 
-    parts = folder.run_parts(is_verified if verified else no_columns)
-    return concat_run_ids(table for _, table in parts)
+    parts = [
+        table.select(list(filter(is_needed, table.column_names)))
+        for _, table in folder.run_parts(is_verified if verified else is_needed)
+    ]
+    return extras.complete_ids(concat(parts), metrics) if metrics and parts else concat_run_ids(parts)
 
 
 def runs_table(folder: Folder, grids: list[StoredGrid]) -> pa.Table:
@@ -54,7 +74,8 @@ def runs_table(folder: Folder, grids: list[StoredGrid]) -> pa.Table:
     keeps_best = any("best" in grid.cells["keep"].unique().to_pylist() for grid in grids)
     run_types = {field.name: field.type for field in RUN_FIELDS if keeps_best or field.name != "best_epoch"}
     metric_types = dict.fromkeys([*stored_metric_names(grids).values(), "late_loss_ratio"], pa.float64())
-    stored = _read_parts(folder, pa.schema(run_types | metric_types), extra_columns=is_optional)
+    metrics = extra_metrics(grids)
+    stored = _read_parts(folder, pa.schema(run_types | metric_types), None, metrics, EXTRA, is_optional)
     cells, runs = _join_with_cells(grids, stored)
     del stored  # `runs` is a copy, and both can be large
     if keeps_best:
@@ -64,6 +85,10 @@ def runs_table(folder: Folder, grids: list[StoredGrid]) -> pa.Table:
     columns |= {name: runs[name] for name in run_types}
     columns["n_params"] = cells["n_params"]
     columns |= result_columns(grids, cells, runs)
+    last = {BLOCK_SCORES: columns.pop(BLOCK_SCORES)} if BLOCK_SCORES in columns else {}
+    for name in extras.column_names(metrics):
+        columns.setdefault(name, runs[EXTRA + name])
+    columns |= last
     return _with_pandas_metadata(pa.table(columns), grids)
 
 
@@ -74,7 +99,8 @@ def curves_table(folder: Folder, grids: list[StoredGrid], run_ids: pd.Series | N
     """
     run_fields = [RUN_FIELDS.field(name) for name in ("run_id", "seed", "fold", "cell_id", "status")]
     schema = pa.unify_schemas([pa.schema(run_fields), curve_schema(grids)])
-    cells, runs = _join_with_cells(grids, _read_parts(folder, schema, run_ids))
+    cells, runs = _join_with_cells(grids, _read_parts(folder, schema, run_ids, extra_metrics(grids)))
+    runs = runs.select([name for name in runs.column_names if name in schema.names or name.startswith(CURVE)])
     for index, name in enumerate(cells.column_names):
         runs = runs.add_column(index, name, cells[name])
     return _with_pandas_metadata(row_per_epoch(runs), grids)
@@ -85,6 +111,16 @@ def to_frame(table: pa.Table) -> pd.DataFrame:
     frame = table.to_pandas()
     frame.attrs = json.loads(table.schema.metadata[_ATTRS_KEY])
     return frame
+
+
+def extra_metrics(grids: list[StoredGrid]) -> list[StoredMetric]:
+    return [metric for grid in grids for metric in grid.extra_metrics]
+
+
+def curves_metadata(grid: StoredGrid) -> dict[bytes, str] | None:
+    """Returns the metadata of curves.parquet, whose `attrs` only list any extra metrics."""
+    names = extras.column_names(grid.extra_metrics)
+    return {_ATTRS_KEY: json.dumps({"metrics": names})} if names else None
 
 
 def curve_schema(grids: list[StoredGrid]) -> pa.Schema:
@@ -112,25 +148,32 @@ def row_per_epoch(runs: pa.Table) -> pa.Table:
 
 
 def _read_parts(
-    folder: Folder, schema: pa.Schema, run_ids: Any = None, extra_columns: ColumnFilter = no_columns
+    folder: Folder,
+    schema: pa.Schema,
+    run_ids: Any = None,
+    metrics: Sequence[StoredMetric] = (),
+    prefix: str = EXTRA_CURVE,
+    other_columns: ColumnFilter = no_columns,
 ) -> pa.Table:
-    """Reads the stored rows of these runs, or by default of all.
+    """Reads the stored rows of these runs, or by default of all. A run's first row is the one that counts.
 
-    The result has the columns of `schema`, even if no part does, and any that `extra_columns` picks.
+    The result has the columns of `schema`, even if no part does, those of `metrics` as `extras.resolved` gives
+    them, and any that `other_columns` picks.
     """
     names = set(schema.names)
-    parts = (table for _, table in folder.run_parts(lambda name: name in names or extra_columns(name)))
+
+    def is_read(name: str) -> bool:
+        return name in names or other_columns(name) or extras.is_needed(name, metrics, prefix)
+
+    parts = (table for _, table in folder.run_parts(is_read))
     if run_ids is not None:
         wanted = pa.array(run_ids, pa.string())
         parts = (table.filter(pc.is_in(table["run_id"], wanted)) for table in parts)
-    return concat([schema.empty_table(), *parts]).combine_chunks()
+    return extras.resolved(concat([schema.empty_table(), *parts]).combine_chunks(), metrics, prefix)
 
 
 def _join_with_cells(grids: list[StoredGrid], stored: pa.Table) -> tuple[pa.Table, pa.Table]:
-    """Returns the cell and the stored row of each finished run, as two tables in grid order.
-
-    Of a run that was stored twice, the older row counts.
-    """
+    """Returns the cell and the stored row of each finished run, as two tables in grid order."""
     cells_by_grid = []
     rows_by_grid = []
     is_taken = np.zeros(len(stored), bool)  # by an earlier grid
@@ -199,6 +242,9 @@ def _frame_attrs(table: pa.Table, grids: list[StoredGrid]) -> dict[str, object]:
         attrs["axes"] = grids[0].axes
         attrs["nested"] = grids[0].nested
     attrs["columns"] = table.column_names
+    metrics = extras.column_names(extra_metrics(grids))
+    if metrics:
+        attrs["metrics"] = metrics
     if has_known_axes and grids[0].sampled:
         attrs["sampled"] = grids[0].sampled
     loss_options = [

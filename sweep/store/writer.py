@@ -30,10 +30,11 @@ _PausedTiles = dict[Hashable, tuple[RunNames, Paused]]  # by `RunNames.key`
 class Writer:
     """Buffers the results and paused states of tiles, and writes them as parts and checkpoints."""
 
-    def __init__(self, folder: Folder, origin: Origin) -> None:
+    def __init__(self, folder: Folder, origin: Origin, min_timestamp: int = 0) -> None:
         self._spool = UploadSpool(folder)
         self._checkpoints = Checkpoints(folder)
         self._origin = origin
+        self._min_timestamp = min_timestamp  # of its parts
 
         self._finished: list[Results] = []
         self._finished_bytes = 0
@@ -119,7 +120,7 @@ class Writer:
         """Writes these results as one part on this machine."""
         if finished:
             runs = concat([part_table(results) for results in finished]).combine_chunks()
-            self._spool.add(runs, self._origin)
+            self._spool.add(runs, self._origin, self._min_timestamp)
 
     def _send(self, finished: list[Results], paused: _PausedTiles) -> None:
         """Sends the spooled parts, saves the paused tiles, and deletes the checkpoints that those outdate.

@@ -168,8 +168,9 @@ def _look_up_plugins(names: list[str], supplied: dict[str, Any]) -> dict[str, Pa
 
 
 def _require_same_plugins(tile: Tile, sweep_id: str) -> None:
-    """Raises if a plug-in of the tile's program computes something else here than on the caller's machine."""
-    for plugin in tile.program.spec.plugins:
+    """Raises if a plug-in of the tile computes something else here than on the caller's machine."""
+    metrics = [metric.plugin for metric in tile.metrics.all if metric.plugin]
+    for plugin in (*tile.program.spec.plugins, *metrics):
         difference = _difference_from_caller(plugin, sweep_id)
         if difference:
             raise InputError(
