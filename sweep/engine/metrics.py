@@ -100,5 +100,5 @@ def _scattered(count: int) -> Array:
     for _ in range(3):
         bits *= jnp.uint32(0x9E3779B1)
         bits ^= bits >> 15
-    uniform = bits.astype(jnp.float32) / 2**31 - 1
+    uniform = bits.astype(jnp.float32) / 2.0**31 - 1
     return uniform + jnp.where(uniform < 0, -0.5, 0.5)

@@ -87,7 +87,7 @@ class Launch:
             spool.check_usable()
 
         origin = origin_here(str(self.plan.hardware))
-        # A row that replaces another must sort after it, even if that came from a machine whose clock is ahead.
+        # A row that replaces another must sort after it, even if a clock that is ahead has named that.
         min_timestamp = self.folder.runs.next_timestamp() if self.stored_grid.extra_metrics else 0
         writer = Writer(self.folder, origin, min_timestamp)
         try:

@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 from sweep.errors import InputError
 from sweep.grid import Grid
 from sweep.spec.tile import extra_columns, version_of
-from sweep.store.schema import CURVE, EXTRA, EXTRA_CURVE, VERSION
+from sweep.store.schema import CURVE, EXTRA, VERSION
 
 _AGREED_ON = ("train_loss", "diverged_epoch", "best_epoch")
 _TOLERANCE = 1e-5

@@ -13,7 +13,7 @@ _MOST_NAME_CHARACTERS = 50  # some take four bytes, and a file's name has 255
 
 def publish_functions(folder: Folder) -> None:
     """Writes the files that are missing. Each is named by a hash of its text, and so never changes."""
-    texts = {}
+    texts: dict[str, str] = {}
     for recorded, sources in folder.sources():
         for name, source in sources.items():
             stem = re.sub(r"[^\w.]", "_", name.replace(":", "."))[-_MOST_NAME_CHARACTERS:].lstrip(".")

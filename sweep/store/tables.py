@@ -157,8 +157,8 @@ def _read_parts(
 ) -> pa.Table:
     """Reads the stored rows of these runs, or by default of all. A run's first row is the one that counts.
 
-    The result has the columns of `schema`, even if no part does, those of `metrics` as `extras.resolved` gives
-    them, and any that `other_columns` picks.
+    The result has the columns of `schema`, even if no part does, those of `metrics` as `extras.resolved`
+    gives them, and any that `other_columns` picks.
     """
     names = set(schema.names)
 

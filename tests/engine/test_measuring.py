@@ -72,7 +72,7 @@ def test_metrics_see_the_real_shape_and_change_no_weight(force_plan, tmp_path):
     cases = {
         "narrow": {"hidden": 2, "activation": "sigmoid"},
         "dropped": {"hidden": 2, "activation": "tanh", "dropout": 0.3},
-        "diverging": {"hidden": 2, "activation": "tanh", "learning_rate": 1e30},
+        "diverging": {"hidden": 2, "activation": "tanh", "learning_rate": 1e25},
         "unmeasured": {"hidden": 5, "activation": "tanh"},
     }
     grid = {**POLYNOMIAL, "optimizer": "sgd", "axes": {"case": cases}}

@@ -19,7 +19,7 @@ from sweep.store import Folder, Writer
 from sweep.store.parts import timestamp_of
 
 GRID = {"task": "polynomial", "n_train": 20, "n_test": 20, "epochs": 6, "seeds": 2, "optimizer": "sgd"}
-GRID |= {"hidden": 2, "axes": {"learning_rate": [0.01, 1e30]}}
+GRID |= {"hidden": 2, "axes": {"learning_rate": [0.01, 1e25]}}
 
 
 def spread_times(factor):
