@@ -20,7 +20,7 @@ from sweep.stats.effects import effects
 from sweep.stats.function_names import with_short_names
 from sweep.stats.metric_info import FirstEpoch, direction
 from sweep.stats.sampling import bin_sampled_axes
-from sweep.stats.scores import require_one_epoch, resolve_metric
+from sweep.stats.scores import count_never, require_one_epoch, resolve_metric
 from sweep.stats.tuning import keep_best_settings
 
 MAX_SIDE = 512  # pixels
@@ -107,7 +107,7 @@ class _Pixels(NamedTuple):
 
     values: np.ndarray
     n_runs: np.ndarray
-    n_diverged: np.ndarray
+    n_diverged: np.ndarray  # for first epochs, the runs that have none
     is_diverged: np.ndarray  # whether it is drawn in red, in place of its value
     red_opacity: np.ndarray
 
@@ -121,10 +121,10 @@ class _Pixels(NamedTuple):
             image.flat[table[_PIXEL].to_numpy()] = table[column].to_numpy()
             return image
 
+        if isinstance(metric, FirstEpoch):
+            table["n_diverged"] = count_never(runs, pd.factorize(flat_index)[0])
         values, n_runs, n_diverged = map(as_image, ("mean", "n", "n_diverged"))
-        is_diverged = np.isinf(values)
-        if not isinstance(metric, FirstEpoch):  # which a run keeps if it diverges later
-            is_diverged |= 2 * n_diverged >= n_runs
+        is_diverged = np.isinf(values) | (2 * n_diverged >= n_runs)
         red_opacity = np.where(is_diverged, 0.3 + 0.7 * n_diverged / n_runs, 0)
         return cls(values, n_runs, n_diverged, is_diverged, red_opacity)
 
@@ -143,8 +143,7 @@ def _draw_pixels(ax: Axes, pixels: _Pixels, metric: str) -> AxesImage:
         overlay = np.dstack([red, pixels.red_opacity])
         ax.imshow(overlay, aspect="auto", interpolation="nearest", origin="lower")
         meaning = style.NEVER if isinstance(metric, FirstEpoch) else "diverged; darker where more runs did"
-        faintest = pixels.red_opacity[pixels.is_diverged].min()
-        style.add_legend(ax, [Patch(color=style.DIVERGED, alpha=faintest)], [meaning])
+        style.add_legend(ax, [Patch(color=style.DIVERGED)], [meaning])
 
     finite = shown[np.isfinite(shown)]
     if len(finite):
@@ -160,6 +159,7 @@ def _draw_pixels(ax: Axes, pixels: _Pixels, metric: str) -> AxesImage:
 def _annotate_pixels(ax: Axes, pixels: _Pixels, image: AxesImage, metric: str) -> None:
     """Writes on each pixel its value and how many runs diverged, in black or white to suit its colour."""
     n_columns = pixels.values.shape[1]
+    failure = "never" if isinstance(metric, FirstEpoch) else "div."
     fontsize = "small" if n_columns < 6 else "x-small"
     for row, column in np.argwhere(pixels.n_runs > 0).tolist():
         value = pixels.values[row, column]
@@ -167,14 +167,12 @@ def _annotate_pixels(ax: Axes, pixels: _Pixels, image: AxesImage, metric: str) -
         lines = []
         if pixels.is_diverged[row, column]:
             is_light = pixels.red_opacity[row, column] < 0.7
-            if isinstance(metric, FirstEpoch):
-                lines.append("never")
         else:
             red_and_green = image.to_rgba(value)[:2]
             is_light = np.mean(red_and_green) > 0.42
             lines.append(f"{value:#.3g}".removesuffix("."))
         if n_diverged:
-            lines.append(f"{n_diverged:.0f} div.")
+            lines.append(f"{n_diverged:.0f} {failure}")
         color = "black" if is_light else "white"
         ax.text(column, row, "\n".join(lines), color=color, ha="center", va="center", fontsize=fontsize)
 

@@ -96,8 +96,7 @@ def _pick_metrics(grid: StoredGrid, curves: pd.DataFrame, ranked_by: str) -> lis
     extras = extra_metrics(curves)
     measured = [resolve_metric(curves, name, ranks=False)[1] for name in extras if curves[name].notna().any()]
     split = split_of(ranked_by) or "train"
-    built_in = [name for name in grid.curves if split_of(name) == split and name not in extras]
-    recorded = [name for name in built_in if has_metric(curves, name).any()]
+    recorded = [name for name in grid.curves if split_of(name) == split and has_metric(curves, name).any()]
     score = ranked_by if ranked_by in (*recorded, *measured) else recorded[-1]
     return list(dict.fromkeys(["train_loss", score, *measured]))
 

@@ -31,7 +31,7 @@ def run_again(
     else:
         yield "Run the grid file again, with the same overrides. The folder's manifest.json lists its cells."
 
-    dependencies = _dependencies(runs)[:_MAX_DEPENDENCIES_NAMED]
+    dependencies = _dependencies(grid, runs)[:_MAX_DEPENDENCIES_NAMED]
     if dependencies:
         yield f"It also needs what this page does not hold: {listed(map(label, dependencies))}."
     yield Collapsible("Settings that every cell shares, defaults included", [_shared_settings(grid, runs)])
@@ -43,15 +43,15 @@ def run_again(
         yield Note(f"Versions: {versions}.{devices} Elsewhere, results agree up to float32 rounding.")
 
 
-def _dependencies(runs: pd.DataFrame) -> list[str]:
-    """Lists the data files and plug-ins that the runs name, each once."""
+def _dependencies(grid: StoredGrid, runs: pd.DataFrame) -> list[str]:
+    """Lists the data files and plug-ins that the runs need, each once."""
     names = []
     for setting in (*PATHS, *function_columns(runs)):
         if setting not in runs:
             continue
         for value in runs[setting].dropna().unique():
             names += [value] if setting in PATHS else PLUGIN_NAME.findall(str(value))
-    return list(dict.fromkeys(names))
+    return list(dict.fromkeys([*names, *grid.functions]))  # no column names a metric's function
 
 
 def _shared_settings(grid: StoredGrid, runs: pd.DataFrame) -> Table:

@@ -150,6 +150,20 @@ def test_a_metric_a_selection_and_another_place(five, tmp_path):
     assert {figure.parent.name for figure in page.figures} == {"a-figures"}
 
 
+def test_extra_metrics_and_short_names(tmp_path):
+    axes = {"model": ["mlp", "own_functions:features"], "learning_rate": [0.1, 1e25]}
+    runs = sweep.run(TINY | {"metrics": ["weight_norm"], "axes": axes}, out=tmp_path, progress=False)
+    page = sweep.report(tmp_path)
+    text = words(page)
+    assert "own_functions" not in text[: text.rindex("Run it again")] and "own_functions:features" in text
+    assert "weight_norm of the best cell at each" in text
+    for model, cell in runs[runs["status"] == "ok"].groupby("model"):
+        means = f"{cell['test_rmse'].mean():#.4g} {cell['weight_norm'].mean():#.4g}"
+        assert f"{model.removeprefix('own_functions:')} 0.1 3 0 {means}" in text
+    with pytest.raises(sweep.InputError, match='best="min" or "max"'):
+        sweep.report(tmp_path, metric="weight_norm")
+
+
 def test_only_its_own_files_are_replaced_or_removed(tmp_path):
     sweep.run(TINY | {"axes": {"init_scale": [1, 2]}}, out=tmp_path, progress=False)
     before = sweep.report(tmp_path).figures

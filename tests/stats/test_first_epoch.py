@@ -60,7 +60,7 @@ def test_runs_that_never_got_there_flatter_nothing():
     sweep.plot.heatmap(first, "b", "a", ax=heatmap)
     assert effect.get_xlabel() == f"first epoch with {GROKS}"
     np.testing.assert_array_equal(effect.lines[0].get_xdata(), [9, np.nan, 3, np.nan])
-    assert [text.get_text() for text in heatmap.texts][::2] == ["9.00", "never", "3.00", "never"]
+    assert [text.get_text() for text in heatmap.texts][::2] == ["9.00", "1 never", "3.00", "4 never"]
 
     first.attrs = {}  # as after a merge
     assert sweep.summarize(first, "a", "epoch")["mean"].tolist() == table["mean"].tolist()
