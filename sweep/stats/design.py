@@ -147,7 +147,7 @@ def _grid_columns(runs: pd.DataFrame) -> list[str]:
 
     In a table that has lost its `attrs`, a label is a column before `seed` that is constant in each cell.
     """
-    results = {*CELL_COLUMNS, *RUN_COLUMNS, "diverged_cause"}
+    results = {*CELL_COLUMNS, *RUN_COLUMNS}
     if model_shape.is_width_an_option(runs):
         results.discard(WIDTH)
     names = [name for name in runs if isinstance(name, str) and name not in results]

@@ -5,7 +5,7 @@ from pandas.api.types import is_numeric_dtype
 
 from sweep._util.text import label
 from sweep.errors import InputError
-from sweep.stats.causes import CAUSE
+from sweep.settings.columns import DIVERGED_CAUSE
 from sweep.stats.conditions import evaluate, quote_condition
 from sweep.stats.design import is_measured
 from sweep.stats.function_names import remember_short_names
@@ -13,7 +13,13 @@ from sweep.store import Folder, StoredGrid, runs_table, to_frame
 
 _EXAMPLE = "Write a condition such as \"n_params < 500 and activation == 'relu'\"."
 _MAX_LISTED_VALUES = 12
-_RESULT_COLUMNS = ("status", "diverged_epoch", CAUSE, "best_epoch", "late_loss_ratio")  # beside the metrics
+_RESULT_COLUMNS = (
+    "status",
+    "diverged_epoch",
+    DIVERGED_CAUSE,
+    "best_epoch",
+    "late_loss_ratio",
+)  # beside the metrics
 
 
 def finished_runs(folder: Folder, grid: StoredGrid) -> pd.DataFrame:
