@@ -20,10 +20,11 @@ from sweep.engine.evaluation import Evaluated
 from sweep.engine.layouts import LAYOUTS
 from sweep.engine.measuring import measure_extras
 from sweep.engine.pausing import Best, LoopState, Record, pause, resume
+from sweep.engine.replay import CAUSES, find_causes
 from sweep.engine.rows import Evaluate, RowResults, score_rows
 from sweep.engine.sources import Placed, place
 from sweep.engine.staging import filled, stage, starting_params, stored_weights
-from sweep.engine.state import Span, State
+from sweep.engine.state import Batches, Span, State
 from sweep.nn.model import Params
 from sweep.settings.columns import curve_measures
 from sweep.spec.hardware import MOST_TILES_AT_ONCE
@@ -57,8 +58,7 @@ def train(
     setup_seconds = time.perf_counter() - trainer.began if paused else 0
     deadline = time.perf_counter() + _slice_seconds(seconds, setup_seconds)
 
-    steps_per_epoch = tile.program.spec.steps_per_epoch(tile.timeline.data.n_train)
-    recorded_steps = [epoch * steps_per_epoch for epoch in tile.timeline.recorded_epochs()]
+    recorded_steps = trainer.recorded_steps
     while len(records) < len(recorded_steps):
         target = recorded_steps[len(records)]
         if step < target:
@@ -73,8 +73,12 @@ def train(
             if not record.is_finite.any():  # all runs have diverged, so the tile stops here
                 records += [record] * (len(recorded_steps) - len(records))
         if len(records) < len(recorded_steps) and time.perf_counter() >= deadline:
-            return pause(tile, LoopState(step, state, records, bests), step / recorded_steps[-1])
-    return trainer.results(params, records, bests)
+            loop = LoopState(step, state, records, bests)
+            now = pause(tile, loop, step / recorded_steps[-1])
+            return now._replace(arrays=now.arrays | find_causes(trainer, paused, loop))
+    results = trainer.results(params, records, bests)
+    causes = find_causes(trainer, paused, LoopState(step, state, records, bests))
+    return results._replace(causes=causes.get(CAUSES))
 
 
 def _slice_seconds(seconds: float, setup_seconds: float) -> float:
@@ -97,35 +101,42 @@ class Trainer:
 
     def __init__(self, tile: Tile, placed: Placed, device: Any, began: float) -> None:
         self.began = began
-        self._tile = tile
-        self._placed = placed
+        self.tile = tile
+        self.placed = placed
         self._device = device
         self._data = tile.timeline.data
         self._n_runs = len(tile.seeds)
         self._facts = TargetFacts(*(by_source[tile.source_of_run] for by_source in placed.facts))
         self._blocks = Blocks(tile, device)
         self._functions = compiled(tile.program)
-        self._runs = stage(tile, self._facts)
+        self.runs = stage(tile, self._facts)
+        steps_per_epoch = tile.program.spec.steps_per_epoch(self._data.n_train)
+        self.recorded_steps = [epoch * steps_per_epoch for epoch in tile.timeline.recorded_epochs()]
 
     def start(self, paused: Paused | None) -> LoopState:
         """Resumes from a paused state if it can, or else starts from the initial weights."""
 
         def initial_state(*, blank: bool) -> State:
-            return self._functions.start(starting_params(self._tile, blank=blank), self._runs)
+            return self._functions.start(starting_params(self.tile, blank=blank), self.runs)
 
-        resumed = resume(self._tile, paused, initial_state(blank=True)) if paused else None
+        resumed = resume(self.tile, paused, initial_state(blank=True)) if paused else None
         return resumed or LoopState(0, initial_state(blank=False), [], [])
 
     def advance(self, state: State, step: int, target: int) -> tuple[State, int]:
         """Takes one span of the steps up to `target`, and returns the new state and step."""
         block, first = divmod(step, self._blocks.steps)
-        count = min(target - step, self._blocks.steps - first, self._tile.max_span)
+        count = min(target - step, self._blocks.steps - first, self.tile.max_span)
         span = Span((step - first) % 2**32, first, first + count, self._n_runs)
         batches = self._blocks.get(block)
         state = jax.block_until_ready(state)
         as_array: Any = np.array(span, np.uint32)
-        state = self._functions.advance(state, self._runs, self._placed.training, batches, as_array)
+        state = self._functions.advance(state, self.runs, self.placed.training, batches, as_array)
         return state, step + count
+
+    def batch(self, step: int) -> Batches:
+        """Returns one step's batch, on the host."""
+        block, index = divmod(step, self._blocks.steps)
+        return jax.tree.map(lambda leaf: np.asarray(leaf)[index], self._blocks.get(block))
 
     def compile_evaluation_meanwhile(self, params: Params) -> None:
         """Evaluates no run, in another thread. The caller must not donate `params` to a jitted function."""
@@ -137,7 +148,7 @@ class Trainer:
         _compilers.submit(evaluate_none)  # any fault recurs in the true evaluation
 
     def weights(self, state: State) -> Params:
-        return self._functions.weights(state, self._runs)
+        return self._functions.weights(state, self.runs)
 
     def evaluate(self, params: Params) -> Evaluated:
         return self._evaluate(params, 0, self._n_runs)
@@ -147,7 +158,7 @@ class Trainer:
         sums = self._sum_chunks(evaluated.sums)[:, : len(self._data.splits)]
         has_finite_weights = np.asarray(evaluated.is_finite)[: self._n_runs]
         is_finite = has_finite_weights & np.isfinite(sums[:, _TRAIN, _LOSS]) & was_finite
-        extras = measure_extras(self._tile, params, self._runs, self._placed.evaluation, is_finite)
+        extras = measure_extras(self.tile, params, self.runs, self.placed.evaluation, is_finite)
         return Record(sums, is_finite, extras)
 
     def update_bests(self, bests: list[Best], index: int, evaluated: Evaluated, params: Params) -> list[Best]:
@@ -165,7 +176,7 @@ class Trainer:
         for best, loss, is_better in zip(bests, losses, are_better, strict=True):
             if is_better.any():
                 kept = self._functions.keep_better(
-                    best.params, params, filled(is_better, self._tile.program.runs)
+                    best.params, params, filled(is_better, self.tile.program.runs)
                 )
                 best = Best(
                     np.where(is_better, index, best.record), np.where(is_better, loss, best.loss), kept
@@ -175,7 +186,7 @@ class Trainer:
 
     def results(self, last_params: Params, records: list[Record], bests: list[Best]) -> Results:
         """Computes a finished tile's metrics and curves. A run that has diverged has no metrics."""
-        epochs = np.array(self._tile.timeline.recorded_epochs())
+        epochs = np.array(self.tile.timeline.recorded_epochs())
         is_finite = np.stack([record.is_finite for record in records])
         is_ok = is_finite[-1]
         by_epoch = measure(self._data, self._facts, np.stack([record.sums for record in records]))
@@ -195,45 +206,45 @@ class Trainer:
             f"{split}_{name}" for split, _ in self._data.splits for name in curve_measures(self._data.problem)
         ]
         return Results(
-            self._tile.names,
+            self.tile.names,
             diverged_epoch=np.where(is_ok, NEVER, epochs[is_finite.argmin(axis=0)]),
             best_epoch=best_epoch,
             metrics={name: np.where(is_ok, values, np.nan) for name, values in metrics.items()},
             blocks=by_rows.blocks,
             epochs=epochs.tolist(),
             curves={name: np.where(is_finite, by_epoch[name], np.nan).T for name in curves},
-            model=self._stored_model(params) if self._tile.timeline.save_weights else {},
+            model=self._stored_model(params) if self.tile.timeline.save_weights else {},
             extras=self._extra_results(records, kept_record),
         )
 
     def _extra_results(self, records: list[Record], kept_record: np.ndarray) -> ExtraResults:
         values, curves = {}, {}
-        for column in self._tile.extra_columns:
+        for column in self.tile.extra_columns:
             curves[column] = np.stack([record.extras[column] for record in records], axis=1)
             of_kept = curves[column][np.arange(self._n_runs), kept_record]
             values[column] = np.where(records[-1].is_finite, of_kept, np.nan)
-        return ExtraResults(self._tile.metrics.versions, values, curves)
+        return ExtraResults(self.tile.metrics.versions, values, curves)
 
     def _sum_chunks(self, sums: Any) -> np.ndarray:
         with np.errstate(invalid="ignore"):
             return np.asarray(sums)[: self._n_runs].sum(axis=1, dtype=np.float64)
 
     def _evaluate(self, params: Params, start: int, stop: int) -> Evaluated:
-        n_chunks = ceil_div(self._data.n_rows, self._tile.program.eval_rows)
+        n_chunks = ceil_div(self._data.n_rows, self.tile.program.eval_rows)
         bounds = np.array([start, stop, n_chunks], np.int32)
         return self._functions.evaluate(
-            params, self._runs.constants, self._runs.source, self._placed.evaluation, bounds
+            params, self.runs.constants, self.runs.source, self.placed.evaluation, bounds
         )
 
     def _score_rows(self, params: Params, best_on_halves: list[Best]) -> RowResults:
-        if not self._placed.tables:
+        if not self.placed.tables:
             return RowResults({}, {})
         halves = [self._row_evaluator(best.params) for best in best_on_halves]
-        return score_rows(self._tile, self._placed.tables, self._row_evaluator(params), halves)
+        return score_rows(self.tile, self.placed.tables, self._row_evaluator(params), halves)
 
     def _row_evaluator(self, params: Params) -> Evaluate:
         """Returns a function that gives the terms of every row, for some runs from a given one on."""
-        program = self._tile.program
+        program = self.tile.program
         params = jax.device_put(params)
 
         def evaluate(first_run: int) -> np.ndarray:
@@ -246,10 +257,10 @@ class Trainer:
 
     def _stored_model(self, params: Params) -> dict[str, Ragged]:
         """Returns each run's weights and scalers, without padding."""
-        source = self._tile.source_of_run
-        model = {"weights": stored_weights(self._tile, params)}
-        for name, values in self._placed.scalers.items():
+        source = self.tile.source_of_run
+        model = {"weights": stored_weights(self.tile, params)}
+        for name, values in self.placed.scalers.items():
             is_padded = name.startswith("input")
-            lengths = self._placed.n_inputs[source] if is_padded else np.full(len(source), values.shape[1])
+            lengths = self.placed.n_inputs[source] if is_padded else np.full(len(source), values.shape[1])
             model[name] = Ragged.of(values[source], lengths)
         return model

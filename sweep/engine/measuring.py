@@ -21,6 +21,7 @@ from sweep.engine.interpreter import equations_of
 from sweep.engine.layouts import run_axis
 from sweep.engine.metrics import Split, Subject, compute
 from sweep.engine.objective import Constants, Objective
+from sweep.engine.sizes import count_numbers_in
 from sweep.engine.staging import filled
 from sweep.engine.state import Runs
 from sweep.engine.validation import confirm
@@ -104,8 +105,7 @@ def measure_extras(
 @functools.lru_cache(_FUNCTIONS_KEPT)
 def _compiled(measurer: _Measurer) -> Callable[..., Array]:
     def measure(*arguments: Any) -> Array:
-        with jax.default_matmul_precision("highest"):
-            values = _measure(measurer, *arguments)
+        values = _measure(measurer, *arguments)
         own_plugins = [metric.plugin for metric in measurer.metrics if metric.plugin]
         for plugin in (*measurer.objective.plugins, *own_plugins):
             confirm(plugin)
@@ -194,9 +194,7 @@ def _read_rows(
 
 def _runs_at_once(traced: Any, platform: str) -> int:
     """Counts the runs that can be measured together, from all that one run's metrics compute."""
-    equations = list(equations_of(traced))
-    if any("callback" in equation.primitive.name for equation in equations):  # it cannot be mapped
+    if any("callback" in equation.primitive.name for equation in equations_of(traced)):  # it cannot be mapped
         return 1
-    n_numbers = sum(getattr(result.aval, "size", 0) for equation in equations for result in equation.outvars)
     most = _NUMBERS_ON_CPU if platform in ("cpu", "virtual") else _NUMBERS_ON_ACCELERATOR
-    return max(1, most // max(1, n_numbers))
+    return max(1, most // max(1, count_numbers_in(traced)))

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from sweep.settings.columns import DIVERGED_CAUSE
 from sweep.spec.results import NEVER, Ragged, Results
 
 # The prefixes of a part's list columns.
@@ -62,6 +63,8 @@ def part_table(results: Results) -> pa.Table:
         "diverged_epoch": _null_where_never(results.diverged_epoch),
         "best_epoch": _null_where_never(results.best_epoch),
     }
+    if results.causes is not None:
+        columns[DIVERGED_CAUSE] = _text_array(results.causes)
     for name, values in results.metrics.items():
         columns[name] = pa.array(values, from_pandas=True)  # NaN becomes null
     epochs = np.tile(np.array(results.epochs, np.int64), (len(seeds), 1))
@@ -72,7 +75,7 @@ def part_table(results: Results) -> pa.Table:
     for name, vectors in results.model.items():
         columns[MODEL + name] = _list_array(vectors, nan_is_null=False)
     for name, versions in results.extras.versions.items():
-        columns[VERSION + name] = pa.array(versions, mask=versions == b"").cast(pa.string())
+        columns[VERSION + name] = _text_array(versions)
     for name, values in results.extras.values.items():
         columns[EXTRA + name] = pa.array(values, from_pandas=True)
     for name, matrix in results.extras.curves.items():
@@ -109,6 +112,10 @@ def _cast_to_text(table: pa.Table, names: set[str]) -> pa.Table:
 
 def _null_where_never(values: np.ndarray) -> pa.Array:
     return pa.array(values, pa.int64(), mask=values == NEVER)
+
+
+def _text_array(encoded: np.ndarray) -> pa.Array:
+    return pa.array(encoded, mask=encoded == b"").cast(pa.string())
 
 
 def _as_ragged(matrix: np.ndarray) -> Ragged:

@@ -10,7 +10,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from sweep.settings.columns import BLOCK_SCORES, held_out_column
+from sweep.settings.columns import BLOCK_SCORES, DIVERGED_CAUSE, held_out_column
 from sweep.settings.model import DEPTH, WIDTH
 from sweep.store import extras
 from sweep.store.extras import StoredMetric
@@ -75,7 +75,8 @@ def runs_table(folder: Folder, grids: list[StoredGrid]) -> pa.Table:
     run_types = {field.name: field.type for field in RUN_FIELDS if keeps_best or field.name != "best_epoch"}
     metric_types = dict.fromkeys([*stored_metric_names(grids).values(), "late_loss_ratio"], pa.float64())
     metrics = extra_metrics(grids)
-    stored = _read_parts(folder, pa.schema(run_types | metric_types), None, metrics, EXTRA, is_optional)
+    schema = pa.schema(run_types | {DIVERGED_CAUSE: pa.string()} | metric_types)
+    stored = _read_parts(folder, schema, None, metrics, EXTRA, is_optional)
     cells, runs = _join_with_cells(grids, stored)
     del stored  # `runs` is a copy, and both can be large
     if keeps_best:
@@ -83,6 +84,8 @@ def runs_table(folder: Folder, grids: list[StoredGrid]) -> pa.Table:
 
     columns = {name: cells[name] for name in cells.column_names if name != "n_params"}
     columns |= {name: runs[name] for name in run_types}
+    if runs[DIVERGED_CAUSE].null_count < len(runs):
+        columns[DIVERGED_CAUSE] = runs[DIVERGED_CAUSE]
     columns["n_params"] = cells["n_params"]
     columns |= result_columns(grids, cells, runs)
     last = {BLOCK_SCORES: columns.pop(BLOCK_SCORES)} if BLOCK_SCORES in columns else {}

@@ -99,7 +99,7 @@ def test_metrics_see_the_real_shape_and_change_no_weight(force_plan, tmp_path):
             return activation(x @ params[0]["w"] + params[0]["b"]) @ params[1]["w"] + params[1]["b"]
 
         assert run["n_numbers"] == run["n_params"]
-        for split, (X, y) in rows_of(run).items():
+        for split, (X, y) in rows_of(run.dropna().to_dict()).items():
             expected = references(lambda params, X=X, y=y: jnp.square(apply(params, X) - y).mean(), params)
             found = run[["weight_norm", f"{split}_grad_norm", f"{split}_sharpness", f"{split}_median_error"]]
             np.testing.assert_allclose(
@@ -118,7 +118,7 @@ def test_an_own_model_and_objective_with_an_optimizers_own_weights(force_plan, t
     run = runs.iloc[-1]
     initial, apply = features(jax.random.key(run["seed"]), 1, 1, width=3)
     params = ravel_pytree(jax.tree.map(jnp.float32, initial))[1](stored_weights(tmp_path, run["run_id"]))
-    X, y = rows_of(run)["test"]
+    X, y = rows_of(run.dropna().to_dict())["test"]
     expected = references(jax.jit(lambda params: mean_loss(smooth, apply, params, X, y)), params)
     np.testing.assert_allclose(list(run[["weight_norm", "test_grad_norm", "test_sharpness"]]), expected, 1e-4)
 
