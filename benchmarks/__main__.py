@@ -9,7 +9,7 @@ import sys
 import jax
 import loky
 
-from benchmarks import accelerator, analysis, cliffs, cluster, commands, steady, studies, tables
+from benchmarks import accelerator, analysis, cliffs, cluster, commands, models, steady, studies, tables
 from benchmarks.workloads import WORKLOADS
 from sweep import InputError
 from sweep.grid.source import SHIPPED
@@ -20,6 +20,7 @@ _MAX_TEST_PROCESSES = 12  # each takes about half a gigabyte of a GPU's memory
 _BENCHMARKS = [
     *WORKLOADS,
     "random",
+    "models",
     *cliffs.REPORTS,
     *commands.REPORTS,
     *SHIPPED,
@@ -28,7 +29,7 @@ _BENCHMARKS = [
     "large",
     "dask",
 ]
-_ACCELERATOR_BENCHMARKS = [*WORKLOADS, *SHIPPED]
+_ACCELERATOR_BENCHMARKS = [*WORKLOADS, "models", *SHIPPED]
 
 
 def main() -> None:
@@ -46,7 +47,7 @@ def main() -> None:
     if "random" in chosen and not is_cpu:
         parser.error("the random workloads are for --device cpu")
     test_status = _run_tests(hardware.platform) if arguments.tests else 0
-    _run_benchmarks(chosen, hardware, arguments.runs, arguments.seed)
+    _run_benchmarks(chosen, hardware, arguments.runs, arguments.seed, arguments.models)
     if test_status:
         raise SystemExit("Some tests failed: see above.")
 
@@ -59,6 +60,9 @@ def _make_parser() -> argparse.ArgumentParser:
     )
     parser.add_argument(
         "--runs", nargs="+", type=int, help="for steady speed; default on an accelerator: 1,000 to 1,000,000"
+    )
+    parser.add_argument(
+        "--models", nargs="+", choices=models.NAMES, default=models.NAMES, help="default: all"
     )
     parser.add_argument("--seed", type=int, help="of the random workloads; default: a new one")
     parser.add_argument("--tests", action="store_true", help="first run the tests on the device")
@@ -73,7 +77,11 @@ def _run_tests(platform: str) -> int:
 
 
 def _run_benchmarks(
-    chosen: list[str], hardware: Hardware, run_counts: list[int] | None, seed: int | None
+    chosen: list[str],
+    hardware: Hardware,
+    run_counts: list[int] | None,
+    seed: int | None,
+    model_names: list[str],
 ) -> None:
     workloads = [name for name in chosen if name in WORKLOADS]
     shipped = [name for name in chosen if name in SHIPPED]
@@ -83,6 +91,8 @@ def _run_benchmarks(
         report_workloads(workloads, hardware, run_counts)
     if "random" in chosen:
         steady.report_random(random.randrange(10**6) if seed is None else seed, hardware)
+    if "models" in chosen:
+        models.report(model_names, hardware, run_counts)
     for name, report in (cliffs.REPORTS | commands.REPORTS).items():
         if name in chosen:
             report(hardware)

@@ -40,7 +40,7 @@ def report(names: list[str], hardware: Hardware, run_counts: list[int] | None) -
     """Times each named workload with each number of runs."""
     hardware = hardware._replace(workers=1)
     steps = {
-        (name, runs): _time_step(WORKLOADS[name].with_runs(runs), hardware)
+        (name, runs): time_step(WORKLOADS[name].with_runs(runs), hardware)
         for name in names
         for runs in sorted(run_counts or _RUN_COUNTS)
     }
@@ -53,7 +53,7 @@ def report(names: list[str], hardware: Hardware, run_counts: list[int] | None) -
         raise SystemExit(f"Every layout that was timed failed for these workloads and runs: {failed}")
 
 
-def _time_step(workload: Workload, hardware: Hardware) -> StepTiming:
+def time_step(workload: Workload, hardware: Hardware) -> StepTiming:
     """Times the layouts that a long sweep would time, in the same way, and returns the fastest."""
     with (
         tempfile.TemporaryDirectory() as out,

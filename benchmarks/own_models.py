@@ -162,6 +162,52 @@ def convolution_1d(key: Array, n_inputs: int, n_outputs: int, width: int = 4) ->
     return {"kernels": kernels, "head": _layers(head, width, n_outputs)[0]}, apply
 
 
+def gru(key: Array, n_inputs: int, n_outputs: int, width: int = 6) -> Model:
+    """A gated recurrent network that scans pairs of inputs, with its weights on the left of each product."""
+
+    def apply(params: Any, x: Array) -> Array:
+        gates, candidate, head = params
+
+        def advance(state: Array, pair: Array) -> tuple[Array, Array]:
+            update, reset = jnp.split(jax.nn.sigmoid(gates @ jnp.concatenate([state, pair])), 2)
+            new = jnp.tanh(candidate @ jnp.concatenate([reset * state, pair]))
+            return state + update * (new - state), state
+
+        last, earlier = lax.scan(advance, jnp.zeros(width), x.reshape(-1, 2))
+        return head @ (last + earlier.mean(0))
+
+    shapes = [(2 * width, width + 2), (width, width + 2), (n_outputs, width)]
+    return [_weights(key, *shape) for key, shape in zip(jax.random.split(key, 3), shapes, strict=True)], apply
+
+
+def experts(key: Array, n_inputs: int, n_outputs: int, width: int = 6, count: int = 4) -> Model:
+    """A mixture of experts, of which each row gets the best two."""
+
+    def apply(params: Any, x: Array) -> Array:
+        router, first, second = params
+        scores, chosen = lax.top_k(x @ router, 2)
+        hidden = jax.nn.gelu(jnp.einsum("i,ieh->eh", x, first))
+        return jax.nn.softmax(scores) @ jnp.einsum("eh,heo->eo", hidden, second)[chosen]
+
+    shapes = [(n_inputs, count), (n_inputs, count, width), (width, count, n_outputs)]
+    return [_weights(key, *shape) for key, shape in zip(jax.random.split(key, 3), shapes, strict=True)], apply
+
+
+def mixer(key: Array, n_inputs: int, n_outputs: int, width: int = 6, tokens: int = 4) -> Model:
+    """One block of an MLP-Mixer."""
+
+    def apply(params: Any, x: Array) -> Array:
+        embed, across, within, head = params
+        x = _dense(embed, x.reshape(tokens, -1))
+        x += jax.nn.gelu(_dense(across, _layer_norm(x).T)).T
+        x += jax.nn.gelu(_dense(within, _layer_norm(x)))
+        return _dense(head, x.max(0))
+
+    first_key, second_key = jax.random.split(key)
+    embed, within, head = _layers(first_key, n_inputs // tokens, width, width, n_outputs)
+    return (embed, *_layers(second_key, tokens, tokens), within, head), apply
+
+
 def attention(key: Array, n_inputs: int, n_outputs: int, width: int = 8, tokens: int = 4) -> Model:
     """One head of self-attention over equal parts of the row."""
 

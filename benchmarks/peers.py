@@ -18,6 +18,7 @@ from threading import Barrier, BrokenBarrierError
 from types import ModuleType
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
 from benchmarks.markdown import format_step_time
@@ -40,7 +41,7 @@ class Problem(NamedTuple):
     """
 
     settings: dict[str, Any]
-    params: list[dict[str, np.ndarray]]
+    params: Any  # the MLP's layers, or the pytree of the function `settings["model"]`
     inputs: np.ndarray
     targets: np.ndarray
     orders: np.ndarray  # of the rows in the first epoch
@@ -48,7 +49,7 @@ class Problem(NamedTuple):
 
     @property
     def seeds(self) -> int:
-        return len(self.params[0]["w"])
+        return len(jax.tree.leaves(self.params)[0])
 
     @property
     def batch_size(self) -> int:
@@ -60,7 +61,7 @@ class Problem(NamedTuple):
 
     def first_seeds(self, count: int) -> Problem:
         return self._replace(
-            params=[{name: array[:count] for name, array in layer.items()} for layer in self.params],
+            params=jax.tree.map(lambda array: array[:count], self.params),
             inputs=self.inputs[:count],
             targets=self.targets[:count],
             orders=self.orders[:count],

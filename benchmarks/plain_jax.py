@@ -1,6 +1,7 @@
 """A peer: jit(vmap(scan)) with Optax."""
 
 import functools
+import inspect
 import time
 from collections.abc import Callable
 from typing import Any
@@ -38,7 +39,17 @@ def _activate(name: str, z: jax.Array) -> jax.Array:
     return mixed
 
 
+def own_model(settings: dict[str, Any], seed: Any, n_inputs: int, n_outputs: int) -> Any:
+    """Calls the function `settings["model"]` with its options."""
+    function = settings["model"]
+    options = {name: settings[name] for name in inspect.signature(function).parameters if name in settings}
+    return function(jax.random.key(seed), n_inputs, n_outputs, **options)
+
+
 def mean_loss(settings: dict[str, Any], params: Any, x: jax.Array, y: jax.Array) -> jax.Array:
+    if "model" in settings:
+        _, apply = own_model(settings, 0, x.shape[-1], y.shape[-1])
+        return _LOSSES[settings["loss"]](jax.vmap(apply, (None, 0))(params, x), y).mean()
     for layer in params[:-1]:
         x = _activate(settings["activation"], x @ layer["w"] + layer["b"])
     return _LOSSES[settings["loss"]](x @ params[-1]["w"] + params[-1]["b"], y).mean()

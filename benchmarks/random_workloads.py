@@ -30,8 +30,8 @@ def draw_workloads(seed: int, count: int) -> dict[str, Workload]:
         while True:
             yield from rng.permutation(sorted(names)).tolist()
 
-    activations = shuffled_cycle(ACTIVATIONS)
-    optimizers = shuffled_cycle(OPTIMIZERS)
+    activations = shuffled_cycle([name for name in ACTIVATIONS if name != "prelu"])  # the peers lack it
+    optimizers = shuffled_cycle([name for name in OPTIMIZERS if name != "muon"])  # and this
     losses = shuffled_cycle(LOSSES)
     return dict(_draw_workload(rng, activations, next(optimizers), next(losses)) for _ in range(count))
 

@@ -1,10 +1,11 @@
 """What each thread of a GPU kernel has to hold and do, and so which kernels fit on a card."""
 
 import functools
+import math
 from typing import NamedTuple
 
 from sweep._util.integers import ceil_div
-from sweep.planning.work import even_chunk, work_of
+from sweep.planning.work import even_chunk, weight_shapes, work_of
 from sweep.spec.program import StepSpec
 from sweep.spec.threads import QUAD, block_threads, row_threads
 
@@ -47,13 +48,16 @@ def footprint(spec: StepSpec, threads: int, chunk: int) -> Footprint:
     work = work_of(spec)
     layers = spec.model.layers
     inputs = slots(chunk, spec.model.n_inputs)
-    units = [slots(chunk, layer.fan_out) for layer in layers]
-    weights = sum(slots(layer.fan_in, layer.fan_out) + slots(1, layer.fan_out) for layer in layers)
+    units = [slots(chunk * layer.repeats, layer.fan_out) for layer in layers]
+    weights = sum(slots(math.prod(shape[:-1]), math.prod(shape[-1:])) for shape in weight_shapes(spec))
     values = inputs + sum(units)
 
-    forward = sum(slots(chunk, layer.fan_out) * layer.fan_in for layer in layers)
-    backward = sum(slots(chunk, layer.fan_in) * layer.fan_out for layer in layers[1:])
-    products = forward + backward + weights * chunk
+    forward = sum(slots(chunk * layer.repeats, layer.fan_out) * layer.fan_in for layer in layers)
+    backward = sum(slots(chunk * layer.repeats, layer.fan_in) * layer.fan_out for layer in layers[1:])
+    gradients = sum(
+        (slots(layer.fan_in, layer.fan_out) + slots(1, layer.fan_out)) * layer.repeats for layer in layers
+    )
+    products = forward + backward + gradients * chunk
     activations = sum(
         count * (2 + _PER_ACTIVATION * cost) for count, cost in zip(units, work.per_unit, strict=True)
     )

@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from sweep._util.integers import ceil_div
-from sweep.planning.work import step_bytes, work_of
+from sweep.planning.work import step_bytes, weight_shapes, work_of
 from sweep.settings.model import Dense
 from sweep.spec.products import VECTOR, Effort, cheapest_way, moves, passes, product
 from sweep.spec.program import LayoutConfig, LayoutName, StepSpec
@@ -66,6 +66,10 @@ NANOSECONDS: dict[LayoutName, dict[str, float]] = {
 }
 
 _LONGEST_UNROLLED = 28  # of the sums that the compiler unrolls
+# A layer with more repeats is taken for a convolution. Its patches are made one number at a time, unless
+# their last axis fills a vector.
+_MOST_TOKENS = 8
+_PASSES_OVER_PATCHES = 8
 _CACHE_BYTES = 1 << 20
 
 
@@ -87,9 +91,7 @@ def terms(spec: StepSpec, config: LayoutConfig) -> dict[str, float]:
     per_chunk = _lanes_terms(spec, config) if is_lanes else _serial_terms(spec, config)
     per_chunk["accumulating"] = work.params if chunk < spec.batch_size else 0
     per_chunk["spilled products"] = spill * chunk * work.products
-    past_last_vector = sum(
-        (layer.fan_in * layer.fan_out) % VECTOR + layer.fan_out % VECTOR for layer in spec.model.layers
-    )
+    past_last_vector = sum(math.prod(shape) % VECTOR for shape in weight_shapes(spec))
     per_step = {
         "leftover update": past_last_vector * work.update / work.params,
         "update": work.update,
@@ -115,7 +117,7 @@ def _lanes_terms(spec: StepSpec, config: LayoutConfig) -> dict[str, float]:
     own_rows_spill = _spill(config.runs * 4 * spec.n_train * work.columns) if config.rows_per_run else 0
 
     def n_products(some_layers: Iterable[Dense]) -> int:
-        return sum(layer.fan_in * layer.fan_out for layer in some_layers)
+        return sum(layer.products for layer in some_layers)
 
     hidden_costs = zip(layers[:-1], work.per_unit, strict=False)
     per_row = {
@@ -127,7 +129,7 @@ def _lanes_terms(spec: StepSpec, config: LayoutConfig) -> dict[str, float]:
         "classes": work.classes,
         "activation": work.activation,
         "own rows": work.columns * own_rows_spill,
-        "bare units": sum(layer.fan_out for layer, cost in hidden_costs if cost == 0),
+        "bare units": sum(layer.units for layer, cost in hidden_costs if cost == 0),
         "gathered": work.columns if is_gathered else 0,
         "shuffled": work.columns if spec.compile_key.is_shuffled else 0,
     }
@@ -141,19 +143,23 @@ def _serial_terms(spec: StepSpec, config: LayoutConfig) -> dict[str, float]:
     model = spec.model
     rows = config.chunk
     counts = defaultdict[str, float](float, layers=len(model.layers), gathered=rows * passes(model.n_inputs))
-    for index, (fan_in, fan_out, *_) in enumerate(model.layers):
+    for index, layer in enumerate(model.layers):
+        fan_in, fan_out = layer.fan_in, layer.fan_out
+        layer_rows = rows * layer.repeats
         is_transposed = index >= config.transposed_from
         prefix = "transposed " if is_transposed else ""
-        for effort in _layer_efforts(index, fan_in, fan_out, config):
+        for effort in _layer_efforts(index, layer, config):
             counts[f"{prefix}operations"] += effort.operations
             counts[f"{prefix}moves"] += effort.moves
         weights_last_axis = fan_in if is_transposed else fan_out
         if weights_last_axis % (VECTOR // 2) and min(fan_in, fan_out) > 1:
             counts["ragged params"] += fan_in * fan_out
 
-        outer, inner = (fan_out, rows) if is_transposed else (rows, fan_out)
+        outer, inner = (fan_out, layer_rows) if is_transposed else (layer_rows, fan_out)
         if inner == 1:
             outer, inner = 1, outer
+        if layer.repeats > _MOST_TOKENS and (rows if is_transposed else fan_out) < VECTOR:
+            counts["tiny rows"] += _PASSES_OVER_PATCHES * layer_rows * (fan_in + fan_out)
         length = _length_class(inner)
         n_operations = outer * (inner if length == "tiny" else passes(inner))
         counts[f"{length} rows"] += n_operations
@@ -162,9 +168,10 @@ def _serial_terms(spec: StepSpec, config: LayoutConfig) -> dict[str, float]:
     return counts | {f"{prefix}classes": rows * work.classes, f"{prefix}targets": rows * model.n_outputs}
 
 
-def _layer_efforts(index: int, fan_in: int, fan_out: int, config: LayoutConfig) -> list[Effort]:
+def _layer_efforts(index: int, layer: Dense, config: LayoutConfig) -> list[Effort]:
     """Estimates a layer's product, and those for the gradients of its weights and its inputs."""
-    rows = config.chunk
+    fan_in, fan_out = layer.fan_in, layer.fan_out
+    rows = config.chunk * layer.repeats
     is_transposed = index >= config.transposed_from
     is_first_transposed = index == config.transposed_from
     m, n = (fan_out, rows) if is_transposed else (rows, fan_out)

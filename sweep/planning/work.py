@@ -1,10 +1,11 @@
 """The sizes that a run's costs depend on, on any hardware."""
 
 import functools
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from sweep._util.integers import ceil_div
-from sweep.settings.model import Dense
+from sweep.settings.model import Dense, OwnModel, Shape
 from sweep.settings.registry import activation_entry, optimizer_entry
 from sweep.spec.model import PADDING
 from sweep.spec.program import StepSpec
@@ -41,15 +42,23 @@ def work_of(spec: StepSpec) -> Work:
         n_extras += 3
     return Work(
         params=model.n_params,
-        products=sum(layer.fan_in * layer.fan_out for layer in layers),
+        products=sum(layer.products for layer in layers),
         matrices=sum(min(layer.fan_in, layer.fan_out, spec.batch_size) > 1 for layer in layers),
-        units=sum(layer.fan_out for layer in layers),
+        units=sum(layer.units for layer in layers),
         columns=model.n_inputs + model.n_outputs,
         classes=model.n_outputs if compile_key.loss == "cross_entropy" else 0,
         per_unit=per_unit,
-        activation=sum(cost * layer.fan_out for cost, layer in zip(per_unit, layers, strict=True)),
+        activation=sum(cost * layer.units for cost, layer in zip(per_unit, layers, strict=True)),
         update=(optimizer_entry(compile_key.optimizer).cost + _EXTRA_UPDATE_COST * n_extras) * model.n_params,
     )
+
+
+def weight_shapes(spec: StepSpec) -> Sequence[Shape]:
+    """Lists the shapes of the arrays that are trained."""
+    model = spec.model
+    if isinstance(model, OwnModel):
+        return model.shapes
+    return [shape for layer in model.shapes() for shape in layer.values()]
 
 
 def step_bytes(spec: StepSpec, chunk: int) -> int:

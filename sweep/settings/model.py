@@ -34,6 +34,16 @@ class Dense(NamedTuple):
     unit_cost: float = 0  # CPU nanoseconds per unit and row of any other elementwise work that follows it
     repeats: int = 1  # how often a row goes through it: for each token, place in an image or turn of a loop
 
+    @property
+    def units(self) -> int:
+        """The numbers that it makes for one row."""
+        return self.repeats * self.fan_out
+
+    @property
+    def products(self) -> int:
+        """The multiplications for one row."""
+        return self.units * self.fan_in
+
 
 class ModelSpec(NamedTuple):
     """A multilayer perceptron as its cell describes it, without any padding."""
