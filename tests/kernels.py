@@ -1,4 +1,4 @@
-"""Runs a function of one run as a kernel and under `vmap`, in a worker."""
+"""Runs a function of one run as a kernel, in a worker, and under `vmap`."""
 
 import os
 
@@ -13,8 +13,8 @@ from sweep.runtime.workers import warm_pool
 KERNEL_DEVICE = "gpu" if os.environ.get("SWEEP_DEVICE") == "gpu" else "virtual"
 
 
-def run_as_kernel_and_vmap(function, per_run, shared=(), threads=1):
-    """Returns the results of the kernel, and those of `vmap` on the CPU."""
+def run_as_kernel(function, per_run, shared=(), threads=1):
+    """Returns the leaves of a kernel's results."""
 
     def in_worker():
         traced = jax.make_jaxpr(function)(*(array[0] for array in per_run), *shared)
@@ -23,6 +23,11 @@ def run_as_kernel_and_vmap(function, per_run, shared=(), threads=1):
         blanks = [np.zeros((len(per_run[0]), *aval.shape), aval.dtype) for aval in traced.out_avals]
         return jax.device_get(kernel([*per_run, *shared], blanks))
 
+    return warm_pool(KERNEL_DEVICE).call(in_worker)
+
+
+def run_under_vmap(function, per_run, shared=()):
+    """Returns the same leaves from the CPU, without optimising, since that compiles soonest."""
     mapped = jax.vmap(function, [0] * len(per_run) + [None] * len(shared))
-    expected = jax.jit(mapped, compiler_options={"xla_backend_optimization_level": 0})(*per_run, *shared)
-    return warm_pool(KERNEL_DEVICE).call(in_worker), jax.tree.leaves(expected)
+    compiled = jax.jit(mapped, compiler_options={"xla_backend_optimization_level": 0})
+    return jax.tree.leaves(compiled(*per_run, *shared))

@@ -41,6 +41,9 @@ class ControlFlow:
     def cond(self, equation: JaxprEqn, operands: list[Any]) -> list[RegisterArray]:
         """Computes every branch and selects one, as `vmap` does, since runs that share a warp may differ."""
         [index] = materialize(self._threads, operands[:1], equation.invars[:1])
+        known = self._threads.known_values(index)
+        if known is not None:
+            return self.inline(equation.params["branches"][int(known)], operands[1:])
         self._open_branches += 1
         branches = [self.inline(branch, operands[1:]) for branch in equation.params["branches"]]
         self._open_branches -= 1

@@ -6,7 +6,6 @@
 #include <ucontext.h>
 
 #include <utility>
-#include <vector>
 
 #define FUNCTION static inline
 #define TABLE static const unsigned
@@ -48,22 +47,24 @@ static void run_block(void (*kernel)(Parameter...), void** arguments, unsigned t
         block.finished++;
     };
 
-    const size_t stack_bytes = 1 << 18;
-    static thread_local std::vector<char> stacks(threads * stack_bytes);
-    std::vector<uint4> memory(shared_bytes / sizeof(uint4), {~0u, ~0u, ~0u, ~0u});  // NaN until it is written
-    std::vector<ucontext_t> contexts(threads);
-    block_memory = memory.data();
-    coroutines = contexts.data();
+    const size_t stack_bytes = 1 << 19;
+    char* stacks = new char[threads * stack_bytes];
+    coroutines = new ucontext_t[threads];
+    block_memory = new uint4[shared_bytes / sizeof(uint4)];
+    memset(block_memory, 0xFF, shared_bytes);  // NaN until it is written
     for (unsigned thread = 0; thread < threads; thread++) {
-        getcontext(&contexts[thread]);
-        contexts[thread].uc_stack.ss_sp = &stacks[thread * stack_bytes];
-        contexts[thread].uc_stack.ss_size = stack_bytes;
-        contexts[thread].uc_link = &scheduler;
-        makecontext(&contexts[thread], run_thread, 0);
+        getcontext(&coroutines[thread]);
+        coroutines[thread].uc_stack.ss_sp = &stacks[thread * stack_bytes];
+        coroutines[thread].uc_stack.ss_size = stack_bytes;
+        coroutines[thread].uc_link = &scheduler;
+        makecontext(&coroutines[thread], run_thread, 0);
     }
     while (!block.finished)
         for (threadIdx.x = 0; threadIdx.x < threads; threadIdx.x++)
-            swapcontext(&scheduler, &contexts[threadIdx.x]);
+            swapcontext(&scheduler, &coroutines[threadIdx.x]);
+    delete[] stacks;
+    delete[] coroutines;
+    delete[] block_memory;
 }
 
 // Defines the function that host.py calls.

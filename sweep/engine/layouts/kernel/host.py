@@ -9,7 +9,8 @@ from typing import Any
 
 from sweep.engine.layouts.kernel.source import KERNEL_NAME, Source
 
-_OPTIONS = ("-std=c++17", "-shared", "-fPIC", "-fwrapv", "-fno-strict-aliasing", "-w")
+# Later standards have larger headers, which would take most of the compile time.
+_OPTIONS = ("-std=c++14", "-shared", "-fPIC", "-fwrapv", "-fno-strict-aliasing", "-w")
 
 
 class HostLauncher:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -19,7 +20,7 @@ if TYPE_CHECKING:
 _MATH_FUNCTIONS = (
     *("sin", "cos", "tan", "asin", "acos", "atan"),
     *("sinh", "cosh", "tanh", "asinh", "acosh", "atanh"),
-    *("exp", "exp2", "expm1", "log", "log1p", "erf", "erfc"),
+    *("exp", "exp2", "expm1", "log", "log1p", "log2", "erf", "erfc"),
     *("sqrt", "rsqrt", "cbrt", "floor", "ceil"),
 )
 _OPERATORS = {"add": "+", "add_any": "+", "sub": "-", "mul": "*", "and": "&", "or": "|", "xor": "^"}
@@ -36,6 +37,8 @@ _ELEMENTWISE = {
     "convert_element_type": "{}",
     "div": "quotient({}, {})",
     "erf_inv": "erfinvf({})",
+    "fma": "fmaf({}, {}, {})",
+    "fmuladd": "{} * {} + {}",
     "is_finite": "fabsf({}) <= 3.402823466e38f",
     "logistic": "1.f / (1.f + expf(-{}))",
     "max": "maximum({}, {})",
@@ -87,6 +90,7 @@ CONSTANTS: dict[str, Callable[..., Any]] = {
     "empty2": lambda shape, /, **_: np.zeros(shape),
     "iota": lambda shape, /, dimension, **_: np.indices(shape)[dimension],
     "iota_2x32_shape": lambda shape, /, **_: [np.zeros(shape), np.arange(math.prod(shape)).reshape(shape)],
+    "platform_index": lambda _, platforms: np.array(_branch_for_gpu(platforms)),
 }
 
 
@@ -99,6 +103,9 @@ def elementwise_template(equation: JaxprEqn) -> str:
         return select_template(len(operands) - 1)
     if name == "bitcast_convert_type":  # every type of number in a kernel has 32 bits
         return "as_float(as_word({}))" if params["new_dtype"].kind == "f" else "as_word({})"
+    if name == "polynomial":  # of the first operand, with the lowest power's coefficient next
+        highest, *lower = (f"{{{index}}}" for index in range(len(operands) - 1, 0, -1))
+        return functools.reduce(lambda total, term: f"({total}) * {{0}} + {term}", lower, highest)
     if name == "integer_pow":
         exponent = params["y"]
         power = " * ".join(["{0}"] * abs(exponent)) or "1"
@@ -111,6 +118,14 @@ def elementwise_template(equation: JaxprEqn) -> str:
     if name not in _ELEMENTWISE:
         raise Unsupported(f'it has the operation "{name}"')
     return _ELEMENTWISE[name]
+
+
+def _branch_for_gpu(platforms: Sequence[Sequence[str] | None]) -> int:
+    """Picks a branch of `lax.platform_dependent`: that for CUDA, or else the default, which is the last."""
+    for index, names in enumerate(platforms):
+        if names is None or "cuda" in names:
+            return index
+    raise Unsupported("it has no code for CUDA")
 
 
 def select_template(n_cases: int) -> str:
@@ -161,13 +176,13 @@ def _pad(x: RegisterArray, padding_value: RegisterArray, padding_config: Any) ->
     return x
 
 
+_IDENTITIES = ("copy", "device_put", "name", "optimization_barrier", "stage", "stop_gradient")
+
 # Primitives that only move entries, and so need no code. A rule takes an equation's operands and parameters.
 MOVEMENTS: dict[str, Callable[..., Any]] = {
+    **dict.fromkeys(_IDENTITIES, lambda *operands, **_: list(operands)),
     "broadcast_in_dim": _broadcast_in_dim,
     "concatenate": lambda *operands, dimension: np.concatenate(operands, dimension),
-    "copy": lambda x: x,
-    "name": lambda x, name: x,
-    "optimization_barrier": lambda *operands: list(operands),
     "pad": _pad,
     "reshape": _reshape,
     "rev": lambda x, dimensions: np.flip(x, dimensions),
@@ -175,7 +190,6 @@ MOVEMENTS: dict[str, Callable[..., Any]] = {
     "split": lambda x, sizes, axis: np.split(x, np.cumsum(sizes)[:-1], axis),
     "squeeze": lambda x, dimensions: x.squeeze(dimensions),
     "stack": lambda *operands, axis: np.stack(operands, axis),
-    "stop_gradient": lambda x: x,
     "transpose": lambda x, permutation: x.transpose(permutation),
     "unstack": lambda x, axis: list(np.moveaxis(x, axis, 0)),
 }

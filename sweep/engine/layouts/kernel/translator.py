@@ -57,8 +57,11 @@ class Translator:
             view = self._try_view(equation, operands)
             if view is not None:
                 return view
-            for variable in equation.outvars:
-                self._threads.require_registers(shape_of(variable))
+            shapes = [shape_of(variable) for variable in equation.outvars]
+            for shape in shapes:
+                self._threads.require_registers(shape)
+            if shapes and all(0 in shape for shape in shapes) and not equation.effects:
+                return [InRegisters(np.zeros(shape, np.int64)) for shape in shapes]
             if equation.primitive.name == "dot_general":
                 return LazyProduct.of(equation, *materialize(self._threads, operands, equation.invars))
             results = self._translate(equation, operands)

@@ -7,15 +7,15 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from jax import lax
-from kernels import run_as_kernel_and_vmap
+from kernels import run_as_kernel, run_under_vmap
 
 from sweep.engine.layouts.kernel import rules
 from sweep.engine.layouts.kernel.code import Unsupported
 from sweep.engine.layouts.kernel.source import generate
 from sweep.engine.layouts.kernel.threads import distribute
 
-THREADS = pytest.mark.parametrize("threads", [1, 8, 64])
-FEW_THREADS = pytest.mark.parametrize("threads", [1, 8])
+THREADS = (1, 8, 64)
+FEW_THREADS = (1, 8)
 N_RUNS = 37  # the last warp is not full
 EDGES = np.array([0, -0.0, 0.5, -0.5, 1, -1, 1.5, 2.5, -2.5, 0.1, 7, -30, 90, np.inf, -np.inf, np.nan], "f")
 INTEGERS = np.array([0, 1, -1, 5, -7, 31, 32, 40, 2**31 - 1, -(2**31) + 1], "i")
@@ -29,23 +29,26 @@ def all_pairs(values):
     return [axis.ravel() for axis in np.meshgrid(values, values)]
 
 
-def check(function, per_run, shared=(), threads=1, atol=1e-5):
-    found, expected = run_as_kernel_and_vmap(function, per_run, shared, threads)
-    for index, (ours, theirs) in enumerate(zip(found, expected, strict=True)):
-        assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype)
-        if ours.dtype.kind == "f":
-            np.testing.assert_allclose(ours, theirs, rtol=1e-5, atol=atol, err_msg=f"result {index}")
-        else:
-            np.testing.assert_array_equal(ours, theirs, err_msg=f"result {index}")
+def check(function, per_run, shared=(), threads=(1,), atol=1e-5):
+    expected = run_under_vmap(function, per_run, shared)
+    for count in threads:
+        found = run_as_kernel(function, per_run, shared, count)
+        for index, (ours, theirs) in enumerate(zip(found, expected, strict=True)):
+            where = f"result {index} with {count} threads"
+            assert (ours.shape, ours.dtype) == (theirs.shape, theirs.dtype)
+            if ours.dtype.kind == "f":
+                np.testing.assert_allclose(ours, theirs, rtol=1e-5, atol=atol, err_msg=where)
+            else:
+                np.testing.assert_array_equal(ours, theirs, err_msg=where)
 
 
 def test_functions_of_one_number_at_their_edges():
     names = [*rules._MATH_FUNCTIONS, "abs", "is_finite", "logistic", "neg", "round", "sign", "square"]
-    names.append("erf_inv")
+    functions = [getattr(lax, name, None) or getattr(jnp, name) for name in [*names, "erf_inv"]]
 
     def apply_all(x):
         powers = [lax.integer_pow(x, power) for power in (-2, 0, 3)]
-        return [getattr(lax, name)(x) for name in names], powers, jnp.round(x), jax.grad(jnp.tanh)(x)
+        return [function(x) for function in functions], powers, jnp.round(x), jax.grad(jnp.tanh)(x)
 
     check(apply_all, [EDGES[EDGES != 90]], atol=1e-6)
 
@@ -76,21 +79,24 @@ def test_conversions_saturate_as_in_xla(dtype):
     check(lambda x: x.astype(dtype), [np.append(EDGES, np.float32([3e9, -3e9, 5e9]))])
 
 
-@THREADS
-def test_movements(threads):
+def test_movements():
     def move(x, y):
         padded = lax.pad(x, 9.0, [(1, -1, 1), (-1, 2, 0)])
         pieces = jnp.split(x, [2], axis=1), jnp.unstack(y), jnp.stack([x, -x], 1), jnp.concatenate([x, y.T])
         views = x.T, x[::-1], x[1:, ::2], x.reshape(5, 3), lax.reshape(x, (15,), (1, 0)), x[None, :, None]
-        pieces += (jnp.tile(y, (2, 3)),)
+        pieces += (
+            jnp.tile(y, (2, 3)),
+            jnp.diag(y[0]),
+            lax.associative_scan(jnp.add, y[:4]),
+            jnp.polyval(y[0], x),
+        )
         counted = jnp.arange(5.0) * x + np.float32([[1], [2], [3]])
         return jax.tree.map(lambda array: array + 1, (padded, pieces, views, counted))
 
-    check(move, [normal(3, 5), normal(5, 2)], threads=threads)
+    check(move, [normal(3, 5), normal(5, 2)], threads=THREADS)
 
 
-@THREADS
-def test_reductions(threads):
+def test_reductions():
     def reduce(x):
         functions = jnp.sum, jnp.prod, jnp.max, jnp.min
         numbers = [function(x, axis) for function in functions for axis in (0, 2, (0, 1), None)]
@@ -99,7 +105,7 @@ def test_reductions(threads):
         places = with_ties.argmax(2), with_ties.argmin(0), x.argmax()
         return numbers, running, places, (x > 1).any(1), (x > -1).all(0), jax.nn.log_softmax(x)
 
-    check(reduce, [normal(3, 2, 7)], threads=threads)
+    check(reduce, [normal(3, 2, 7)], threads=THREADS)
 
 
 @settings(max_examples=12)
@@ -112,11 +118,10 @@ def test_any_product_and_its_gradients(lengths, spec, threads):
     length_of = dict(zip("bijk", lengths, strict=True))
     factors = [normal(*(length_of[axis] for axis in axes)) for axes in spec.split("->")[0].split(",")]
     function = jax.value_and_grad(lambda a, b: jnp.sin(jnp.einsum(spec, a, b)).mean(), (0, 1))
-    check(function, factors, threads=threads)
+    check(function, factors, threads=[threads])
 
 
-@THREADS
-def test_reading_shared_rows_in_nested_loops(threads):
+def test_reading_shared_rows_in_nested_loops():
     def accumulate(weights, indices, rows, count):
         def outer(step, total):
             batch = jnp.asarray(rows).at[indices + step].get(mode="clip")
@@ -126,11 +131,10 @@ def test_reading_shared_rows_in_nested_loops(threads):
         return lax.fori_loop(0, count, outer, jnp.zeros((3, 6)))
 
     indices = np.random.default_rng(0).integers(0, 40, (N_RUNS, 3), np.int32)  # some are past the end
-    check(accumulate, [normal(6, 6) / 3, indices], [normal(6), np.int32(4)], threads)
+    check(accumulate, [normal(6, 6) / 3, indices], [normal(6), np.int32(4)], threads=THREADS)
 
 
-@FEW_THREADS
-def test_indexing(threads):
+def test_indexing():
     def index(x, y, at):
         def read(x):
             known = x[np.array([2, -1, 2])], x[np.array([0, 9]), np.array([1, 2])], jnp.diag(x)
@@ -146,11 +150,14 @@ def test_indexing(threads):
         return read(x), values, pull_back(values), changed
 
     at = np.random.default_rng(0).integers(-6, 6, (N_RUNS, 4), np.int32)  # some are out of bounds
-    check(lambda *arrays: index(*map(jnp.asarray, arrays)), [normal(4, 3), normal(4, 3), at], threads=threads)
+    check(
+        lambda *arrays: index(*map(jnp.asarray, arrays)),
+        [normal(4, 3), normal(4, 3), at],
+        threads=FEW_THREADS,
+    )
 
 
-@FEW_THREADS
-def test_scans_and_branches_and_their_gradients(threads):
+def test_scans_and_branches_and_their_gradients():
     def loss(weights, sequence):
         def advance(state, entry):
             inner = lax.fori_loop(0, 2, lambda row, total: total + jnp.sin(weights[row] * state), entry)
@@ -162,11 +169,10 @@ def test_scans_and_branches_and_their_gradients(threads):
         branches = [jnp.sum, jax.checkpoint(lambda x: jnp.cos(x).sum()), lambda x: 1.0]
         return lax.switch(sequence[0].argmax(), branches, backwards) + sums.mean()
 
-    check(jax.value_and_grad(loss, (0, 1)), [normal(3, 3) / 3, normal(5, 3)], threads=threads)
+    check(jax.value_and_grad(loss, (0, 1)), [normal(3, 3) / 3, normal(5, 3)], threads=FEW_THREADS)
 
 
-@FEW_THREADS
-def test_random_numbers_are_those_of_jax(threads):
+def test_random_numbers_are_those_of_jax():
     constant_key = jax.random.key(5)
 
     def draw(seed, words):
@@ -181,7 +187,7 @@ def test_random_numbers_are_those_of_jax(threads):
         return in_turn, by_row, normals, jax.random.bits(jax.random.fold_in(constant_key, seed))
 
     words = np.random.default_rng(0).integers(0, 2**32, (N_RUNS, 2), np.uint32)
-    check(draw, [np.arange(N_RUNS, dtype=np.int32), words], threads=threads)
+    check(draw, [np.arange(N_RUNS, dtype=np.int32), words], threads=FEW_THREADS)
 
 
 @given(st.lists(st.integers(1, 40), max_size=3), st.sampled_from([1, 4, 8, 32, 256]))
