@@ -111,7 +111,9 @@ def _compiled(measurer: _Measurer) -> Callable[..., Array]:
             confirm(plugin)
         return values
 
-    return jax.jit(measure, compiler_options=options_for(measurer.platform, "evaluation"))
+    # On a CPU, evaluation's own options make the products of a wide layer's gradient five times slower.
+    use = "lanes" if measurer.platform == "cpu" else "evaluation"
+    return jax.jit(measure, compiler_options=options_for(measurer.platform, use))
 
 
 def _measure(

@@ -31,9 +31,11 @@ def n_numbers(model):
 def references(loss, params):
     """Returns the built-in metrics, from a dense Hessian."""
     weights, unravel = ravel_pytree(params)
-    gradient = jax.grad(lambda weights: loss(unravel(weights)))
-    hessian = np.float64(jax.jacfwd(gradient)(weights))
-    return np.linalg.norm(weights), np.linalg.norm(gradient(weights)), np.linalg.eigvalsh(hessian)[-1]
+    gradient_of = jax.grad(lambda weights: loss(unravel(weights)))
+    hessian, gradient = jax.jit(jax.jacfwd(lambda weights: (gradient_of(weights),) * 2, has_aux=True))(
+        weights
+    )
+    return np.linalg.norm(weights), np.linalg.norm(gradient), np.linalg.eigvalsh(np.float64(hessian))[-1]
 
 
 def test_every_listed_metric_is_built_in():
@@ -91,7 +93,9 @@ def test_metrics_see_the_real_shape_and_change_no_weight(force_plan, tmp_path):
     assert curves.attrs["metrics"] == columns == sweep.load(tmp_path, "curves").attrs["metrics"]
     np.testing.assert_equal(curves.query("epoch == 4")[columns].to_numpy(), runs[columns].to_numpy())
 
-    for _, run in runs.query("case in ['narrow', 'dropped'] and seed == 2").iterrows():
+    for _, run in runs.query(
+        "(case == 'narrow' and seed == 2) or (case == 'dropped' and seed == 1)"
+    ).iterrows():
         params = sweep.model(tmp_path, run["run_id"]).params
         activation = getattr(jax.nn, run["activation"])
 
@@ -119,7 +123,7 @@ def test_an_own_model_and_objective_with_an_optimizers_own_weights(force_plan, t
     initial, apply = features(jax.random.key(run["seed"]), 1, 1, width=3)
     params = ravel_pytree(jax.tree.map(jnp.float32, initial))[1](stored_weights(tmp_path, run["run_id"]))
     X, y = rows_of(run.dropna().to_dict())["test"]
-    expected = references(jax.jit(lambda params: mean_loss(smooth, apply, params, X, y)), params)
+    expected = references(lambda params: mean_loss(smooth, apply, params, X, y), params)
     np.testing.assert_allclose(list(run[["weight_norm", "test_grad_norm", "test_sharpness"]]), expected, 1e-4)
 
 
