@@ -13,6 +13,7 @@ import numpy as np
 import sweep
 from benchmarks.markdown import TIMES, format_step_time, print_header, print_row
 from benchmarks.peers import PEERS, Peers, Problem, Timing, fastest, format_timing
+from benchmarks.plain_jax import own_model
 from benchmarks.random_workloads import draw_workloads
 from benchmarks.workloads import WORKLOADS, Workload
 from sweep.data.tasks.generated import Generated
@@ -84,8 +85,13 @@ def make_problem(workload: Workload, hardware: Hardware) -> tuple[Problem, np.nd
     """Returns what the peers train, and sweep's losses on it after one epoch, by seed and rate."""
     with tempfile.TemporaryDirectory() as out:
         untrained = workload._replace(rates=1).grid(0, save_weights=True)
-        params = [sweep.model(out, run_id).params for run_id in _run(untrained, hardware, out)["run_id"]]
+        run_ids = _run(untrained, hardware, out)["run_id"]
         data = sweep.plan(untrained, out=out).grid.cells[0].data
+        if "model" in workload.settings:  # calling it is far faster than loading each run
+            sizes = data.shapes[0].n_inputs, data.shapes[0].n_outputs
+            params = [own_model(workload.settings, seed, *sizes)[0] for seed in range(workload.seeds)]
+        else:
+            params = [sweep.model(out, run_id).params for run_id in run_ids]
         trained = _run(workload.grid(1), hardware, out)
     seeds = range(workload.seeds)
     n_train = data.shapes[0].n_train
