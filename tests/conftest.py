@@ -1,4 +1,3 @@
-import gc
 import os
 import subprocess
 import sys
@@ -43,9 +42,12 @@ LONGEST_FILES = [
     "test_plugins.py",
     "test_promises.py",
     "test_kernel.py",
+    "test_own_models.py",
     "test_checkpoints.py",
     "test_sklearn.py",
     "test_report.py",
+    "test_own_networks.py",
+    "test_experiments.py",
     "test_anywhere.py",
     "test_clusters.py",
     "test_faults.py",
@@ -67,10 +69,6 @@ def pytest_configure(config):
 def pytest_collection_modifyitems(items):
     places = {name: place for place, name in enumerate(LONGEST_FILES)}
     items.sort(key=lambda item: places.get(item.path.name, len(places)))
-
-
-def pytest_collection_finish():
-    gc.freeze()  # garbage collections need not walk through the imported libraries again and again
 
 
 @pytest.fixture(scope="session", autouse=True)

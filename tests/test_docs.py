@@ -68,11 +68,25 @@ def test_function_walk_through(command, tmp_path, monkeypatch):
         (tmp_path / name).write_text(block)
         assert text(f"grids/{name}").endswith(block.partition("\n")[2])
     trained, compared = run_lines(command, blocks("docs/functions.md", "sh")[0])
-    assert "Trained 320 runs" in trained.stdout and "snake:snake" in compared.stdout
+    assert "Trained 320 runs" in trained.stdout and re.search("^snake  ", compared.stdout, re.MULTILINE)
     monkeypatch.chdir(tmp_path)
     names = {}
     exec("".join(blocks("docs/functions.md", "python")), names)
     assert names["runs"]["frequency"].fillna(0).tolist() == [0, 1, 2]
+
+
+def test_own_model_walk_through(command, tmp_path, monkeypatch):
+    python = blocks("docs/own-models.md", "python")
+    (tmp_path / "mine.py").write_text(python[0])
+    (tmp_path / "mine.toml").write_text(blocks("docs/own-models.md", "toml")[0])
+    trained, compared, shown = run_lines(command, blocks("docs/own-models.md", "sh")[0])
+    assert (
+        "Trained 32 runs" in trained.stdout and "resnet" in compared.stdout and "test_margin" in shown.stdout
+    )
+    monkeypatch.chdir(tmp_path)
+    names = {}
+    exec("".join(python), names)
+    assert names["outputs"].shape == (2,) and names["learned_at"]["epoch"].notna().all()
 
 
 def test_model_examples(tmp_path, monkeypatch):
