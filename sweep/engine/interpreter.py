@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import jax
-from jax.extend.core import ClosedJaxpr, JaxprEqn, Literal, jaxprs_in_params
+from jax.extend.core import ClosedJaxpr, JaxprEqn, Literal, jaxprs_in_params  # type: ignore[attr-defined]
 
 # From an equation and its operands to its result, or to a list of results.
 Rule = Callable[[JaxprEqn, list[Any]], Any]
