@@ -130,19 +130,23 @@ def _source_lines(origin: Origin) -> Iterator[SourceLine]:
     """
     for equation in reversed(origin.path):
         traceback = equation.source_info.traceback
-        for frame in traceback.frames if traceback else ():
+        frames: Any = traceback.frames if traceback else ()
+        for frame in frames:
             if frame.function_name.startswith(_JAX_TRACING) and equation is not origin.path[0]:
                 break
             yield frame.file_name, frame.line_num
 
 
 def _plugin_of(origin: Origin, plugins: Sequence[Bound]) -> Bound | None:
-    """Returns the innermost plug-in that an equation belongs to."""
-    if any(file == tracing.__file__ for file, _ in _source_lines(origin)):  # it was traced earlier, unscoped
-        return next((plugin for plugin in plugins if plugin.role == "model"), None)
+    """Returns the innermost plug-in of an equation. A model has been traced before, without a scope."""
+    files = [file for file, _ in _source_lines(origin)]
     scopes = "/".join(str(equation.source_info.name_stack) for equation in origin.path)
     places = [scopes.rfind(_SCOPE.format(index)) for index in range(len(plugins))]
-    return plugins[int(np.argmax(places))] if max(places) >= 0 else None
+    if max(places) >= 0 and tracing.__file__ not in files:
+        return plugins[int(np.argmax(places))]
+    if tracing.__file__ in files or any(map(is_users_file, files)):
+        return next((plugin for plugin in plugins if plugin.role == "model"), None)
+    return None
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

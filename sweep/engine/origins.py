@@ -130,10 +130,10 @@ class Tracker:
         inherited = _inherited(name, operands) if is_elementwise else _earliest(operands)
         origins = np.where(np.isfinite(numbers), _NO_ORIGIN, inherited)
         inputs = [np.asarray(operand.value, np.float32) for operand in operands if _is_float(operand.value)]
-        has_finite_inputs = all(np.isfinite(values).all() for values in inputs)
+        has_finite_inputs: Any = all(np.isfinite(values).all() for values in inputs)
         if is_elementwise:
             inputs = [np.broadcast_to(values, numbers.shape) for values in inputs]
-            has_finite_inputs = np.isfinite(inputs).all(axis=0)
+            has_finite_inputs = np.isfinite(np.array(inputs)).all(axis=0)
         # An infinity that is only passed on, as that of a mask is, has no origin.
         is_new = (origins == _NO_ORIGIN) & (np.isnan(numbers) | (np.isinf(numbers) & has_finite_inputs))
         if not is_new.any():

@@ -137,7 +137,8 @@ def _examine_loss(trainer: Trainer, state: State, step: int, run: int) -> str | 
     """Examines the training rows of the first chunk whose loss is not finite."""
     spec = trainer.tile.program.spec
     params = trainer.weights(jax.device_put(state))
-    chunk = int(np.isfinite(trainer.evaluate(params).sums)[run, :, 0, 0].argmin())
+    train_losses = np.asarray(trainer.evaluate(params).sums)[run, :, 0, 0]
+    chunk = int(np.isfinite(train_losses).argmin())
     rows = trainer.placed.evaluation
     is_training = np.asarray(rows.split)[chunk] == 0
     arrays = (

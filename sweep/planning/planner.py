@@ -22,6 +22,7 @@ from sweep.planning.jobs import Job, make_jobs
 from sweep.planning.shards import Shard
 from sweep.planning.timings import Timings, candidates, is_worth_timing
 from sweep.settings.columns import run_measures, target_measures
+from sweep.settings.model import OwnModel
 from sweep.spec.hardware import MOST_TILES_AT_ONCE, PROCESS_BYTES, Hardware
 from sweep.spec.program import Program
 from sweep.spec.results import NEVER, Saved
@@ -271,8 +272,9 @@ def _count_scored_metrics(shape: DataShape) -> int:
 
 def _check_memory(program: Program, needed: int, available: int) -> None:
     if needed > available:
+        size = "the model's size" if isinstance(program.spec.model, OwnModel) else "hidden"
         raise InputError(
             f"A network of {program.spec.model} on {program.n_rows:,} rows, in "
             f"batches of {program.spec.batch_size:,}, needs about {gigabytes(needed)}, and there are "
-            f"{gigabytes(available)} for it. Lower the model's size, n_train, batch_size or record."
+            f"{gigabytes(available)} for it. Lower {size}, n_train, batch_size or record."
         )
