@@ -223,18 +223,36 @@ def test_new_settings_give_way_to_labels_and_options():
 MODULE = """
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 TOKEN = "hunter2"
 SHIFT = {shift}
+POWERS = (1, 2)
+WEIGHTS = np.array([0.5, 2.0])
+GAIN = 3.0
+twice = lambda x: 2 * x
 
 
 class Config:
     password = "swordfish"
     scale = 2
 
+    class Account:
+        key = "opensesame"
 
-def helper(x):
-    return x * Config.scale + SHIFT
+
+@jax.custom_jvp
+def through(x):
+    return jnp.round(x)
+
+
+@through.defjvp
+def through_jvp(primals, tangents):
+    return through(*primals), tangents[0]
+
+
+def helper(x, gain=GAIN):
+    return twice(through(x)) ** POWERS[1] * Config.scale * gain * WEIGHTS[0] + SHIFT
 
 
 def edited(key, n_inputs, n_outputs):
@@ -256,7 +274,7 @@ def test_an_edit_changes_only_its_models_ids_and_the_source_has_no_secret(tmp_pa
     assert [old.id == new.id for old, new in zip(*(grid.cells for grid in grids))] == [False, True, True]  # noqa: B905
 
     source = grids[0].sources["mine:edited"]
-    assert not any(word in source for word in ("hunter2", "swordfish", "untouched"))
+    assert not any(word in source for word in ("hunter2", "swordfish", "opensesame", "untouched"))
     (tmp_path / "mine.py").write_text(source)
     assert cells({"model": "mine:edited"})[0].id == grids[0].cells[0].id  # it undoes the edit
 
@@ -267,6 +285,10 @@ def test_the_source_of_a_lambda_leaves_out_its_line_and_a_stale_file_is_not_beli
     functions = {"url": "secret", "first": lambda x: x + 1, "second": lambda x: x * 2}
     assert source_of(functions["first"]) == "lambda x: x + 1\n"
     assert source_of(functions["second"]) == "lambda x: x * 2\n"
+
+    gain = 0.7
+    assert source_of(lambda x: gain * x) == "gain = 0.7\n\n\nlambda x: gain * x\n"
+    assert "# argument frequency = 3" in source_of(functools.partial(ripple, frequency=3))
 
     file = tmp_path / "edited.py"
     file.write_text("def f(x):\n    return x + 1\n")
