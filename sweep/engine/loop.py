@@ -207,6 +207,7 @@ class Trainer:
         ]
         return Results(
             self.tile.names,
+            layout=self.tile.program.rounding,
             diverged_epoch=np.where(is_ok, NEVER, epochs[is_finite.argmin(axis=0)]),
             best_epoch=best_epoch,
             metrics={name: np.where(is_ok, values, np.nan) for name, values in metrics.items()},

@@ -83,7 +83,7 @@ def softplus(x: Array) -> tuple[Array, Array]:
     """
     u = jnp.exp(-jnp.abs(x))
     logarithm = _odd_series([2 / power for power in range(13, 0, -2)], u / (2 + u))
-    return jnp.maximum(x, 0) + logarithm, jnp.where(x > 0, 1, u) / (1 + u)
+    return jnp.maximum(x, 0) + logarithm, jnp.where(x >= 0, 1, u) / (1 + u)
 
 
 @_with_own_derivative
@@ -102,14 +102,15 @@ def gelu(x: Array) -> tuple[Array, Array]:
     t = 1 / (1 + 0.35 * jnp.abs(x))
     bell = jnp.exp(-0.5 * x * x)
     tail = bell * t * _series(_TAIL_SERIES, t)
-    below = jnp.where(x > 0, 1 - tail, tail)
+    below = jnp.where(x >= 0, 1 - tail, tail)
     return x * below, below + x * bell * (2 * math.pi) ** -0.5
 
 
 def _exponential_linear(scale: float, alpha: float, x: Array) -> tuple[Array, Array]:
     """Computes ELU or SELU. Near 0, eˣ - 1 comes from its series, since XLA's expm1 takes a tanh as well."""
-    e = jnp.exp(x)
-    near_zero = x * _series([1 / math.factorial(n) for n in range(7, 0, -1)], x)
+    below = jnp.where(x > 0, 0, x)  # or an overflow would reach the second derivative
+    e = jnp.exp(below)
+    near_zero = below * _series([1 / math.factorial(n) for n in range(7, 0, -1)], below)
     less_one = jnp.where(x > -0.35, near_zero, e - 1)
     return scale * jnp.where(x > 0, x, alpha * less_one), scale * jnp.where(x > 0, 1, alpha * e)
 

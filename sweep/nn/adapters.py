@@ -24,11 +24,14 @@ _NO_STATE = (
 class Adapted(NamedTuple):
     params: Any  # the user's pytree, with None in place of any leaf that is not trained
     apply: Callable[[Any, Array, Array | None], Any]  # of such a pytree, one row, and a key in training
-    takes_key: bool
+    differs_in_training: bool  # or else it needs no key
 
 
-def adapt(built: Any) -> Adapted:
-    """Takes `(params, apply)`, an Equinox module or a Flax NNX module."""
+def adapt(built: Any, with_python_options: Callable[[], Any]) -> Adapted:
+    """Takes `(params, apply)`, an Equinox module or a Flax NNX module.
+
+    `with_python_options` builds it again with Python's floats as options, which Equinox does not train.
+    """
     nnx = sys.modules.get("flax.nnx")
     equinox = sys.modules.get("equinox")
     if equinox and _contains(built, (equinox.nn.StateIndex, equinox.nn.State)):
@@ -36,7 +39,7 @@ def adapt(built: Any) -> Adapted:
     if nnx and isinstance(built, nnx.Module):
         return _of_nnx(nnx, built)
     if equinox and isinstance(built, equinox.Module):
-        return _of_equinox(equinox, built)
+        return _of_equinox(equinox, built, with_python_options())
     if isinstance(built, tuple | list) and len(built) == 2 and callable(built[1]):
         return _of_pair(*built)
     raise ContractError(
@@ -48,7 +51,7 @@ def _of_pair(params: Any, apply: Callable[..., Any]) -> Adapted:
     if isinstance(params, dict) and "batch_stats" in params:
         raise ContractError(_NO_STATE)
     params = jax.tree.map(lambda leaf: jnp.float32(leaf) if isinstance(leaf, float) else leaf, params)
-    trained, combine = _partition(params)
+    trained, combine = _partition(params, like=params)
     takes_key = _takes_key(apply)
 
     def call(trained: Any, x: Array, key: Array | None) -> Any:
@@ -57,8 +60,8 @@ def _of_pair(params: Any, apply: Callable[..., Any]) -> Adapted:
     return Adapted(trained, call, takes_key)
 
 
-def _of_equinox(equinox: Any, module: Any) -> Adapted:
-    trained, combine = _partition(module)
+def _of_equinox(equinox: Any, module: Any, like: Any) -> Adapted:
+    trained, combine = _partition(module, like)
     takes_key = _takes_key(module.__call__)
 
     def call(trained: Any, x: Array, key: Array | None) -> Any:
@@ -67,7 +70,7 @@ def _of_equinox(equinox: Any, module: Any) -> Adapted:
             model = equinox.nn.inference_mode(model)
         return model(x, **({"key": key} if takes_key else {}))
 
-    return Adapted(trained, call, takes_key)
+    return Adapted(trained, call, differs_in_training=True)
 
 
 def _of_nnx(nnx: Any, module: Any) -> Adapted:
@@ -90,7 +93,7 @@ def _of_nnx(nnx: Any, module: Any) -> Adapted:
             raise ContractError(_NO_STATE)
         return outputs
 
-    return Adapted(params, call, takes_key or bool(streams))
+    return Adapted(params, call, differs_in_training=True)
 
 
 def _keys_like(key: Array, index: int, stream: Array) -> Array:
@@ -99,15 +102,20 @@ def _keys_like(key: Array, index: int, stream: Array) -> Array:
     return jax.random.split(key, stream.shape) if stream.shape else key
 
 
-def _partition(tree: Any) -> tuple[Any, Callable[[Any], Any]]:
-    """Returns a pytree with only its arrays of floats, and a function that puts the other leaves back."""
+def _partition(tree: Any, like: Any) -> tuple[Any, Callable[[Any], Any]]:
+    """Returns a pytree with only the leaves that are arrays of floats in `like`, and a way to undo that."""
     leaves, structure = jax.tree.flatten(tree)
+    pairs = list(zip(leaves, map(_is_trained, jax.tree.leaves(like)), strict=True))
 
     def combine(trained: Any) -> Any:
         arrays = iter(jax.tree.leaves(trained))
-        return jax.tree.unflatten(structure, [next(arrays) if _is_trained(leaf) else leaf for leaf in leaves])
+        return jax.tree.unflatten(
+            structure, [next(arrays) if is_trained else leaf for leaf, is_trained in pairs]
+        )
 
-    return jax.tree.unflatten(structure, [leaf if _is_trained(leaf) else None for leaf in leaves]), combine
+    return jax.tree.unflatten(
+        structure, [leaf if is_trained else None for leaf, is_trained in pairs]
+    ), combine
 
 
 def _is_trained(leaf: Any) -> bool:

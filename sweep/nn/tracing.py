@@ -6,7 +6,7 @@ features or an option's value. Those become the run's *constants*, which are com
 
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -27,6 +27,8 @@ from sweep.settings.architecture import hidden_widths
 from sweep.settings.model import SHAPE_SETTING, Shape
 from sweep.settings.registry import activation_entry
 
+_ANY_FLOAT = 0.37  # what a traced option's value is cannot change a model's structure
+
 type Forward = Callable[..., Any]
 
 
@@ -38,7 +40,7 @@ class TracedModel(NamedTuple):
     structure: Any  # of the user's pytree
     setup: Callable[[Array, plugged.Options], tuple[list[Array], list[Array]]]  # seed to weights, constants
     evaluate: Forward  # of the weights, the constants and one row
-    train: Forward | None  # of those and a key. None if the model takes no key
+    train: Forward | None  # of those and a key. None if training needs no other function
 
 
 def trace_model(plugin: Bound, data: DataContext) -> TracedModel:
@@ -61,8 +63,13 @@ def _trace(plugin: Bound, data: DataContext, *, with_gradient: bool) -> TracedMo
 
     def setup(function: Function, seed: Array, options: plugged.Options) -> tuple[list[Array], list[Array]]:
         key = jax.random.key(seed)
-        arguments = python_arguments(function, plugin.arguments(options), data, options)
-        model = adapt(function(key, data.n_inputs, data.n_outputs, **arguments))
+
+        def build(own_options: Mapping[str, Any]) -> Any:
+            arguments = python_arguments(function, plugin.arguments(own_options), data, options)
+            return function(key, data.n_inputs, data.n_outputs, **arguments)
+
+        built = build(options)
+        model = adapt(built, lambda: build(dict.fromkeys(names, _ANY_FLOAT)) if plugin.traced else built)
         weights, found["structure"] = jax.tree.flatten(model.params)
         weights = _checked_weights(weights)
         apply = functools.partial(_apply, model, found["structure"], data.n_outputs)
@@ -70,7 +77,7 @@ def _trace(plugin: Bound, data: DataContext, *, with_gradient: bool) -> TracedMo
         constants = _Constants()
         trace = constants.trace_with_gradient if with_gradient else constants.trace
         found["evaluate"] = trace(apply, weights, x)
-        found["train"] = trace(apply, weights, x, key) if model.takes_key else None
+        found["train"] = trace(apply, weights, x, key) if model.differs_in_training else None
         return weights, constants.arrays
 
     with plugin.packed.opened() as function, jax.default_matmul_precision("highest"):

@@ -2,9 +2,11 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
+
+import numpy as np
 
 from sweep._util.integers import ceil_div
 from sweep.data.tasks.source import Data
@@ -12,7 +14,7 @@ from sweep.planning.costs import CostModel, source_bytes, tile_memory, tile_seco
 from sweep.planning.groups import RunSet
 from sweep.planning.work import work_of
 from sweep.spec.products import VECTOR
-from sweep.spec.program import CompileKey, LayoutConfig, Program, StepSpec
+from sweep.spec.program import CompileKey, LayoutConfig, Program, StepSpec, parse_rounding
 from sweep.spec.tile import Timeline
 
 _NEIGHBOURS = 8  # groups that a demand may join; the latest ones are the nearest in size
@@ -51,6 +53,29 @@ def choose_programs(
         _, program = _fastest(demand, costs, own_workers)
         programs.append((program, sorted(demand.run_sets, key=lambda run_set: run_set.first_run)))
     return programs
+
+
+def choose_as_before(
+    rounding: str, program: Program, run_sets: Sequence[RunSet], is_wanted: np.ndarray, costs: CostModel
+) -> list[tuple[Program, list[RunSet]]]:
+    """Finds programs that train some stored runs in their earlier layout, and so to the same weights.
+
+    It finds none if `program` has that layout already, or if the layout is not on offer here.
+    """
+    platform, config = parse_rounding(rounding)
+    if rounding == program.rounding or platform != costs.platform:
+        return []
+    wanted = [run_set for run_set in run_sets if is_wanted[run_set.positions].any()]
+    found = []
+    for demands in _demands_by_key(wanted):
+        for _, demand in _merge(demands, costs):
+            offered = costs.configs(demand.spec, demand.runs.values())
+            configs = {config._replace(runs=other.runs) for other in offered if other.layout == config.layout}
+            if not configs:
+                return []
+            _, fastest = _fastest(demand, costs, workers=1, configs=sorted(configs))
+            found.append((fastest, demand.run_sets))
+    return found
 
 
 def capacity_for(timelines: Collection[Timeline]) -> tuple[int, int]:
@@ -118,9 +143,11 @@ def _merge_in_turn(demands: list[Demand], costs: CostModel) -> list[_Estimate]:
     return groups
 
 
-def _fastest(demand: Demand, costs: CostModel, workers: int) -> tuple[float, Program]:
+def _fastest(
+    demand: Demand, costs: CostModel, workers: int, configs: Iterable[LayoutConfig] = ()
+) -> tuple[float, Program]:
     """Finds the program that these workers would finish first, and returns its seconds and itself."""
-    configs = costs.configs(demand.spec, demand.runs.values())
+    configs = configs or costs.configs(demand.spec, demand.runs.values())
     if demand.spec.compile_key.is_table:  # which is never copied for each run
         configs = (config for config in configs if not config.rows_per_run)
     programs = [_program(demand, costs, config) for config in configs]

@@ -15,7 +15,7 @@ from sweep.data.dataset import DataShape
 from sweep.data.tasks.table import TableData
 from sweep.errors import InputError
 from sweep.grid import Grid
-from sweep.planning.choice import capacity_for, choose_programs
+from sweep.planning.choice import capacity_for, choose_as_before, choose_programs
 from sweep.planning.costs import cost_model, source_bytes, tile_memory
 from sweep.planning.groups import Group, RunSet, run_sets_of
 from sweep.planning.jobs import Job, make_jobs
@@ -130,11 +130,13 @@ def make_plan(
     saved: Saved | None = None,
     timings: Mapping[str, float] | None = None,
     cores: Hardware | None = None,
+    earlier: Mapping[str, Bool[np.ndarray, "run"]] = {},
 ) -> Plan:
     """Plans the missing runs, on the hardware that is found or on `cores` if those would finish first.
 
     Hardware and programs are chosen for the whole share, so a resumed sweep rounds as an unbroken one.
     Finding the hardware can take a worker's start, or a wait for a cluster, so it needs runs to train.
+    `earlier` has the stored runs of each layout. One that trains again for a metric keeps its layout.
     """
     run_sets = run_sets_of(grid.cells) if shard or missing.any() else []
     is_ours = np.full(len(missing), shard is None)
@@ -163,14 +165,18 @@ def make_plan(
     saved = saved or unsaved
     timings = timings or {}
     if cores is None:
-        return _plan_on(find_hardware(), empty, run_sets, to_train, saved, timings)
+        return _plan_on(find_hardware(), empty, run_sets, to_train, saved, timings, earlier)
 
     def plan_whole_share(hardware: Hardware) -> Plan:
-        return _plan_on(hardware, empty, run_sets, is_ours, unsaved, {})
+        return _plan_on(hardware, empty, run_sets, is_ours, unsaved, {}, {})
 
     whole = _plan_where_soonest(plan_whole_share, cores, find_hardware)
-    is_untouched = empty.n_missing == empty.n_share and not saved.checkpoints and not timings
-    return whole if is_untouched else _plan_on(whole.hardware, empty, run_sets, to_train, saved, timings)
+    is_untouched = empty.n_missing == empty.n_share and not (saved.checkpoints or timings or earlier)
+    return (
+        whole
+        if is_untouched
+        else _plan_on(whole.hardware, empty, run_sets, to_train, saved, timings, earlier)
+    )
 
 
 def _plan_where_soonest(
@@ -201,6 +207,7 @@ def _plan_on(
     missing: Bool[np.ndarray, "run"],
     saved: Saved,
     timed_steps: Mapping[str, float],
+    earlier: Mapping[str, Bool[np.ndarray, "run"]],
 ) -> Plan:
     """Fills a plan that has only its counts."""
     costs = cost_model(hardware)
@@ -212,13 +219,19 @@ def _plan_on(
     jobs: list[Job] = []
     to_time: list[Job] = []
     tile_bytes = 0
-    for estimated, own_run_sets in choose_programs(run_sets, costs, hardware.workers):
+    choices = [(*choice, missing, True) for choice in choose_programs(run_sets, costs, hardware.workers)]
+    for estimated, own_run_sets, to_train, is_free in choices:  # the list grows meanwhile
         group = Group(estimated.spec, own_run_sets)
         n_rows, n_splits = capacity_for(group.runs)
         n_recorded = max(timeline.n_recorded for timeline in group.runs)
-        programs = candidates(estimated._replace(n_rows=n_rows, n_splits=n_splits), costs, n_recorded)
+        estimated = estimated._replace(n_rows=n_rows, n_splits=n_splits)
+        programs = candidates(estimated, costs, n_recorded) if is_free else [estimated]
         program, timed_step = timings.fastest(programs)
-        own_jobs = make_jobs(group, program, missing, saved, costs, timed_step)
+        for rounding, was_trained in earlier.items() if is_free else ():
+            kept = choose_as_before(rounding, program, own_run_sets, to_train & was_trained, costs)
+            choices += [(*choice, to_train & was_trained, False) for choice in kept]
+            to_train = to_train & ~was_trained if kept else to_train
+        own_jobs = make_jobs(group, program, to_train, saved, costs, timed_step)
         if not own_jobs:
             continue
         jobs += own_jobs

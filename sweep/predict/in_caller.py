@@ -41,11 +41,10 @@ def module_of(model: Model) -> Any:
     code = model.code
     if isinstance(code, OwnCode):
         with code.plugin.packed.opened() as function, jax.enable_x64(False):
-            arguments = python_arguments(
-                function, code.plugin.arguments(model.options), code.data, model.options
-            )
+            options = {name: float(value) for name, value in model.options.items()}
+            arguments = python_arguments(function, code.plugin.arguments(options), code.data, model.options)
             built = function(jax.random.key(model.seed), code.data.n_inputs, code.data.n_outputs, **arguments)
-            structure = jax.tree.structure(adapt(built).params)
+            structure = jax.tree.structure(adapt(built, lambda: built).params)
         params = jax.tree.unflatten(structure, map(jnp.asarray, model.weights))
         nnx = sys.modules.get("flax.nnx")
         equinox = sys.modules.get("equinox")

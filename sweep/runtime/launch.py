@@ -35,6 +35,7 @@ from sweep.store import (
     publish,
     stored_ids,
 )
+from sweep.store.tables import stored_layouts
 
 _log = logging.getLogger("sweep")
 
@@ -112,8 +113,16 @@ class Launch:
         is_stored = pc.is_in(run_ids, finished)
         is_missing = ~is_stored.to_numpy(zero_copy_only=False)
         timings = self.folder.timings()
+        earlier = stored_layouts(self.folder, run_ids) if self.stored_grid.extra_metrics else {}
         return make_plan(
-            self._grid, is_missing, self.backend.hardware, self._shard, saved, timings, self.backend.cores()
+            self._grid,
+            is_missing,
+            self.backend.hardware,
+            self._shard,
+            saved,
+            timings,
+            self.backend.cores(),
+            earlier,
         )
 
     def _report_data(self, progress: bool) -> None:

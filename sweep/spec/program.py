@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import json
 from collections.abc import Hashable
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
@@ -56,6 +57,12 @@ class LayoutConfig(NamedTuple):
     unroll: int = 1  # steps per turn of the loop
     transposed_from: int = 0  # in serial, the first layer that has its rows on the last axis
     threads: int = 1  # in a kernel, those that share a run
+
+
+def parse_rounding(text: str) -> tuple[str, LayoutConfig]:
+    """Returns the platform and the layout that `Program.rounding` has spelt."""
+    platform, *fields = json.loads(text)
+    return platform, LayoutConfig(*fields[: len(LayoutConfig._fields)])
 
 
 class StepSpec(NamedTuple):
@@ -171,6 +178,11 @@ class Program(NamedTuple):
     @property
     def runs(self) -> int:
         return self.config.runs
+
+    @property
+    def rounding(self) -> str:
+        """Spells what decides how its runs round: the platform, and the layout whatever the tile's size."""
+        return json.dumps([self.platform, *self.config._replace(runs=0)], separators=(",", ":"))
 
     @property
     def batch_capacity(self) -> int:

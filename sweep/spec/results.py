@@ -58,6 +58,7 @@ class Results(NamedTuple):
     curves: dict[str, Float[np.ndarray, "run epoch"]]
     model: dict[str, Ragged]  # weights and scalers; empty unless they are to be saved
     extras: ExtraResults
+    layout: str  # that trained them, from `Program.rounding`
     causes: Shaped[np.ndarray, "run"] | None = None  # of divergence, in UTF-8. Empty where none is known
 
     @property

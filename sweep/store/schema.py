@@ -20,6 +20,8 @@ EXTRA = "extra."
 EXTRA_CURVE = "extra_curve."
 VERSION = "version."
 
+LAYOUT = "layout"  # the column of how each run was trained
+
 # The columns that every part of runs has.
 RUN_FIELDS = pa.schema(
     {
@@ -62,6 +64,7 @@ def part_table(results: Results) -> pa.Table:
         "status": pa.array(["diverged", "ok"]).take(is_ok.astype(np.int8)),
         "diverged_epoch": _null_where_never(results.diverged_epoch),
         "best_epoch": _null_where_never(results.best_epoch),
+        LAYOUT: pa.repeat(results.layout, len(seeds)),
     }
     if results.causes is not None:
         columns[DIVERGED_CAUSE] = _text_array(results.causes)

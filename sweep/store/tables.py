@@ -21,6 +21,7 @@ from sweep.store.schema import (
     CURVE,
     EXTRA,
     EXTRA_CURVE,
+    LAYOUT,
     MODEL,
     RUN_FIELDS,
     concat,
@@ -64,6 +65,17 @@ def stored_ids(
         for _, table in folder.run_parts(is_verified if verified else is_needed)
     ]
     return extras.complete_ids(concat(parts), metrics) if metrics and parts else concat_run_ids(parts)
+
+
+def stored_layouts(folder: Folder, run_ids: pa.Array) -> dict[str, np.ndarray]:
+    """Maps each layout that has trained stored runs to which of these runs it trained last."""
+    schema = pa.schema({"run_id": pa.string(), LAYOUT: pa.string()})
+    latest_first = _read_parts(folder, schema)[::-1]
+    layouts = latest_first[LAYOUT].take(pc.index_in(run_ids, latest_first["run_id"]))
+    return {
+        layout: pc.equal(layouts, layout).fill_null(False).to_numpy()
+        for layout in layouts.drop_null().unique().to_pylist()
+    }
 
 
 def runs_table(folder: Folder, grids: list[StoredGrid]) -> pa.Table:

@@ -36,6 +36,16 @@ def test_activation_values_and_slopes(name):
         np.testing.assert_array_less(abs(values - expected), tolerance + 1e-6 * abs(expected))
 
 
+@pytest.mark.parametrize("name", ["gelu", "softplus", "mish", "silu", "elu", "selu", "sinpi", "gaussian"])
+def test_second_derivatives(name):
+    """Objectives and the sharpness need them, also at exactly 0."""
+    x = np.array([-100, -3, -0.2, 0.3, 3, 100] + ([] if name in ("elu", "selu") else [0]), np.float32)
+    _, slope = reference.ACTIVATIONS[name]
+    expected = (slope(np.float64(x) + 1e-6) - slope(np.float64(x) - 1e-6)) / 2e-6
+    found = jax.jit(jax.vmap(jax.grad(jax.grad(activations.ACTIVATIONS[name]))))(x)
+    np.testing.assert_allclose(found, expected, atol=1e-4)
+
+
 @pytest.mark.parametrize("name", ["gelu", "elu", "selu", "softplus", "mish"])
 def test_small_values_keep_their_digits(name):
     x = np.concatenate([np.linspace(-4, 4, 1600), np.geomspace(-1e-12, -1, 200)]).astype(np.float32)

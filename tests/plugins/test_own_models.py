@@ -88,14 +88,16 @@ class Gate(eqx.Module):
 
 class EquinoxNet(Gate):
     layers: list = eqx.field(default_factory=list)
+    gain: float = 1.0  # which is not trained
 
-    def __init__(self, key, n_inputs, n_outputs, hidden=3, activation=jnp.tanh):
+    def __init__(self, key, n_inputs, n_outputs, hidden=3, activation=jnp.tanh, gain=1.5):
         first, second = jax.random.split(key)
         super().__init__(eqx.nn.Linear(n_inputs, hidden, key=first))
+        self.gain = gain
         self.layers = [activation, eqx.nn.Linear(hidden, n_outputs, key=second)]
 
     def __call__(self, x):
-        return self.layers[1](self.layers[0](self.inner(x)) ** self.power)
+        return self.layers[1](self.layers[0](self.gain * self.inner(x)) ** self.power)
 
 
 class FlaxNet(nnx.Module):
@@ -309,6 +311,12 @@ FAULTS = {
     "new state": ("model", "return jnp.ones(1), lambda p, x: (p, p)", "State, such as batch", 7),
     "equinox": ("model", "return eqx.nn.BatchNorm(1, 'row', mode='batch')", "batch statistics", 7),
     "flax": ("model", "return nnx.BatchNorm(1, rngs=nnx.Rngs(a))", "batch statistics", 7),
+    "no key": (
+        "model",
+        "return nnx.Sequential(nnx.Linear(1, 1, rngs=nnx.Rngs(a)), nnx.Dropout(0.5))",
+        "rngs",
+        7,
+    ),
     "vector": ("objective", "return jnp.ones(2) * a(b)", "one number for one row", 7),
     "row": ("objective", "return a(jnp.ones(4)).sum()", "a row of 1 inputs", 8),
     "metric": ("metrics", "return a(b)", "must return one number", 7),

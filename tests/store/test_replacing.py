@@ -175,3 +175,22 @@ def test_cells_from_before_the_setting_model_are_mlps(tmp_path):
     n_new = len(run(out))
     runs = sweep.load(out, all=True)
     assert len(runs) > n_new and (runs["model"] == "mlp").all() and runs["bias"].all(skipna=False)
+
+
+def test_a_run_trains_again_in_its_own_layout_although_the_grid_has_changed(tmp_path):
+    grid = {
+        "task": "multifrequency",
+        "n_test": 50,
+        "hidden": 8,
+        "epochs": 100,
+        "learning_rate": 0.1,
+        "record": 2,
+    }
+    layouts = [{job.program.layout for job in sweep.plan(grid | {"seeds": n}).jobs} for n in (2, 128)]
+    assert layouts == [{"serial"}, {"lanes"}]
+
+    sweep.run(grid | {"seeds": 2}, out=tmp_path, progress=False)
+    before = sweep.run(grid | {"seeds": 128}, out=tmp_path, progress=False)
+    after = sweep.run(grid | {"seeds": 4, "metrics": ["weight_norm"]}, out=tmp_path, progress=False)
+    assert after["weight_norm"].notna().all()
+    assert after["test_loss"].tolist() == before["test_loss"][:4].tolist()
