@@ -68,7 +68,7 @@ def _built_in(
     arguments: dict[str, Any] = {name: value for name, value in hyperparams.items() if name in own}
     arguments["learning_rate"] *= rate_factor
     if spec.compile_key.optimizer == "muon":
-        return optax.contrib.muon(beta=arguments.pop("momentum"), **arguments)
+        return _muon(**arguments)
     if "momentum" in own and "momentum" not in spec.features:
         arguments["momentum"] = None  # keeps no trace
     if "nesterov" in own:
@@ -78,6 +78,18 @@ def _built_in(
     optimizer = getattr(optax, spec.compile_key.optimizer)(**arguments)
     has_bias_correction = {"b1", "eps"} <= own
     return with_quick_corrections(optimizer) if has_bias_correction else optimizer
+
+
+def _muon(learning_rate: Array, momentum: Array, weight_decay: Array) -> optax.GradientTransformation:
+    """Adds to Optax's Muon the decay of arrays with more than two axes, which it leaves to its Adam."""
+
+    def has_many_axes(params: Params) -> Any:
+        return jax.tree.map(lambda array: array.ndim > 2, params)
+
+    return optax.chain(
+        optax.contrib.muon(learning_rate, beta=momentum, weight_decay=weight_decay),
+        optax.add_decayed_weights(-learning_rate * weight_decay, mask=has_many_axes),
+    )
 
 
 def _plugged(spec: StepSpec, run: Run, rate_factor: Array | float = 1.0) -> PluggedOptimizer:

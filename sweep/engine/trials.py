@@ -37,7 +37,12 @@ def lower(role: str, plugin: Bound, context: Any) -> str:
             return trial_text(trace_model(plugin, context), context.n_inputs)
         trial, inputs = _TRIALS[role](context)
         options = dict.fromkeys(plugin.traced, np.float32(0))
-        return lowered_text(functools.partial(trial, plugin), options, inputs)
+        code = lowered_text(functools.partial(trial, plugin), options, inputs)
+    # The code shows neither which arguments are learned, nor whether a metric has columns by split.
+    facts = [f"learns {argument.name} {argument.is_per_unit}" for argument in plugin.traits.learned]
+    if not plugin.traits.needs_rows:
+        facts.append("needs no rows")
+    return "\n".join([code, *facts])
 
 
 def example_model(context: ModelContext) -> tuple[TrainableModel, Params]:

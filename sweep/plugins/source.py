@@ -12,7 +12,7 @@ import linecache
 import math
 import re
 import sys
-import textwrap
+import tokenize
 from collections.abc import Callable, Iterator
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
@@ -29,10 +29,13 @@ def source_of(function: Callable[..., Any]) -> str:
     definitions: dict[str, tuple[str, int]] = {}  # each with its place
     header = set(_partial_arguments(function))
     for item in reached_code(function):
-        with contextlib.suppress(OSError, TypeError, SyntaxError):  # it was typed at a prompt, or generated
+        with contextlib.suppress(
+            OSError, TypeError, SyntaxError, tokenize.TokenError
+        ):  # it was typed at a prompt, or generated
             text = _class_text(item) if isinstance(item, type) else _function_text(item)
+            used = _values_used(item, text)  # which also shows that the text parses
             definitions[text] = _place(item)
-            for name, value in _values_used(item, text).items():
+            for name, value in used.items():
                 header.update(_statements(name, value, text))
     in_order = sorted(definitions, key=definitions.__getitem__)
     named = {line.partition(" = ")[2] for line in header}  # lambdas
@@ -86,15 +89,24 @@ def _function_text(function: FunctionType) -> str:
     starting_there = [node for node in nodes if _first_line(node) == code.co_firstlineno]
     for node in reversed(starting_there):  # of lambdas within each other, the innermost first
         if not isinstance(node, ast.Lambda) and node.name == code.co_name:
-            return textwrap.dedent("".join(lines[code.co_firstlineno - 1 : node.end_lineno])).rstrip()
+            return _unindented(lines[code.co_firstlineno - 1 : node.end_lineno])
         if isinstance(node, ast.Lambda) and code.co_name == "<lambda>" and _is_body_of(node, code):
             return ast.unparse(node)  # without the rest of its line
     raise OSError("The function is not in its file.")
 
 
+def _unindented(lines: list[str]) -> str:
+    """Takes a definition's indent off those of its lines that have it. A comment or a string may not."""
+    indent = lines[0].removesuffix(lines[0].lstrip()) if lines else ""
+    return "".join(line.removeprefix(indent) for line in lines).rstrip()
+
+
 def _class_text(cls: type) -> str:
     """Returns a class without the text constants that are not part of a method."""
-    tree = ast.parse(textwrap.dedent(inspect.getsource(cls)))
+    lines, _ = inspect.getsourcelines(cls)
+    tree = ast.parse(_unindented(lines))
+    if [getattr(node, "name", None) for node in tree.body] != [cls.__name__]:
+        raise OSError("The class has moved since it was imported.")
     methods = (node for node in ast.walk(tree) if isinstance(node, _DEFINITIONS))
     of_methods = {part for method in methods for part in ast.walk(method)}
     for node in ast.walk(tree):

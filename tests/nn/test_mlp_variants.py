@@ -95,3 +95,12 @@ def test_learned_is_a_number_and_only_for_activations():
         sweep.learned(1, per="row")
     with pytest.raises(sweep.InputError, match="is for activations"):
         sweep.plan(GRID | {"schedule": lambda progress, top=sweep.learned(1): top})  # noqa: B008
+
+
+def test_what_is_learned_is_part_of_the_id():
+    def with_defaults(first, second):
+        return lambda x, a=first, c=second: a * x + c
+
+    per_unit, per_layer = sweep.learned(1.0), sweep.learned(1.0, per="layer")
+    pairs = [(1.0, 1.0), (per_unit, 1.0), (per_layer, 1.0), (1.0, per_unit), (per_unit, per_unit)]
+    assert sweep.plan(GRID | {"axes": {"activation": [with_defaults(*pair) for pair in pairs]}}).n_cells == 5

@@ -167,6 +167,20 @@ def test_custom_derivatives_may_close_over_a_runs_constants(tmp_path):
     assert_trained_like(tmp_path, row, params, apply, squared_error, optax.sgd(0.05))
 
 
+def test_muon_decays_arrays_of_two_axes_or_more(tmp_path):
+    def idle(key, n_inputs, n_outputs):
+        return [jnp.ones([2] * n_axes) for n_axes in (1, 2, 3)], lambda params, x: x
+
+    row = run({"model": idle, "optimizer": "muon", "weight_decay": 1, "seeds": 1}, tmp_path).iloc[0]
+    np.testing.assert_allclose(stored_weights(tmp_path, row.run_id), [1] * 2 + [0.95**EPOCHS] * 12, rtol=1e-5)
+
+
+def test_a_metric_with_and_without_rows_are_two_versions():
+    metrics = (lambda model, X, y: model.params[0]["w"].sum()), (lambda model: model.params[0]["w"].sum())
+    by_split, alone = (cells({"metrics": [metric]})[0].metrics[0] for metric in metrics)
+    assert by_split.plugin.fingerprint != alone.plugin.fingerprint
+
+
 def noisy(key, n_inputs, n_outputs):
     def apply(params, x, key):
         return params + (100 if key is None else jax.random.normal(key))
@@ -258,7 +272,11 @@ def helper(x, gain=GAIN):
 
 
 def edited(key, n_inputs, n_outputs):
-    return jax.random.normal(key, (n_inputs, n_outputs)), lambda w, x: helper(x) @ w
+    def apply(w, x):
+# a comment at the margin
+        return helper(x) @ w
+
+    return jax.random.normal(key, (n_inputs, n_outputs)), apply
 
 
 def untouched(key, n_inputs, n_outputs):
