@@ -107,7 +107,8 @@ def _bound(function: Callable[..., Any], *static: Any, plugins: Sequence[Bound] 
     """Gives a function its first arguments. Tracing it fails unless `plugins` are still what was hashed."""
 
     def bound(*arguments: Any) -> Any:
-        result = function(*static, *arguments)
+        with jax.default_matmul_precision("highest"):  # for products that do not ask for it, as Muon's
+            result = function(*static, *arguments)
         for plugin in plugins:
             confirm(plugin)
         return result
