@@ -86,7 +86,7 @@ def test_random_draws_are_pinned():
         *rows(task="multifrequency", noise=0.5)[0][0, :2],
         *np.hstack(rows(task="polynomial", noise=1))[0],
     ]
-    assert [*found, *_draws(0, (1, 1))] == pytest.approx(
+    assert [*found, *_draws(0, (1, 1), is_normal=False)] == pytest.approx(
         [0.536573, -0.093033, 1.446242, -6.17139, 0.170614, -0.322532], abs=1e-6
     )
     assert batch_rows(8, 4, 2 * 5000, 2).ravel().tolist() == [5, 3, 2, 4, 6, 0, 1, 7]

@@ -44,7 +44,10 @@ def check_against(update_for, grid, out, padded=None):
 @PADDED
 def test_every_activation(layout, padded, force_plan, tmp_path):
     force_plan(layout, merged=padded)
-    axes = {"activation": list(ACTIVATIONS), "hidden": ["3x2", "2x5"] if padded else ["3x2"]}
+    names = list(ACTIVATIONS)
+    # Without padding each cell is a program, so each has two activations, one to a layer.
+    pairs = [f"{names[index]}/{names[index - 1]}" for index in range(0, len(names), 2)]
+    axes = {"activation": names if padded else pairs, "hidden": ["3x2", "2x5"] if padded else ["3x2"]}
     grid = {**SIGNALS, **SHORT, "optimizer": "sgd", "learning_rate": 0.05, "bias_scale": 0.5, "axes": axes}
     check_against(reference.plain_update, grid, tmp_path, padded)
 
